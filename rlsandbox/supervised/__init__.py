@@ -1,0 +1,1 @@
+"""Tables: reading them, and the learners that are compared on them."""
