@@ -1,0 +1,42 @@
+"""How people write numbers, dates and missing values."""
+
+import re
+import unicodedata
+from typing import Literal
+
+DecimalMark = Literal[".", ","]
+
+MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+# These are real classes and categories too, so they count as missing only among numbers.
+MISSING_NUMBER = re.compile(r"none|na|nan|n/a|n\.a\.|null|\.|[-\u2013\u2014]+|#[a-z/0]+[!?]", re.IGNORECASE)
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE = re.compile(
+    rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}"
+    rf"|{_MONTH} \d\d?,? \d{{4}})([ T]\d\d?:.*)?",
+    re.IGNORECASE,
+)
+
+_THOUSANDS = {".": ", '_", ",": ". '_"}
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)"
+        rf"(\d*([{mark}]\d*)?([eE][+-]?\d+)?|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{mark}]\d*)?)"
+    )
+    for mark, thousands in _THOUSANDS.items()
+}
+_AS_PYTHON = {mark: str.maketrans(mark, ".", thousands) for mark, thousands in _THOUSANDS.items()}
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
+
+
+def to_number(text: str, decimal: DecimalMark) -> float | None:
+    """The number that `text` spells with this decimal mark, if it spells one."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
+    if text.endswith((")", "-")) and (negative := _ACCOUNTANTS_MINUS.fullmatch(text)):
+        text = "-" + (negative[1] or negative[2])
+    return float(text.translate(_AS_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(text) else None
+
+
+def is_number(text: str) -> bool:
+    return to_number(text, ".") is not None or to_number(text, ",") is not None
