@@ -60,3 +60,8 @@ def require_memory(size: int, what: str, remedy: str) -> None:
             f"{what} would take {size / 2**30:,.1f} GiB, and the limit is half of this machine's "
             f"memory, {limit / 2**30:,.1f} GiB. {remedy}"
         )
+
+
+def printable(text: str) -> str:
+    """Users' text for a terminal: control characters are spelled out instead of obeyed."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

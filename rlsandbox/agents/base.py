@@ -1,0 +1,258 @@
+"""What every agent is: settings, learned state, and hooks that a loop calls."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from rlsandbox.agents.hooks import voids
+from rlsandbox.agents.schedules import Schedule
+from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
+from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.errors import InputError, suggestion
+from rlsandbox.records.snapshots import capture, restore
+
+_BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given"})
+
+
+class TaskSpaces(NamedTuple):
+    observations: Space[Any]
+    actions: Space[Any]
+
+
+class Agent(ABC):
+    """Subclass it, declare settings as annotated attributes, and write `choose` and `learn`.
+
+    Hooks see states, which are encoded observations, and actions counted from 0. Whatever else they
+    keep on `self` is learned state, and is checkpointed and saved.
+    """
+
+    multi_task: ClassVar[bool] = False
+    """Whether one agent can learn several envs at once, telling them apart by `self.task`."""
+    own_engine: ClassVar[str] = ""
+    """Set where another library's loop does the training."""
+    setting_hooks: ClassVar[dict[str, str]] = {}
+    """For a setting, the hook that gives it effect. Overriding that hook must not void it silently."""
+    rebuilt: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders"})
+    """Attributes that are not saved, because they follow from the settings and the spaces."""
+
+    spaces: Learned[tuple[TaskSpaces, ...]] = ()
+    encoders: Learned[list[Callable[[Any], Any]]]
+    rng: Learned[np.random.Generator]
+    task: Learned[int] = 0
+    progress: Learned[float] = 0.0
+    """The share of the budget that is spent."""
+
+    def __init__(self, **settings: Any) -> None:
+        declared = settings_of(type(self))
+        for name in settings.keys() - declared.keys():
+            raise InputError(f"{self.name}: no setting {name!r}. {self._advice_on(name)}")
+        self._schedules: dict[str, Schedule] = {}
+        self._setting_names = tuple(declared)
+        self._given = frozenset(settings)
+        for name, setting in declared.items():
+            value = settings.get(name, setting.default)
+            if value is REQUIRED:
+                raise InputError(
+                    f"{self.name}: the setting {name!r} needs a value. If it is learned state instead, "
+                    f"declare it as `{name}: Learned[...]`."
+                )
+            setattr(self, name, setting.validate(copy.deepcopy(value), self.name))
+        self.check_settings()
+
+    # Hooks
+
+    def setup(self) -> None:  # noqa: B027
+        """Create the learned state. The spaces and `self.rng` are known by now."""
+
+    def begin_episode(self) -> None:  # noqa: B027
+        """Called before the first action of each training episode."""
+
+    @abstractmethod
+    def choose(self, state: Any) -> int:
+        """The action to take while training."""
+
+    @abstractmethod
+    def learn(
+        self, state: Any, action: int, reward: float, next_state: Any, terminated: bool, truncated: bool
+    ) -> None:
+        """Learn from one step."""
+
+    def greedy(self, state: Any) -> int:
+        """The action to take when evaluated. It must not learn."""
+        return self.choose(state)
+
+    def metrics(self) -> dict[str, float]:
+        """Numbers to log now, each under `train/<name>`."""
+        return {}
+
+    def make_encoder(self, observations: Space[Any]) -> Callable[[Any], Any]:
+        """How observations become states: by default, flat arrays with discrete parts one-hot."""
+        return ArrayEncoder(observations, stretch=False)
+
+    # For users
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.spaces[self.task].actions.n)  # type: ignore[attr-defined]
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        return self.encoders[self.task].shape  # type: ignore[attr-defined, no-any-return]
+
+    def random_index(self, count: int) -> int:
+        """A uniform draw from 0 to `count` - 1: like `rng.integers`, but several times quicker."""
+        return int(self.rng.random() * count)
+
+    def predict(self, observation: Any, task: int = 0) -> Any:
+        """The greedy action, in the env's own values."""
+        self.require_trained()
+        self.task = task
+        start = self.spaces[task].actions.start  # type: ignore[attr-defined]
+        return int(self.greedy(self.encoders[task](observation)) + start)
+
+    def settings(self) -> dict[str, Any]:
+        return {name: self._schedules.get(name, getattr(self, name)) for name in self._setting_names}
+
+    def replace(self, **settings: Any) -> Self:
+        """An untrained agent like this one, with some settings changed."""
+        return type(self)(**self.given_settings() | settings)
+
+    def save(self, path: str | Path) -> None:
+        """Write a safetensors file that `load_agent` reads."""
+        from rlsandbox.agents.storage import save_agent
+
+        save_agent(self, Path(path))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.given_settings().items())})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = self.__dict__
+        if name in state.get("_setting_names", ()):
+            self._schedules.pop(name, None)
+            if state.setdefault(name, value) is not value:
+                state["_given"] = self._given | {name}
+        state[name] = value
+
+    # For loops and studies
+
+    def given_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings().items() if name in self._given}
+
+    def check_settings(self) -> None:
+        """Refuse a mix of settings that cannot do what it says."""
+        for name, hook in self.setting_hooks.items():
+            value = getattr(self, name)
+            asked_for = value is True or (name in self._given and value != getattr(type(self), name))
+            if asked_for and value is not False and voids(type(self), hook, name):
+                remedy = f"Set {name}=False" if value is True else "Leave it out"
+                raise InputError(
+                    f"{self.name}: {name}={value!r} would do nothing, because its own {hook} never reads it. "
+                    f"{remedy}, or use self.{name} there."
+                )
+
+    def revalidate(self) -> None:
+        """Check settings that were assigned after construction."""
+        for name, value in self.settings().items():
+            if name not in self._schedules:
+                self.__dict__[name] = settings_of(type(self))[name].validate(value, self.name)
+        self.check_settings()
+
+    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
+        """Fit an untrained agent to its envs."""
+        if len(spaces) > 1 and not self.multi_task:
+            raise InputError(f"{self.name} learns one env at a time. To share a trunk between envs, use DQN.")
+        try:
+            for task in spaces:
+                self.check_actions(task.actions)
+            self.spaces, self.rng = tuple(spaces), rng
+            self.follow_schedules()
+            self.encoders = [self.make_encoder(task.observations) for task in spaces]
+            self.setup()
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+
+    def check_actions(self, actions: Space[Any]) -> None:
+        if not isinstance(actions, Discrete):
+            raise InputError(
+                f"needs Discrete actions, and the env has {actions}. Use sb3:PPO or sb3:SAC, or wrap the "
+                "env in gymnasium.wrappers.DiscretizeAction."
+            )
+
+    def follow_schedules(self) -> dict[str, Schedule]:
+        """Let each scheduled setting read as its float at `self.progress`. Returns the schedules."""
+        self._schedules = {
+            name: value for name, value in self.settings().items() if isinstance(value, Schedule)
+        }
+        self.__dict__.update({name: schedule(self.progress) for name, schedule in self._schedules.items()})
+        return self._schedules
+
+    def act(self, state: Any) -> int:
+        """The action that the loop takes now."""
+        return self.choose(state)
+
+    def diagnostics(self) -> dict[str, float]:
+        """The built-in metrics since the last call. They are apart so that `metrics` needs no `super()`."""
+        return {}
+
+    def why_not_compiled(self) -> str | None:
+        return "only tabular agents and DQN have a compiled engine"
+
+    def start_training(self, engine: str) -> None:  # noqa: B027
+        """Get ready to train, from a new episode, on the "compiled" or the "reference" engine."""
+
+    def can_resume(self) -> bool:
+        """Whether `state_dict` holds all that is needed to go on exactly."""
+        return True
+
+    def starting_state(self) -> Any:
+        """What training starts from besides the settings: earlier learning, or attributes that were assigned."""
+        if self.spaces:
+            return self.state_dict(exact=True)
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in {*_BOOKKEEPING, *self._setting_names}
+        }
+
+    def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
+        """The learned state as plain data. A checkpoint is `exact`; a saved agent may leave things out."""
+        return {
+            name: capture(value, f"{self.name}.{name}", exact=exact)
+            for name, value in sorted(self._learned(exact=exact).items())
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, snapshot in state.items():
+            self.__dict__[name] = restore(snapshot, self.__dict__.get(name))
+
+    def _learned(self, *, exact: bool) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            # A hook may change a numeric setting, such as a counter, so a checkpoint keeps those too.
+            if name not in _BOOKKEEPING | self.rebuilt
+            and (name not in self._setting_names or (exact and isinstance(value, int | float | list | dict)))
+            and not (callable(value) and not hasattr(value, "state_dict"))
+        }
+
+    def require_trained(self) -> None:
+        if not self.spaces:
+            raise InputError(
+                f"this {self.name} is untrained. train() returns a trained copy: agent = train(...)."
+            )
+
+    def _advice_on(self, unknown: str) -> str:
+        if isinstance(vars(type(self)).get(unknown), int | float | str):
+            return f"Annotate it to make it one: `{unknown}: float = ...`."
+        return suggestion(unknown, settings_of(type(self)))

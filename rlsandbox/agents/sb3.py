@@ -1,0 +1,241 @@
+"""Any Stable-Baselines3 algorithm as an agent, with its own settings and its quirks absorbed."""
+
+import copy
+import importlib
+import importlib.util
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.preprocessing import is_image_space
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.replay import Replay
+from rlsandbox.agents.schedules import Schedule
+from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting
+from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.errors import InputError, require_memory, suggestion
+from rlsandbox.records.snapshots import capture, restore
+
+_SET_BY_US = {"env", "seed", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"}
+_TAKE_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf"}
+_BOUNDS: dict[str, Any] = {
+    **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_fraction"), Probability),
+    **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps"), Probability),
+    **dict.fromkeys(("batch_size", "buffer_size", "n_epochs", "n_steps", "target_update_interval"), Count),
+    **dict.fromkeys(("learning_rate", "clip_range", "max_grad_norm"), NonNegative),
+    "learning_starts": CountFromZero,
+}
+
+
+class SB3(Agent):
+    """`SB3("PPO", n_steps=512)`, or `SB3(TRPO)` with any such class. It trains in its library's own loop."""
+
+    own_engine = "stable-baselines3"
+
+    def __init__(self, algorithm: str | type[BaseAlgorithm], **settings: Any) -> None:
+        self._algorithm = _find_algorithm(algorithm) if isinstance(algorithm, str) else algorithm
+        super().__init__()
+        self._defaults = _defaults_of(self._algorithm)
+        for name in settings.keys() - self._defaults.keys():
+            raise InputError(f"{self.name}: no setting {name!r}. {suggestion(name, self._defaults)}")
+        self._chosen = {name: self._validate(name, value) for name, value in settings.items()}
+        self._model: Any = None
+        self._unloaded: dict[str, Any] | None = None
+        self.memory: Any = None  # of a recurrent policy, within an episode
+
+    @property
+    def name(self) -> str:
+        return f"sb3:{self._algorithm.__name__}"
+
+    @property
+    def model(self) -> Any:
+        """The Stable-Baselines3 model itself."""
+        self.require_trained()
+        if self._model is None:
+            self.setup()
+            self.load_state_dict(self._unloaded or {})
+        return self._model
+
+    def settings(self) -> dict[str, Any]:
+        return self._defaults | self.given_settings()
+
+    def given_settings(self) -> dict[str, Any]:
+        is_known = self._algorithm.__module__.partition(".")[0] in ("stable_baselines3", "sb3_contrib")
+        return {"algorithm": self._algorithm.__name__ if is_known else self._algorithm, **self._chosen}
+
+    def revalidate(self) -> None:
+        """Its settings cannot be assigned, so they are as they were validated."""
+
+    def follow_schedules(self) -> dict[str, Schedule]:
+        return {}
+
+    def check_actions(self, actions: Space[Any]) -> None:
+        """Each algorithm checks for itself, in `setup`."""
+
+    def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
+        return ArrayEncoder(observations, stretch=False)
+
+    def setup(self) -> None:
+        env = SpacesOnly(self)
+        arguments = {
+            name: _by_remaining_progress(value) if isinstance(value, Schedule) else copy.deepcopy(value)
+            for name, value in (
+                {name: self._defaults[name] for name in ("policy", "device")} | self._chosen
+            ).items()
+        }
+        if arguments["policy"] is None:
+            prefix = "Cnn" if is_image_space(env.observation_space) else "Mlp"
+            arguments["policy"] = next(
+                name for name in self._algorithm.policy_aliases if name.startswith(prefix)
+            )
+        if size := self.settings().get("buffer_size"):
+            needed = Replay.bytes_needed(size, self.state_shape, np.dtype(env.observation_space.dtype))
+            require_memory(needed, f"a replay buffer of {size:,} steps", "Lower buffer_size.")
+        try:
+            self._model = self._algorithm(env=env, seed=self.random_index(2**31), **arguments)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Stable-Baselines3 refuses: {error}. Change the algorithm or its settings."
+            ) from error
+        self._model.set_logger(Logger(None, []))
+
+    def begin_episode(self) -> None:
+        self.memory = None
+
+    def predict(self, observation: Any, task: int = 0) -> Any:
+        action, self.memory = self.model.predict(
+            self.encoders[0](observation), self.memory, deterministic=True
+        )
+        return self.to_env_action(action)
+
+    def to_env_action(self, action: Any) -> Any:
+        actions = self.spaces[0].actions
+        if isinstance(actions, spaces.Discrete):
+            return int(action) + int(actions.start)
+        return action + actions.start if isinstance(actions, spaces.MultiDiscrete) else action
+
+    def choose(self, state: Any) -> NoReturn:
+        raise TypeError(f"{self.name} chooses inside its own loop. Use predict.")
+
+    def learn(self, *step: Any) -> NoReturn:  # type: ignore[override]
+        raise TypeError(f"{self.name} learns inside its own loop. Use train.")
+
+    def losses(self) -> dict[str, float]:
+        logged = self.model.logger.name_to_value
+        return {
+            tag.removeprefix("train/"): float(value) for tag, value in logged.items() if tag.endswith("loss")
+        }
+
+    def diagnostics(self) -> dict[str, float]:
+        losses = self.losses()
+        values = {"learning_rate": self.model.lr_schedule(1 - self.progress)}
+        if main := next((name for name in ("loss", "critic_loss", "value_loss") if name in losses), None):
+            values["loss"] = losses[main]
+        if hasattr(self.model, "exploration_schedule"):
+            values["epsilon"] = self.model.exploration_schedule(1 - self.progress)
+        return {name: value for name, value in values.items() if math.isfinite(value)}
+
+    def why_not_compiled(self) -> str:
+        return "it trains in Stable-Baselines3's own loop"
+
+    def can_resume(self) -> bool:
+        return False
+
+    def starting_state(self) -> Any:
+        return self.state_dict() if self.spaces else None
+
+    def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
+        model = self.model
+        tensors = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
+        return {
+            "parameters": capture(model.get_parameters(), self.name),
+            "tensors": capture(tensors, self.name),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._model.set_parameters(restore(state["parameters"]), device=self._model.device)
+        for name, tensor in restore(state["tensors"]).items():
+            if tensor is not None:
+                getattr(self._model, name).data.copy_(tensor)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _model=self.model if self.spaces else None)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model holds its env and autograd graphs, which cannot be copied. Its weights travel instead."""
+        return vars(self) | ({"_model": None, "_unloaded": self.state_dict()} if self._model else {})
+
+    def _validate(self, name: str, value: Any) -> Any:
+        default = self._defaults[name]
+        hint = _BOUNDS.get(name) or (type(default) if isinstance(default, bool | float) else None)
+        if isinstance(value, list) and name == "train_freq":
+            return tuple(value)
+        if hint is None or value == default or (callable(value) and not isinstance(value, Schedule)):
+            return (
+                int(value)
+                if type(default) is int and isinstance(value, float) and value.is_integer()
+                else value
+            )
+        value = Setting.of(name, default, [hint]).validate(value, self.name)
+        if isinstance(value, Schedule) and name not in _TAKE_SCHEDULES:
+            raise InputError(f"{self.name}: {name} cannot follow a schedule. Give a number.")
+        return value
+
+
+class SpacesOnly(gymnasium.Env[Any, Any]):
+    """The env's spaces as Stable-Baselines3 can take them: arrays in, and actions counted from 0."""
+
+    def __init__(self, agent: SB3) -> None:
+        observations, actions = agent.spaces[0]
+        if not (isinstance(observations, spaces.Box) and is_image_space(observations)):
+            encoder: Any = agent.encoders[0]
+            observations = spaces.Box(-np.inf, np.inf, encoder.shape, np.float32)
+        if isinstance(actions, spaces.Discrete):
+            actions = spaces.Discrete(actions.n)
+        elif isinstance(actions, spaces.MultiDiscrete):
+            actions = spaces.MultiDiscrete(actions.nvec)
+        self.observation_space, self.action_space = observations, copy.deepcopy(actions)
+
+
+def _find_algorithm(name: str) -> type[BaseAlgorithm]:
+    known: dict[str, type[BaseAlgorithm]] = {}
+    for library in ("stable_baselines3", "sb3_contrib"):
+        if importlib.util.find_spec(library):
+            members = vars(importlib.import_module(library))
+            known |= {
+                key: kind
+                for key, kind in members.items()
+                if isinstance(kind, type) and issubclass(kind, BaseAlgorithm)
+            }
+    for key, kind in known.items():
+        if key.lower() == name.lower():
+            return kind
+    hint = suggestion(f"sb3:{name}", [f"sb3:{key}" for key in known])
+    raise InputError(f"no agent 'sb3:{name}'. {hint} For more algorithms: pip install sb3-contrib")
+
+
+def _defaults_of(algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    for base in algorithm.__mro__:  # a subclass that takes **kwargs also has the settings of its base
+        parameters = inspect.signature(base).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty} | defaults
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    # Its own default device is a GPU where there is one, which would make results depend on the machine.
+    return {name: value for name, value in defaults.items() if name not in _SET_BY_US} | {
+        "policy": None,
+        "device": "cpu",
+    }
+
+
+def _by_remaining_progress(schedule: Schedule) -> Callable[[float], float]:
+    return lambda remaining: schedule(1 - remaining)

@@ -1,0 +1,82 @@
+"""Saved agents. A file never names code to import: a user's class is passed in by the user."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlsandbox import agents
+from rlsandbox.agents.base import Agent, TaskSpaces
+from rlsandbox.agents.schedules import Schedule
+from rlsandbox.envs.randomness import GlobalRandomness
+from rlsandbox.envs.sources import as_plain
+from rlsandbox.envs.spaces import space_from_tree, space_to_tree
+from rlsandbox.errors import InputError
+from rlsandbox.records.archive import read_archive, write_archive
+from rlsandbox.records.digests import is_ours
+
+
+def plain_settings(agent: Agent) -> dict[str, Any]:
+    """The settings as JSON holds them. A schedule is written as `--set` takes it."""
+    return {name: str(v) if isinstance(v, Schedule) else as_plain(v) for name, v in agent.settings().items()}
+
+
+def save_agent(agent: Agent, path: Path) -> None:
+    agent.require_trained()
+    content = {
+        "class": type(agent).__name__,
+        "built_in": is_ours(type(agent)),
+        "settings": plain_settings(agent),
+        "spaces": [[space_to_tree(space) for space in task] for task in agent.spaces],
+        "state": agent.state_dict(),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_archive(path, content)
+
+
+def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None, **settings: Any) -> Agent:
+    """Read what `agent.save` wrote. `settings` replace saved ones, as in `device="cpu"`.
+
+    For a class of your own, pass it. Where a setting was an object, which no file can hold, pass it
+    too, or pass an agent that has it in place of the class.
+    """
+    content = read_archive(Path(path))
+    if "class" not in content:
+        raise InputError(f"{path} is not a saved agent.")
+    kind = _class_for(path, content, agent_class)
+    at_hand = agent_class.settings() if isinstance(agent_class, Agent) else {}
+    chosen = {}
+    for name, value in content["settings"].items():
+        if "'$object'" not in repr(value):
+            chosen[name] = value
+        elif name in at_hand:
+            chosen[name] = at_hand[name]
+        elif name not in settings and value != as_plain(getattr(kind, name, None)):
+            raise InputError(
+                f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...)."
+            )
+    agent = kind(**chosen | settings)
+    spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]
+    with GlobalRandomness(0):
+        agent.attach(spaces, np.random.default_rng(0))
+    try:
+        agent.load_state_dict(content["state"])
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the network that {agent.name} builds now: {error}") from error
+    agent.follow_schedules()
+    return agent
+
+
+def _class_for(path: str | Path, content: dict[str, Any], given: type[Agent] | Agent | None) -> type[Agent]:
+    name = content["class"]
+    if given is None and content["built_in"] and name in agents.__all__:
+        given = getattr(agents, name)
+    if given is None:
+        raise InputError(
+            f"{path} holds a {name}, which is not built in. Pass the class: load_agent(path, {name}), "
+            f"or --agent file.py:{name}."
+        )
+    kind = type(given) if isinstance(given, Agent) else given
+    if name not in [base.__name__ for base in kind.__mro__]:
+        raise InputError(f"{path} holds a {name}, not a {kind.__name__}.")
+    return kind

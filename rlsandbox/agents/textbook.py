@@ -1,0 +1,174 @@
+"""The tabular family of Sutton and Barto (2018), chapters 6, 8 and 12."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import Space
+
+from rlsandbox.agents.settings import CountFromZero, Learned, Probability
+from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.envs.spaces import is_countable
+
+_NEGLIGIBLE_TRACE = 1e-12
+
+
+class Sarsa(TabularAgent):
+    """On-policy TD control (Rummery and Niranjan, 1994)."""
+
+    def next_value(self, state: int, action: int) -> float:
+        return float(self.q[state, action])
+
+
+class QLearning(TabularAgent):
+    """Off-policy TD control (Watkins, 1989)."""
+
+    on_policy = False
+
+    def next_value(self, state: int, action: int) -> float:
+        return self.best_value(state)
+
+
+class ExpectedSarsa(TabularAgent):
+    """Backs up the epsilon-greedy policy's expected value (van Seijen et al., 2009)."""
+
+    on_policy = False
+    setting_hooks: ClassVar[dict[str, str]] = {}
+
+    def next_value(self, state: int, action: int) -> float:
+        total = 0.0
+        for value in self.q[state]:  # NumPy's sum adds in another order than Numba's
+            total += value
+        return (1 - self.epsilon) * self.best_value(state) + self.epsilon * total / len(self.q[state])
+
+
+class DoubleQLearning(TabularAgent):
+    """One estimate picks the best action and the other values it (van Hasselt, 2010). `q` is their mean."""
+
+    on_policy = False
+    tables = 3
+    estimates: Learned[np.ndarray]
+    side: Learned[int] = 0
+    """Which estimate learns next."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.estimates = np.stack([self.q, self.q])
+        self.side = self.random_index(2)
+
+    def next_value(self, state: int, action: int) -> float:
+        picker, best, ties = self.estimates[self.side, state], 0, 1
+        for other in range(1, len(picker)):
+            if picker[other] > picker[best]:
+                best, ties = other, 1
+            elif picker[other] == picker[best]:
+                ties += 1
+                best = other if self.random_index(ties) == 0 else best
+        return float(self.estimates[1 - self.side, state, best])
+
+    def update(self, state: int, action: int, target: float) -> None:
+        pair = self.estimates[:, state, action]
+        pair[self.side] += self.learning_rate * (target - pair[self.side])
+        self.q[state, action] = (pair[0] + pair[1]) / 2
+        self.side = self.random_index(2)
+
+
+class SarsaLambda(Sarsa):
+    """SARSA with replacing eligibility traces (Singh and Sutton, 1996)."""
+
+    trace_decay: Probability = 0.5
+    """Lambda. At 0 this is SARSA."""
+
+    tables = 4
+    traces: Learned[np.ndarray]
+    trail: Learned[np.ndarray]
+    """The first `trail_length` rows are the (state, action) pairs whose trace is not 0."""
+    trail_length: Learned[int] = 0
+
+    def setup(self) -> None:
+        super().setup()
+        self.traces = np.zeros_like(self.q)
+        self.trail = np.zeros((self.q.size, 2), dtype=np.int64)
+
+    def begin_episode(self) -> None:
+        for index in range(self.trail_length):
+            self.traces[self.trail[index, 0], self.trail[index, 1]] = 0.0
+        self.trail_length = 0
+
+    def update(self, state: int, action: int, target: float) -> None:
+        change = self.learning_rate * (target - self.q[state, action])
+        if self.traces[state, action] == 0:
+            self._extend_trail(state, action)
+        self.traces[state, action] = 1.0
+        length, self.trail_length = self.trail_length, 0
+        for index in range(length):
+            s, a = self.trail[index, 0], self.trail[index, 1]
+            self.q[s, a] += change * self.traces[s, a]
+            self.traces[s, a] *= self.gamma * self.trace_decay
+            if self.traces[s, a] > _NEGLIGIBLE_TRACE:
+                self._extend_trail(s, a)
+            else:
+                self.traces[s, a] = 0.0
+
+    def _extend_trail(self, state: int, action: int) -> None:
+        self.trail[self.trail_length, 0] = state
+        self.trail[self.trail_length, 1] = action
+        self.trail_length += 1
+
+
+class DynaQ(QLearning):
+    """Q-learning that also replays what last followed each pair it has tried (Sutton, 1990)."""
+
+    planning_steps: CountFromZero = 10
+
+    tables = 7
+    model: Learned[np.ndarray]
+    """A row for each pair tried: state, action, reward, next state, terminated."""
+    model_rows: Learned[np.ndarray]
+    model_size: Learned[int] = 0
+
+    def setup(self) -> None:
+        super().setup()
+        self.model = np.zeros((self.q.size, 5))
+        self.model_rows = np.full(self.q.shape, -1)
+
+    def learn(
+        self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool
+    ) -> None:
+        self.backup(state, action, reward, next_state, terminated)
+        if self.model_rows[state, action] < 0:
+            self.model_rows[state, action] = self.model_size
+            self.model_size += 1
+        row = self.model[self.model_rows[state, action]]
+        row[0], row[1], row[2], row[3], row[4] = state, action, reward, next_state, terminated
+        for _ in range(self.planning_steps):
+            row = self.model[self.random_index(self.model_size)]
+            self.backup(int(row[0]), int(row[1]), row[2], int(row[3]), row[4] != 0)
+
+
+class RandomAgent(TabularAgent):
+    """Acts uniformly at random, when evaluated too: the floor that a learner must beat."""
+
+    def make_encoder(self, observations: Space[Any]) -> Callable[[Any], int]:
+        return super().make_encoder(observations) if is_countable(observations) else _OneState()
+
+    def choose(self, state: int) -> int:
+        return self.random_index(self.q.shape[1])
+
+    def learn(
+        self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool
+    ) -> None:
+        pass
+
+    def greedy(self, state: int) -> int:
+        return self.choose(state)
+
+    def diagnostics(self) -> dict[str, float]:
+        return {}
+
+
+class _OneState:
+    size = 1
+
+    def __call__(self, observation: Any) -> int:
+        return 0

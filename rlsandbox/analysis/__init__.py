@@ -1,0 +1,1 @@
+"""Reading results: statistics, transfer measures, figures and the report."""

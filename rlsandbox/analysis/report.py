@@ -1,0 +1,76 @@
+"""A study's findings as one self-contained page, and as figures and tables for a paper."""
+
+import base64
+import io
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from rlsandbox.analysis import tables
+from rlsandbox.records.files import file_name, write_whole
+from rlsandbox.records.manifest import LaunchEntry
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    figure: "Figure"
+
+
+@dataclass(frozen=True)
+class Table:
+    heading: str
+    caption: str
+    cells: pd.DataFrame
+
+
+@dataclass
+class Report:
+    title: str
+    verdict: list[str]
+    tables: list[Table]
+    """The first is the study's main table."""
+    charts: list[Chart] = field(default_factory=list)
+    settings: list[tuple[str, str]] = field(default_factory=list)
+    launches: list[LaunchEntry] = field(default_factory=list)
+
+    def write_page(self, folder: Path) -> Path:
+        import jinja2
+
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
+        )
+        images = [base64.b64encode(rendered(chart.figure, "png", dpi=130)).decode() for chart in self.charts]
+        page = templates.get_template("report.html.jinja").render(report=self, images=images)
+        write_whole(folder / "report.html", page)
+        return folder / "report.html"
+
+    def write_for_papers(self, folder: Path) -> None:
+        (folder / "figures").mkdir(exist_ok=True)
+        names: list[str] = []
+        for chart in self.charts:
+            names.append(file_name(chart.name, names))
+            for kind in ("png", "pdf"):
+                write_whole(folder / "figures" / f"{names[-1]}.{kind}", rendered(chart.figure, kind, dpi=200))
+        write_whole(folder / "table.md", tables.to_markdown(self.tables[0].cells))
+        write_whole(folder / "table.tex", tables.to_latex(self.tables[0].cells))
+
+
+def rendered(figure: "Figure", kind: str, dpi: int) -> bytes:
+    import matplotlib
+
+    buffer = io.BytesIO()
+    # Publishers refuse Type 3 fonts, and a date would make equal figures differ.
+    with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(
+            buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None
+        )
+    return buffer.getvalue()

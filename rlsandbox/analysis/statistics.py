@@ -1,0 +1,152 @@
+"""Intervals and tests over seeds. A seed is one observation, however many episodes stand behind it."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+LEVEL = 0.95
+ALPHA = 0.05
+_RESAMPLES = 2_000
+_ROUGH_BELOW = 10
+"""With fewer seeds a bootstrap is too narrow: at 5, a 95% percentile interval covers about 83%."""
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+    rough: bool = False
+
+
+class Difference(NamedTuple):
+    first: str
+    second: str
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    """Holm-corrected over all pairs. The interval is not."""
+
+
+def t_intervals(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and its t interval for each column of [seeds, points], leaving out NaN. One seed gives none."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        count = np.count_nonzero(~np.isnan(values), axis=0)
+        # Measured from the lowest value, identical scores give exactly that score and no width.
+        lowest = np.nanmin(values, axis=0)
+        mean = lowest + np.nanmean(values - lowest, axis=0)
+        margin = (
+            stats.t.ppf((1 + LEVEL) / 2, count - 1)
+            * np.nanstd(values - lowest, axis=0, ddof=1)
+            / np.sqrt(count)
+        )
+    return mean, mean - margin, mean + margin
+
+
+def t_interval(values: ArrayLike) -> Interval:
+    column = np.asarray(values, dtype=float).reshape(-1, 1)
+    if not column.size:
+        return Interval(math.nan, math.nan, math.nan)
+    mean, low, high = t_intervals(column)
+    return Interval(float(mean[0]), float(low[0]), float(high[0]))
+
+
+def interquartile_mean(scores_by_env: Sequence[ArrayLike]) -> Interval:
+    """Of all scores together, with a bootstrap that resamples each env's seeds apart (Agarwal et al., 2021)."""
+
+    def statistic(*samples: np.ndarray, axis: int) -> Any:
+        return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
+
+    return _bootstrap(statistic, scores_by_env)
+
+
+def probability_of_improvement(
+    first_by_env: Sequence[ArrayLike], second_by_env: Sequence[ArrayLike]
+) -> Interval:
+    """The chance that a run of the first beats a run of the second on a random env. A tie counts half."""
+
+    def statistic(*samples: np.ndarray, axis: int) -> Any:
+        half = len(samples) // 2
+        chances = []
+        for first, second in zip(samples[:half], samples[half:], strict=True):
+            n, m = first.shape[axis], second.shape[axis]
+            ranks = stats.rankdata(np.concatenate([first, second], axis=axis), axis=axis)
+            chances.append(
+                (ranks[..., :n].sum(axis=axis) - n * (n + 1) / 2) / (n * m)
+            )  # Mann and Whitney's U
+        return np.mean(chances, axis=0)
+
+    return _bootstrap(statistic, [*first_by_env, *second_by_env])
+
+
+def _bootstrap(statistic: Callable[..., Any], samples: Sequence[ArrayLike]) -> Interval:
+    arrays = [np.asarray(sample, dtype=float) for sample in samples]
+    estimate, fewest = float(statistic(*arrays, axis=-1)), min(map(len, arrays))
+    if fewest < 2:
+        return Interval(estimate, math.nan, math.nan, rough=True)
+    with warnings.catch_warnings(action="ignore"):
+        low, high = stats.bootstrap(
+            arrays,
+            statistic,
+            n_resamples=_RESAMPLES,
+            batch=200,
+            method="percentile",
+            confidence_level=LEVEL,
+            rng=0,
+        ).confidence_interval
+    return Interval(estimate, float(low), float(high), rough=fewest < _ROUGH_BELOW)
+
+
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """P-values corrected for their number (Holm, 1979). NaN stands for a test that could not be made."""
+    raw = np.asarray(p_values, dtype=float)
+    order = np.argsort(raw)[: np.count_nonzero(~np.isnan(raw))]
+    corrected = np.full_like(raw, np.nan)
+    corrected[order] = np.minimum(1, np.maximum.accumulate(raw[order] * np.arange(len(order), 0, -1)))
+    return corrected
+
+
+def p_value_of_mean(differences: ArrayLike) -> float:
+    """A paired t-test of whether `differences` are 0 on average."""
+    values = np.asarray(differences, dtype=float)
+    if len(values) < 2:
+        return math.nan
+    if np.ptp(values) == 0:
+        return _p_value_without_spread(values[0], arrangements=2 ** len(values))
+    with warnings.catch_warnings(action="ignore"):
+        return float(stats.ttest_1samp(values, 0).pvalue)
+
+
+def pairwise_differences(scores: Mapping[str, ArrayLike]) -> list[Difference]:
+    """Welch's t-test for every pair."""
+    arrays = {name: np.asarray(values, dtype=float) for name, values in scores.items()}
+    pairs = list(itertools.combinations(arrays, 2))
+    tests = [_welch(arrays[first], arrays[second]) for first, second in pairs]
+    corrected = holm([test[-1] for test in tests])
+    return [
+        Difference(*pair, *test[:-1], float(p)) for pair, test, p in zip(pairs, tests, corrected, strict=True)
+    ]
+
+
+def _welch(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float, float]:
+    difference = float(first.mean() - second.mean())
+    if min(len(first), len(second)) < 2:
+        return difference, math.nan, math.nan, math.nan
+    if np.ptp(first) == np.ptp(second) == 0:
+        gap = float(first[0] - second[0])
+        return gap, gap, gap, _p_value_without_spread(gap, math.comb(len(first) + len(second), len(first)))
+    with warnings.catch_warnings(action="ignore"):
+        test = stats.ttest_ind(first, second, equal_var=False)
+        low, high = test.confidence_interval(LEVEL)
+    return difference, float(low), float(high), float(test.pvalue)
+
+
+def _p_value_without_spread(difference: float, arrangements: int) -> float:
+    """A t-test would call two seeds that happen to agree certain. The permutation test's value stands in."""
+    return 1.0 if difference == 0 else 2 / arrangements

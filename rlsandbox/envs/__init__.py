@@ -1,0 +1,7 @@
+"""Making and checking envs, finite MDPs and their exact solution, and task families."""
+
+from rlsandbox.envs.finite import FiniteMDP, Outcome
+from rlsandbox.envs.gridworld import GridWorld
+from rlsandbox.envs.sources import EnvSource
+
+__all__ = ["EnvSource", "FiniteMDP", "GridWorld", "Outcome"]

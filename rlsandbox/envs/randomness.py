@@ -1,0 +1,58 @@
+"""Independent random streams from one seed, also for code that draws from the global generators."""
+
+import enum
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+
+class Stream(enum.IntEnum):
+    AGENT = 0
+    TRAINING_ENV = 1
+    EVALUATION = 2
+    GLOBALS = 3
+    TASKS = 4
+
+
+def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """An env's stream is `default_rng(seed)`, so agent and envs must not be handed the same number."""
+    return int(np.random.SeedSequence(seed, spawn_key=(stream, index)).generate_state(1, np.uint64)[0] >> 1)
+
+
+class GlobalRandomness:
+    """Seeds `random`, `numpy.random` and torch for a block, and then gives the caller's streams back.
+
+    Dropout, TorchJD, Stable-Baselines3 and many users' envs draw from these generators.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed % 2**32
+
+    def __enter__(self) -> "GlobalRandomness":
+        self._callers = self.state_dict()
+        random.seed(self._seed)
+        np.random.seed(self._seed)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(self._seed)
+            if torch.cuda.is_initialized():
+                torch.cuda.manual_seed_all(self._seed)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.load_state_dict(self._callers)
+
+    def state_dict(self) -> dict[str, Any]:
+        version, words, spare_normal = random.getstate()
+        state = {"python": (version, np.array(words), spare_normal), "numpy": np.random.get_state()}
+        if torch := sys.modules.get("torch"):
+            state["torch"] = torch.get_rng_state().numpy()
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        version, words, spare_normal = state["python"]
+        random.setstate((version, tuple(words.tolist()), spare_normal))
+        np.random.set_state(state["numpy"])
+        if "torch" in state and (torch := sys.modules.get("torch")):
+            torch.set_rng_state(torch.from_numpy(state["torch"]))

@@ -1,0 +1,6 @@
+"""The shared-trunk network and the two learners that train it. Importing this imports torch."""
+
+from rlsandbox.networks.pretrained import Trunk, load_trunk
+from rlsandbox.networks.shared_trunk import SharedTrunk
+
+__all__ = ["SharedTrunk", "Trunk", "load_trunk"]

@@ -1,0 +1,67 @@
+"""A trained trunk apart from its heads: saved, loaded, and put into a new network."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlsandbox.errors import InputError
+from rlsandbox.networks.shared_trunk import MLP, SharedTrunk
+from rlsandbox.records.archive import read_archive, write_archive
+
+
+@dataclass(frozen=True, eq=False)
+class Trunk:
+    weights: dict[str, np.ndarray]
+    input_scaling: np.ndarray | None = None
+    """The means and scales of the inputs that a supervised trunk learned on."""
+
+    @classmethod
+    def of(cls, network: SharedTrunk, input_scaling: np.ndarray | None = None) -> "Trunk":
+        weights = {name: value.cpu().numpy().copy() for name, value in network.trunk.state_dict().items()}
+        return cls(weights, input_scaling)
+
+    def save(self, path: str | Path) -> None:
+        write_archive(Path(path), {"trunk": self.weights, "input_scaling": self.input_scaling})
+
+    def put_into(self, network: SharedTrunk) -> list[str]:
+        """Copy the weights in, and return the names of the network's parameters that received them."""
+        weights = self._aligned_with(network.trunk) if isinstance(network.trunk, MLP) else self.weights
+        try:
+            loaded = network.trunk.state_dict() if isinstance(network.trunk, MLP) else {}
+            network.trunk.load_state_dict(
+                loaded | {name: torch.tensor(value) for name, value in weights.items()}
+            )
+        except RuntimeError as error:
+            raise self._misfit(network.trunk) from error
+        return [f"trunk.{name}" for name, _ in network.trunk.named_parameters() if name in weights]
+
+    def _aligned_with(self, trunk: MLP) -> dict[str, np.ndarray]:
+        """Layers are matched from the top. The lowest stays new where the inputs differ in size."""
+        ours, theirs = list(self.weights.values()), trunk.state_dict()
+        if abs(len(ours) - len(theirs)) > 2:
+            raise self._misfit(trunk)
+        matched = dict(zip(reversed(theirs), reversed(ours), strict=False))
+        if "0.weight" in matched and matched["0.weight"].shape[1:] != theirs["0.weight"].shape[1:]:
+            matched.pop("0.weight")
+            matched.pop("0.bias")
+        if not matched:
+            raise self._misfit(trunk)
+        return matched
+
+    def _misfit(self, trunk: nn.Module) -> InputError:
+        ours = [list(value.shape) for value in self.weights.values() if value.ndim > 1]
+        theirs = [list(value.shape) for value in trunk.state_dict().values() if value.ndim > 1]
+        return InputError(
+            f"the pretrained trunk has layers {ours}, which do not fit {theirs}. "
+            "Use the settings and the trunk module that it was trained with."
+        )
+
+
+def load_trunk(path: str | Path) -> Trunk:
+    content = read_archive(Path(path))
+    if "trunk" not in content:
+        raise InputError(f"{path} is not a saved trunk. Save one with agent.trunk().save(path).")
+    return Trunk(content["trunk"], content["input_scaling"])

@@ -1,0 +1,117 @@
+"""Hard parameter sharing (Caruana, 1997): one trunk, and a head for each task."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from rlsandbox.errors import InputError
+
+Shape = tuple[int, ...]
+
+
+class MLP(nn.Sequential):
+    """Linear layers of these widths, each followed by a ReLU."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())))
+
+    @property
+    def layers(self) -> list[nn.Linear]:
+        return [part for part in self if isinstance(part, nn.Linear)]
+
+
+class ConvTrunk(nn.Module):
+    """For images. Small ones get MinAtar's one convolution, larger ones the three of Mnih et al. (2015)."""
+
+    def __init__(self, shape: Shape, hidden: Sequence[int], brightest: float) -> None:
+        super().__init__()
+        self.channels_last = shape[2] <= shape[0]
+        self.brightest = brightest
+        channels, *size = (shape[2], *shape[:2]) if self.channels_last else shape
+        plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(size) >= 36 else [(16, min(3, *size), 1)]
+        self.convolutions = nn.Sequential()
+        for filters, kernel, stride in plan:
+            self.convolutions.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
+            channels, size = filters, [(side - kernel) // stride + 1 for side in size]
+        self.dense = MLP(channels * math.prod(size), *hidden)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.channels_last:
+            images = images.permute(0, 3, 1, 2)
+        features: Tensor = self.dense(self.convolutions(images / self.brightest).flatten(1))
+        return features
+
+
+class DuelingHead(nn.Linear):
+    """Output 0 is the state's value, and the rest are advantages (Wang et al., 2016)."""
+
+    def __init__(self, features: int, actions: int) -> None:
+        super().__init__(features, actions + 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        outputs = super().forward(input)
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - advantages.mean(dim=1, keepdim=True)
+
+
+class SharedTrunk(nn.Module):
+    """`make_trunk(input shape)` gives the trunk, and `make_head(features, outputs)` each head.
+
+    Where the tasks' inputs differ in size, each task first gets a layer of its own, `input_width` wide.
+    """
+
+    def __init__(
+        self,
+        shapes: Sequence[Shape],
+        outputs: Sequence[int],
+        make_trunk: Callable[[Shape], nn.Module],
+        make_head: Callable[[int, int], nn.Module] = nn.Linear,
+        input_width: int = 64,
+    ) -> None:
+        super().__init__()
+        self.inputs = nn.ModuleList()
+        shape = shapes[0]
+        if needs_input_layers(shapes):
+            self.inputs.extend(MLP(own[0], input_width) for own in shapes)
+            shape = (input_width,)
+        self.trunk = make_trunk(shape).eval()
+        with torch.no_grad():
+            features = self.trunk(torch.zeros(2, *shape))
+        if features.dim() != 2:
+            raise InputError(
+                f"a trunk must return [batch, features], not {list(features.shape)}. Add nn.Flatten()."
+            )
+        self.heads = nn.ModuleList(make_head(features.shape[1], count) for count in outputs)
+        if len(shapes) > 1 and not list(self.trunk.parameters()):
+            raise InputError(
+                "the tasks would share nothing. Give hidden at least one layer, or two where the tasks' "
+                "inputs differ in size."
+            )
+        self.eval()
+
+    def task(self, index: int) -> nn.Sequential:
+        """One task's way through the network. It shares its parameters with the whole."""
+        own_input = [self.inputs[index]] if len(self.inputs) else []
+        return nn.Sequential(*own_input, self.trunk, self.heads[index])
+
+    def forward(self, inputs: Tensor, task: int = 0) -> Tensor:
+        outputs: Tensor = self.task(task)(inputs)
+        return outputs
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        trainable = [parameter.requires_grad for parameter in self.trunk.parameters()]
+        if mode and trainable and not any(trainable):
+            self.trunk.eval()  # a frozen trunk's batch statistics are frozen too
+        return self
+
+
+def needs_input_layers(shapes: Sequence[Shape]) -> bool:
+    differ = len(set(shapes)) > 1
+    if differ and any(len(shape) != 1 for shape in shapes):
+        raise InputError(f"tasks with image inputs must all have one shape, not {sorted(set(shapes))}.")
+    return differ

@@ -1,0 +1,1 @@
+"""What is stored: manifests, run folders, saved state and TensorBoard events."""

@@ -1,0 +1,210 @@
+"""Digests of code and data, so that an edit is noticed: before a run continues, and before a cache is trusted.
+
+The user's code is followed from the live objects, which works in a notebook too, through every global,
+closure and helper that it mentions. Comments and line numbers do not count.
+"""
+
+import dis
+import functools
+import hashlib
+import importlib.util
+import inspect
+import sys
+import sysconfig
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, Path, np.generic, np.dtype)
+
+
+def digest(*values: Any) -> str:
+    return _Walk(values).hash.hexdigest()[:16]
+
+
+def user_modules(*values: Any) -> list[types.ModuleType]:
+    """The user's own modules that `values` depend on. Another machine may not have them."""
+    return list(_Walk(values).user_modules)
+
+
+@functools.cache
+def own_source_digest(*parts: str) -> str:
+    """A digest of these files and folders of rlsandbox."""
+    paths = [_PACKAGE / part for part in parts]
+    files = [file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
+    return digest([file.read_text(encoding="utf-8") for file in files])
+
+
+def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """The bytecode of a function, and of the functions and comprehensions inside it."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from instructions(constant)
+
+
+def mentioned_names(code: types.CodeType) -> set[str]:
+    """Every global and attribute name in a function."""
+    inner = [mentioned_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return set(code.co_names).union(*inner)
+
+
+def is_ours(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).partition(".")[0] == "rlsandbox"
+
+
+@functools.cache
+def _is_library_file(file: str) -> bool:
+    path = Path(file).resolve()
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return installed or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_PACKAGE)
+
+
+def _is_library(module_name: str | None) -> bool:
+    if module_name is None or module_name.partition(".")[0] in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    return module_name != "__main__" and file is not None and _is_library_file(file)
+
+
+class _Walk:
+    def __init__(self, root: Any) -> None:
+        self.hash = hashlib.sha256()
+        self.user_modules: dict[types.ModuleType, None] = {}
+        self._open: list[int] = []
+        self._definitions: dict[int, int] = {}
+        self._visit(root)
+
+    def _note(self, *facts: Any) -> None:
+        self.hash.update(repr(facts).encode())
+
+    def _visit(self, value: Any) -> None:
+        if isinstance(value, _PLAIN):
+            self._note(value)
+        elif id(value) in self._open:
+            self._note("cycle")
+        else:
+            self._open.append(id(value))
+            self._visit_compound(value)
+            self._open.pop()
+
+    def _visit_compound(self, value: Any) -> None:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            self._visit(value.detach().cpu().numpy())
+        elif isinstance(value, np.ndarray):
+            self._note(value.dtype.str, value.shape)
+            self._visit(value.tolist()) if value.dtype.hasobject else self.hash.update(value.tobytes())
+        elif isinstance(value, list | tuple | deque):
+            self._note("sequence", len(value))
+            for item in value:
+                self._visit(item)
+        elif isinstance(value, Mapping) and not _is_environment(value):
+            self._visit(list(value.items()))
+        elif isinstance(value, set | frozenset):
+            self._note(sorted(digest(item) for item in value))
+        elif isinstance(value, types.CodeType):
+            self._visit((value.co_code, value.co_names, value.co_varnames, value.co_consts))
+        elif isinstance(value, types.FunctionType | type):
+            self._visit_definition(value)
+        elif isinstance(value, types.MethodType):
+            self._visit((value.__func__, value.__self__))
+        elif isinstance(value, functools.partial):
+            self._visit((value.func, value.args, value.keywords))
+        elif isinstance(value, property):
+            self._visit((value.fget, value.fset))
+        elif isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
+            self._note(value.__name__)
+        elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # staticmethod, njit, cache
+            self._visit(value.__wrapped__ if inspect.isdatadescriptor(wrapped) else wrapped)
+        else:
+            self._visit_object(value)
+
+    def _visit_object(self, value: Any) -> None:
+        kind = type(value)
+        self._visit(kind)
+        package = kind.__module__.partition(".")[0]
+        if package == "pandas":
+            self._visit(np.asarray(value))
+        # Loggers, locks and files change from launch to launch without changing a result.
+        elif package not in sys.stdlib_module_names or kind.__name__ in ("Namespace", "SimpleNamespace"):
+            slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
+            self._visit(sorted((getattr(value, "__dict__", {}) | slots).items()))
+
+    def _visit_definition(self, definition: types.FunctionType | type) -> None:
+        if id(definition) in self._definitions:
+            self._note("again", self._definitions[id(definition)])
+            return
+        self._definitions[id(definition)] = len(self._definitions)
+        is_function = isinstance(definition, types.FunctionType)
+        module = definition.__globals__.get("__name__", "") if is_function else definition.__module__  # type: ignore[union-attr]
+        if isinstance(definition, types.FunctionType):
+            self._visit((definition.__defaults__, definition.__kwdefaults__))
+            self._visit([_contents(cell) for cell in definition.__closure__ or ()])
+        if _is_library(module):
+            self._note(module, definition.__qualname__)
+            if not is_ours(definition):
+                self._visit_source_of(str(module))
+            return
+        self._remember(sys.modules.get(module))
+        if isinstance(definition, types.FunctionType):
+            self._visit_function(definition)
+        else:
+            self._visit(definition.__bases__)
+            self._visit(sorted(item for item in vars(definition).items() if _is_authored(*item)))
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self._visit(function.__code__)
+        names = mentioned_names(function.__code__)
+        for instruction in instructions(function.__code__):
+            if instruction.opname == "IMPORT_NAME":
+                self._visit_source_of(instruction.argval)
+            elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in function.__globals__:
+                self._visit_global(function.__globals__[instruction.argval], names)
+        for cell in function.__closure__ or ():
+            if isinstance(_contents(cell), types.ModuleType):
+                self._visit_global(cell.cell_contents, names)
+
+    def _visit_global(self, value: Any, names: set[str]) -> None:
+        self._visit(value)
+        if isinstance(value, types.ModuleType) and not _is_library(value.__name__):
+            self._remember(value)
+            for name in sorted(names & vars(value).keys()):
+                self._visit_global(vars(value)[name], names - {name})
+
+    def _visit_source_of(self, module_name: str) -> None:
+        """For code that is not followed object by object: an installed package, or a late import."""
+        if module_name.partition(".")[0] in {*sys.stdlib_module_names, "rlsandbox", "None", ""}:
+            return
+        try:
+            spec = importlib.util.find_spec(module_name)
+        except (ImportError, ValueError):
+            return
+        if spec and spec.origin and spec.origin.endswith(".py"):
+            self.hash.update(Path(spec.origin).read_bytes())
+
+    def _remember(self, module: types.ModuleType | None) -> None:
+        if module is not None and module.__name__ != "__main__":
+            self.user_modules[module] = None
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # a variable that is not assigned yet
+        return None
+
+
+def _is_environment(mapping: Mapping[Any, Any]) -> bool:
+    return type(mapping).__module__ == "os"
+
+
+def _is_authored(name: str, value: Any) -> bool:
+    """False for what Python adds to a class by itself, such as its line number."""
+    return isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc_"))

@@ -1,0 +1,117 @@
+"""manifest.json: what a results folder holds, and everything needed to run it again."""
+
+import functools
+import importlib.metadata
+import json
+import platform
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from rlsandbox.errors import InputError
+from rlsandbox.records.archive import FORMAT_VERSION, DamagedFileError, check_version
+from rlsandbox.records.files import file_name, write_json
+
+MANIFEST = "manifest.json"
+REPORT_FILES = (
+    "comparison.csv",
+    "curves.csv",
+    "figures",
+    "report.html",
+    "summary.csv",
+    "table.md",
+    "table.tex",
+    "transfer.csv",
+    "trials.csv",
+)
+_LIBRARIES = ("gymnasium", "numba", "numpy", "scikit-learn", "scipy", "stable-baselines3", "torch")
+
+
+class Group(BaseModel):
+    """One learner on one problem. Its runs differ in their seed and nothing else."""
+
+    problem: str
+    learner: str
+    identity: dict[str, Any]
+    """All that decides the results. A change to any of it forbids continuing."""
+    notes: dict[str, Any] = {}
+    """For readers of the results. May change freely."""
+    seeds: list[int] = []
+    folder: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.learner} on {self.problem}"
+
+
+class LaunchEntry(BaseModel):
+    command: str
+    started: str
+    git_commit: str | None
+    versions: dict[str, str]
+
+    @classmethod
+    def now(cls, command: str) -> "LaunchEntry":
+        versions = {"python": platform.python_version(), **library_versions("rlsandbox", *_LIBRARIES)}
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(command=command, started=started, git_commit=_git_commit(), versions=versions)
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    study: str
+    notes: dict[str, Any] = {}
+    launches: list[LaunchEntry] = []
+    groups: list[Group] = []
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise InputError(f"{folder} is not a results folder: it has no {MANIFEST}.")
+        try:
+            content = json.loads(path.read_bytes())
+            check_version(path, content["format_version"])
+            manifest = cls.model_validate(content)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(f"{path} is damaged, or rlsandbox did not write it.") from error
+        for group in manifest.groups:
+            if Path(group.folder).is_absolute() or ".." in Path(group.folder).parts:
+                raise DamagedFileError(f"{path} is damaged: {group.folder!r} lies outside its folder.")
+        return manifest
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, self.model_dump())
+
+    def find(self, problem: str, learner: str) -> Group | None:
+        return next((g for g in self.groups if (g.problem, g.learner) == (problem, learner)), None)
+
+    def add(self, group: Group) -> Group:
+        """Enter a new group, without seeds, under a folder that no other label shares on any file system."""
+        parents = {other.problem: Path(other.folder).parent.name for other in self.groups}
+        parent = parents.get(group.problem) or file_name(
+            group.problem, [*parents.values(), MANIFEST, *REPORT_FILES]
+        )
+        siblings = [Path(other.folder).name for other in self.groups if other.problem == group.problem]
+        folder = f"{parent}/{file_name(group.learner, siblings)}"
+        self.groups.append(group.model_copy(update={"folder": folder, "seeds": []}))
+        return self.groups[-1]
+
+
+@functools.cache
+def library_versions(*names: str) -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in names}
+
+
+def _git_commit() -> str | None:
+    """The commit of the project that the user runs from, marked when it has uncommitted edits."""
+    command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,40 @@
+"""The numbers that one run logs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Metrics:
+    """A series of (position, value) for each tag. A position is a step, an episode, a sample count or a fold."""
+
+    series: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+
+    def add(self, position: int, values: Mapping[str, float]) -> None:
+        for tag, value in values.items():
+            self.series.setdefault(tag, []).append((position, float(value)))
+
+    def __contains__(self, tag: str) -> bool:
+        return tag in self.series
+
+    def positions(self, tag: str) -> np.ndarray:
+        return np.array([position for position, _ in self.series.get(tag, [])], dtype=np.int64)
+
+    def values(self, tag: str) -> np.ndarray:
+        return np.array([value for _, value in self.series.get(tag, [])], dtype=float)
+
+    def by_position(self) -> dict[int, dict[str, float]]:
+        rows: dict[int, dict[str, float]] = {}
+        for tag, points in self.series.items():
+            for position, value in points:
+                rows.setdefault(position, {})[tag] = value
+        return dict(sorted(rows.items()))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {tag: np.array(points, dtype=float) for tag, points in self.series.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Metrics":
+        return cls({tag: [(int(x), y) for x, y in points.tolist()] for tag, points in arrays.items()})

@@ -1,0 +1,106 @@
+"""Turns whatever an agent has learned into plain values and arrays, and back, so nobody lists what to save.
+
+A snapshot names no class. Objects are restored into a template: the same object as set-up builds it.
+"""
+
+import sys
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.errors import InputError
+
+_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+
+
+class UnsavableError(InputError):
+    """Some state cannot be stored without pickle."""
+
+
+def capture(value: Any, name: str, *, exact: bool = False) -> Any:
+    """`value` as a tree for an archive. With `exact`, refuse what would only be saved in part."""
+
+    def part(item: Any, suffix: str = "[...]") -> Any:
+        return capture(item, name + suffix, exact=exact)
+
+    torch = sys.modules.get("torch")  # no tensor exists unless someone has imported torch
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value
+    if isinstance(value, np.number | np.bool_):
+        return {"scalar": value.item(), "dtype": value.dtype.name}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.random.Generator):
+        return {"generator": part(value.bit_generator.state)}
+    if torch and isinstance(value, torch.Tensor):
+        if exact and value.grad_fn is not None:
+            raise UnsavableError(f"{name} holds a tensor that is part of an autograd graph.")
+        return {"tensor": value.detach().cpu().numpy()}
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return {"state_dict": part(value.state_dict())}
+    if isinstance(value, dict):
+        if all(isinstance(key, str) and key.replace(".", "_").isidentifier() for key in value):
+            return {"named": {key: part(item, f".{key}") for key, item in value.items()}}
+        return {"pairs": [[part(key), part(item)] for key, item in value.items()]}
+    if type(value) is deque:
+        return {"deque": [part(item) for item in value], "maxlen": value.maxlen}
+    if type(value) in _CONTAINERS.values():
+        return {"items": [part(item) for item in value], "kind": type(value).__name__}
+    raise UnsavableError(
+        f"{name} is a {type(value).__name__}, which cannot be saved without pickle. Keep learned state in "
+        "numbers, arrays, tensors and plain containers, or give the class state_dict and load_state_dict."
+    )
+
+
+def restore(snapshot: Any, template: Any = None) -> Any:
+    """The value that `snapshot` was captured from, reusing `template` where others may refer to it."""
+    match snapshot:
+        case np.ndarray():
+            fits = isinstance(template, np.ndarray) and template.flags.writeable
+            if fits and (template.shape, template.dtype) == (snapshot.shape, snapshot.dtype):
+                template[...] = snapshot
+                return template
+            return snapshot.copy()
+        case {"scalar": number, "dtype": dtype}:
+            return np.dtype(dtype).type(number)
+        case {"generator": state}:
+            generator = template if isinstance(template, np.random.Generator) else np.random.default_rng()
+            generator.bit_generator.state = restore(state)
+            return generator
+        case {"tensor": array}:
+            return _restore_tensor(array, template)
+        case {"state_dict": state}:
+            if template is None:
+                raise UnsavableError("A network or optimizer can only be restored if setup() creates it.")
+            template.load_state_dict(restore(state))
+            return template
+        case {"named": named}:
+            return _refill(template, list(named.items()))
+        case {"pairs": pairs}:
+            return _refill(template, [(restore(key), item) for key, item in pairs])
+        case {"deque": items, "maxlen": maxlen}:
+            return deque(map(restore, items), maxlen)
+        case {"items": items, "kind": kind}:
+            old = dict(enumerate(template)) if isinstance(template, list | tuple) else {}
+            return _CONTAINERS[kind](restore(item, old.get(index)) for index, item in enumerate(items))
+    return snapshot
+
+
+def _restore_tensor(array: np.ndarray, template: Any) -> Any:
+    import torch
+
+    if isinstance(template, torch.Tensor) and template.is_leaf and template.shape == array.shape:
+        template.data.copy_(torch.tensor(array))
+        return template
+    return torch.tensor(array)
+
+
+def _refill(template: Any, pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Refilling the template keeps a defaultdict or a Counter what it is."""
+    mapping = template if isinstance(template, dict) else {}
+    restored = [(key, restore(item, mapping.get(key))) for key, item in pairs]
+    mapping.clear()
+    for key, item in restored:
+        mapping[key] = item
+    return mapping

@@ -1,0 +1,144 @@
+"""A job is one learner on one problem; a run is that job with one seed."""
+
+import contextlib
+import errno
+import time
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlsandbox.errors import InputError, NonFiniteError, whole_number
+from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
+from rlsandbox.records.events import EventFile
+from rlsandbox.records.manifest import Group
+from rlsandbox.records.metrics import Metrics
+from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.records.snapshots import UnsavableError
+
+_PULSE_SECONDS = 0.25
+_CHECKPOINT_SECONDS = 1.0
+_CHECKPOINT_SHARE = 0.04
+"""Checkpoints grow with replay, so they are spaced to take at most this share of the time."""
+
+
+@dataclass(frozen=True)
+class Job:
+    group: Group
+    work: Callable[["Run"], dict[str, Any]]
+    """Does the run for `run.seed`, and returns its outputs as plain values and arrays."""
+    weight: float = 1.0
+    """Roughly what one run costs beside the others, for the progress bar."""
+
+
+@dataclass
+class Outcome:
+    error: str = ""
+    details: str = ""
+    """The traceback, where the error is a bug and not a plain refusal."""
+    remarks: list[str] = field(default_factory=list)
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, for a reason that its message tells in full."""
+
+
+class Run:
+    """What a job's work logs to, checkpoints with, and finds its files by."""
+
+    def __init__(
+        self, root: Path, folder: RunFolder, seed: int, report_progress: Callable[[float], None]
+    ) -> None:
+        self.root, self.folder, self.seed = root, folder, seed
+        self.metrics = Metrics()
+        self.saved: dict[str, Any] | None = None
+        """The state in the checkpoint, if this run was interrupted before."""
+        self.remarks: list[str] = []
+        self._report_progress = report_progress
+        self._next_pulse = time.monotonic() + _PULSE_SECONDS
+        self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
+        if folder.checkpoint.exists():
+            try:
+                content = read_archive(folder.checkpoint)
+                self.metrics, self.saved = Metrics.from_arrays(content["metrics"]), content["state"]
+            except DamagedFileError as error:
+                self.remarks.append(f"{error} The run was started again.")
+        self._open_events()
+
+    def log(self, position: int, values: Mapping[str, float]) -> None:
+        """Record numbers. Those whose tag has a slash also go to TensorBoard."""
+        self.metrics.add(position, values)
+        self._events.scalars(position, values)
+
+    def pulse(self, share_done: float, state: Callable[[], dict[str, Any]] | None = None) -> None:
+        """Call this often, at points that `state()` can resume from. It checkpoints when one is due."""
+        now = time.monotonic()
+        if now >= self._next_pulse:
+            self._next_pulse = now + _PULSE_SECONDS
+            self._events.flush()
+            self._report_progress(share_done)
+        if state and now >= self._next_checkpoint:
+            try:
+                write_archive(self.folder.checkpoint, {"metrics": self.metrics.to_arrays(), "state": state()})
+            except UnsavableError as error:
+                self.remark(f"No checkpoint was written: {error}")
+            took = time.monotonic() - now
+            self._next_checkpoint = now + max(_CHECKPOINT_SECONDS, took / _CHECKPOINT_SHARE)
+
+    def remark(self, text: str) -> None:
+        if text not in self.remarks:
+            self.remarks.append(text)
+
+    def start_again(self, reason: str) -> None:
+        self.remark(f"The run could not go on from its checkpoint and was started again: {reason}.")
+        self.close()
+        self.metrics, self.saved = Metrics(), None
+        self.folder.checkpoint.unlink()
+        self._open_events()
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _open_events(self) -> None:
+        self._events = EventFile(self.folder.path)
+        for position, values in self.metrics.by_position().items():
+            self._events.scalars(position, values)
+
+
+def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], None]) -> Outcome:
+    """Do one run from wherever it stands. Whatever goes wrong in it stays within it."""
+    folder, outcome, started = RunFolder.of(root, job.group, seed), Outcome(), time.monotonic()
+    try:
+        folder.outcome.unlink(missing_ok=True)
+        with contextlib.closing(Run(root, folder, seed, report_progress)) as run:
+            outcome.remarks = run.remarks
+            resumed = run.saved is not None
+            outputs = job.work(run)
+        facts = {
+            "seed": seed,
+            "engine": job.group.identity.get("engine"),
+            "resumed": resumed and run.saved is not None,
+        }
+        facts |= {"seconds": round(time.monotonic() - started, 3), "remarks": run.remarks}
+        folder.finish(run.metrics, outputs, facts)
+    except (InputError, NonFiniteError, RunError) as error:
+        outcome.error = str(error)
+    except (Exception, SystemExit) as error:
+        if type(error).__name__ == "BdbQuit":
+            raise KeyboardInterrupt from None
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            outcome.error = f"the disk is full ({error}). Free some space and repeat the command to continue"
+        else:
+            outcome.error, outcome.details = f"{type(error).__name__}: {error}", traceback.format_exc()
+    return outcome
+
+
+def seed_list(seeds: int | Iterable[int]) -> list[int]:
+    """A count stands for the seeds from 0 on."""
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        return list(range(whole_number("seeds", seeds)))
+    listed = [whole_number("each seed", seed, least=0) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise InputError(f"seeds must be a count, or a list of different seeds, not {listed}.")
+    return listed

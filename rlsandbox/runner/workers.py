@@ -1,0 +1,181 @@
+"""Where runs are executed: in this process, or in worker processes."""
+
+import concurrent.futures
+import os
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from joblib.externals import loky
+
+from rlsandbox.errors import InputError
+from rlsandbox.records.digests import user_modules
+from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.runner.job import Job, Outcome, perform
+
+POLL_SECONDS = 0.25
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+
+
+@dataclass(frozen=True, eq=False)
+class Pending:
+    job: Job
+    seed: int
+    folder: RunFolder
+
+
+OnProgress = Callable[[Pending, float], None]
+
+
+class Workers(ABC):
+    def prepare(self, jobs: Sequence[Job]) -> None:  # noqa: B027
+        """Refuse jobs that cannot be sent, before anything is written."""
+
+    def check_folder(self, root: Path) -> None:  # noqa: B027
+        """Refuse a folder that the workers cannot write to."""
+
+    @abstractmethod
+    def execute(
+        self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
+    ) -> Iterator[tuple[Pending, Outcome]]:
+        """Yields each run as it ends."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop whatever is still running."""
+
+
+class InProcess(Workers):
+    def execute(
+        self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
+    ) -> Iterator[tuple[Pending, Outcome]]:
+        for run in runs:
+            yield run, perform(run.job, root, run.seed, lambda share, run=run: on_progress(run, share))  # type: ignore[misc]
+
+
+class Remote(Workers):
+    """Workers in other processes. They tell their progress through a file, which works on a cluster too."""
+
+    def __init__(self) -> None:
+        self._works: dict[tuple[str, str], bytes] = {}
+
+    def prepare(self, jobs: Sequence[Job]) -> None:
+        self._works |= {(job.group.problem, job.group.learner): _pickled_work(job) for job in jobs}
+
+    def _arguments(self, root: Path, run: Pending) -> tuple[Any, ...]:
+        group = run.job.group
+        return self._works[group.problem, group.learner], group, root.resolve(), run.seed
+
+    @staticmethod
+    def _read_progress(run: Pending, on_progress: OnProgress) -> None:
+        try:
+            share = float(run.folder.progress.read_text())
+        except (OSError, ValueError):  # not written yet, or being written
+            return
+        on_progress(run, share)
+
+
+class LocalProcesses(Remote):
+    """A pool of one for each worker: when a process dies, loky gives up its whole pool."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._count = count
+        self._pools: list[Any] = []
+
+    def execute(
+        self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
+    ) -> Iterator[tuple[Pending, Outcome]]:
+        waiting, idle = deque(runs), list(self._pools)
+        busy: dict[concurrent.futures.Future[Outcome], tuple[Pending, Any]] = {}
+        while waiting or busy:
+            while waiting and len(busy) < self._count:
+                run, pool = waiting.popleft(), idle.pop() if idle else self._new_pool()
+                try:
+                    busy[pool.submit(perform_sent, *self._arguments(root, run))] = run, pool
+                except loky.BrokenProcessPool:  # it died between runs
+                    waiting.appendleft(run)
+            ended, _ = concurrent.futures.wait(busy, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+            for future in ended:
+                run, pool = busy.pop(future)
+                idle.append(pool)
+                died = isinstance(error := future.exception(), loky.BrokenProcessPool)
+                if error:
+                    yield (
+                        run,
+                        Outcome(
+                            "its worker process died: killed, crashed or out of memory"
+                            if died
+                            else repr(error)
+                        ),
+                    )
+                else:
+                    yield run, future.result()
+            if not ended:
+                for run, _ in busy.values():
+                    self._read_progress(run, on_progress)
+
+    def close(self) -> None:
+        while self._pools:
+            self._pools.pop().shutdown(kill_workers=True)
+
+    def _new_pool(self) -> Any:
+        pool = loky.ProcessPoolExecutor(
+            1, initializer=_become_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+        self._pools.append(pool)
+        return pool
+
+
+def perform_sent(
+    work: bytes, group: Any, root: Path, seed: int, check: Callable[[], None] | None = None
+) -> Outcome:
+    progress = RunFolder.of(root, group, seed).progress
+
+    def report_progress(share: float) -> None:
+        if check:
+            check()
+        progress.write_text(str(share))
+
+    try:
+        return perform(Job(group, lambda run: cloudpickle.loads(work)(run)), root, seed, report_progress)
+    finally:
+        progress.unlink(missing_ok=True)
+
+
+def _pickled_work(job: Job) -> bytes:
+    """The user's code travels by value, so workers run what was checked here and need not import it."""
+    modules = [
+        module
+        for module in user_modules(job.work)
+        if str(getattr(module, "__file__", "")).endswith(".py")
+        and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        work: bytes = cloudpickle.dumps(job.work)
+    except Exception as error:
+        raise InputError(
+            f"{job.group.title} cannot be sent to a worker process ({error}). Use workers=1 (--workers 1)."
+        ) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return work
+
+
+def _become_worker(launcher: int) -> None:
+    def exit_with_launcher() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.05)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
+    threading.Thread(target=exit_with_launcher, daemon=True).start()

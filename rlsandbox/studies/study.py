@@ -1,0 +1,50 @@
+"""How every study is run."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from rlsandbox.analysis.study_results import StudyResults
+from rlsandbox.runner import Launch
+
+ResultsT = TypeVar("ResultsT", bound=StudyResults)
+
+
+class Study(ABC, Generic[ResultsT]):
+    """A study checks all its input when it is made, so `run` starts only on what can work."""
+
+    results_class: type[ResultsT]
+    name: str
+    """For the progress bar, and for the folder when none is given."""
+
+    @abstractmethod
+    def execute(self, launch: Launch) -> None:
+        """Hand the study's jobs to the launch, in as many stages as it needs."""
+
+    def read(self, folder: Path) -> ResultsT:
+        return self.results_class(folder)
+
+    def run(
+        self,
+        out: str | Path | None = None,
+        *,
+        workers: int | None = None,
+        scheduler: Any = None,
+        overwrite: bool = False,
+        progress: bool = True,
+        report: bool = True,
+    ) -> ResultsT:
+        """Run what `out` does not hold yet. Without `out`, each call gets a new folder under runs/.
+
+        `workers` defaults to one for each core; with 1, runs happen in this process. `scheduler` is a Dask
+        address or client. `overwrite` replaces stored runs that differ from those asked for.
+        """
+        study = self.results_class.study
+        options = {"workers": workers, "scheduler": scheduler, "overwrite": overwrite, "progress": progress}
+        with Launch(study, self.name, out, **options) as launch:
+            self.execute(launch)
+            results = self.read(launch.folder)
+            results.write_csv_files()
+            if report:
+                results.report(for_papers=False)
+        return results

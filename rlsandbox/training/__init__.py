@@ -1,0 +1,1 @@
+"""The loops that step envs and call agents, and evaluation."""

@@ -1,0 +1,97 @@
+"""What all training loops share: they pause at step boundaries, and pausing never changes the result."""
+
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.envs.trust import Env
+from rlsandbox.training.budget import Budget, Stop
+
+
+class EpisodeLog:
+    """Every finished training episode, as compact columns."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, array[Any]] = {
+            "task": array("h"),
+            "step": array("q"),
+            "return": array("d"),
+            "length": array("i"),
+        }
+
+    def add(self, *episode: float) -> None:
+        for column, value in zip(self.columns.values(), episode, strict=True):
+            column.append(value)
+
+    def extend(self, *values: np.ndarray) -> None:
+        for column, more in zip(self.columns.values(), values, strict=True):
+            column.frombytes(more.astype(column.typecode).tobytes())
+
+    def since(self, first: int = 0) -> dict[str, np.ndarray]:
+        return {name: np.array(column[first:]) for name, column in self.columns.items()}
+
+    def in_order(self, first: int = 0) -> dict[str, np.ndarray]:
+        """By step and task. Loops that run side by side log theirs in an order that depends on the pauses."""
+        episodes = self.since(first)
+        if not episodes["task"].any():
+            return episodes
+        order = np.lexsort((episodes["task"], episodes["step"]))
+        return {name: column[order] for name, column in episodes.items()}
+
+
+class Loop(ABC):
+    def __init__(self, agent: Agent, budget: Budget) -> None:
+        self.agent, self.budget = agent, budget
+        self.step = 0
+        """Steps taken in each task."""
+        self.episode = 0
+        self.episodes = EpisodeLog()
+        self.envs: list[Env] = []
+        """The real envs that it steps, if any."""
+
+    @property
+    def position(self) -> int:
+        """How much of the budget is spent, in the budget's unit."""
+        return self.step if self.budget.unit == "step" else self.episode
+
+    @property
+    def agents(self) -> list[Agent]:
+        return [self.agent]
+
+    def reached(self, stop: Stop) -> bool:
+        return self.step >= stop.step or self.episode >= stop.episode
+
+    @abstractmethod
+    def run(self, stops: Iterable[Stop]) -> None:
+        """Train up to each stop in turn. A generator of stops can evaluate and record between them."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "episode": self.episode,
+            "episodes": self.episodes.since(),
+            "agent": self.agent.state_dict(exact=True),
+        }
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.episode = state["step"], state["episode"]
+        self.episodes = EpisodeLog()
+        self.episodes.extend(*state["episodes"].values())
+        self.agent.load_state_dict(state["agent"])
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def shortfall(self) -> str:
+        """What to say when an episode budget ran into its cap on steps."""
+        return (
+            f"{self.agent.name} finished only {self.episode:,} of {self.budget} within the cap of "
+            f"{self.budget.max_steps:,} steps. Give the env a time limit (max_episode_steps), or budget by steps."
+        )

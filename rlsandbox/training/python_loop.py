@@ -1,0 +1,111 @@
+"""The loop on real Gymnasium envs. It defines what is right; the compiled tabular loop is held to it."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.envs.resumable import SeededEnv
+from rlsandbox.errors import NonFiniteError
+from rlsandbox.training.budget import Budget, Stop
+from rlsandbox.training.loop import Loop
+
+
+@dataclass(slots=True)
+class _Task:
+    index: int
+    env: SeededEnv
+    encode: Callable[[Any], Any]
+    first_action: int
+    n_actions: int
+    state: Any = None
+    episode_return: float = 0.0
+    episode_length: int = 0
+
+
+class PythonLoop(Loop):
+    """One step of the loop is one step in each task."""
+
+    def __init__(self, agent: Agent, envs: Sequence[SeededEnv], budget: Budget) -> None:
+        super().__init__(agent, budget)
+        self.envs = [env.env for env in envs]
+        self._tasks = []
+        for index, env in enumerate(envs):
+            actions: Any = env.env.action_space
+            task = _Task(index, env, agent.encoders[index], int(actions.start), int(actions.n))
+            agent.task = index
+            self._begin_episode(task, env.start())
+            self._tasks.append(task)
+
+    def run(self, stops: Iterable[Stop]) -> None:
+        # Writing to the agent's dict leaves its schedules in place, where an assignment would replace them.
+        attributes, schedules = vars(self.agent), self.agent.follow_schedules()
+        for stop in stops:
+            try:
+                while not self.reached(stop):
+                    for task in self._tasks:
+                        attributes["task"] = task.index
+                        self._take_step(task)
+                    self.step += 1
+                    attributes["progress"] = progress = self.position / self.budget.total
+                    for name, schedule in schedules.items():
+                        attributes[name] = schedule(progress)
+            except NonFiniteError as error:
+                error.args = (f"{error} at step {self.step + 1:,}",)
+                raise
+
+    def _take_step(self, task: _Task) -> None:
+        agent = self.agent
+        action = agent.act(task.state)
+        if type(action) is not int or not 0 <= action < task.n_actions:
+            action = self._checked(action, task)
+        observation, reward, terminated, truncated, _ = task.env.step(action + task.first_action)
+        reward = float(reward)
+        if not math.isfinite(reward):
+            raise NonFiniteError(f"the reward is {reward}")
+        next_state = task.encode(observation)
+        agent.learn(task.state, action, reward, next_state, bool(terminated), bool(truncated))
+        task.state = next_state
+        task.episode_return += reward
+        task.episode_length += 1
+        if terminated or truncated:
+            self.episodes.add(task.index, self.step + 1, task.episode_return, task.episode_length)
+            self.episode += 1
+            self._begin_episode(task, task.env.reset())
+
+    def _begin_episode(self, task: _Task, observation: Any) -> None:
+        task.state, task.episode_return, task.episode_length = task.encode(observation), 0.0, 0
+        self.agent.begin_episode()
+
+    def _checked(self, action: Any, task: _Task) -> int:
+        if hasattr(action, "__index__") and 0 <= action < task.n_actions:
+            return operator.index(action)
+        code = type(self.agent).choose.__code__
+        raise ValueError(
+            f"{self.agent.name}.choose ({code.co_filename}, line {code.co_firstlineno}) returned {action!r}. "
+            f"It must return an integer from 0 to {task.n_actions - 1}."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        tasks = [
+            {
+                "env": task.env.state_dict(),
+                "state": task.state,
+                "return": task.episode_return,
+                "length": task.episode_length,
+            }
+            for task in self._tasks
+        ]
+        return super().state_dict() | {"tasks": tasks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for task, saved in zip(self._tasks, state["tasks"], strict=True):
+            task.env.load_state_dict(saved["env"])
+            task.state, task.episode_return, task.episode_length = (
+                saved["state"],
+                saved["return"],
+                saved["length"],
+            )

@@ -1,0 +1,105 @@
+"""From an agent, envs and a seed to a loop that is ready to run."""
+
+import contextlib
+import copy
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from rlsandbox.agents.base import Agent, TaskSpaces
+from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.envs.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.envs.resumable import ReplayedEnv, SeededEnv, StoredEnv
+from rlsandbox.envs.sources import EnvSource
+from rlsandbox.envs.spaces import can_share_agent
+from rlsandbox.envs.trust import Env
+from rlsandbox.errors import InputError
+from rlsandbox.training.budget import Budget
+from rlsandbox.training.compiled_loop import CompiledLoop
+from rlsandbox.training.loop import Loop
+from rlsandbox.training.python_loop import PythonLoop
+
+
+def attached_copy(agent: Agent, sources: Sequence[EnvSource], seed: int, first_task: int = 0) -> Agent:
+    """A copy that is fitted to the envs and draws from the seed's stream. A trained one keeps what it learned."""
+    agent = copy.deepcopy(agent)
+    rng = np.random.default_rng(derive_seed(seed, Stream.AGENT, first_task))
+    agent.progress = 0.0
+    if not agent.spaces:
+        agent.attach([TaskSpaces(source.observation_space, source.action_space) for source in sources], rng)
+        return agent
+    if len(sources) != len(agent.spaces):
+        raise InputError(
+            f"this {agent.name} was trained on {len(agent.spaces)} envs, and is given {len(sources)}."
+        )
+    for task, source in enumerate(sources):
+        require_fit(agent, source, task)
+    agent.rng = rng
+    agent.follow_schedules()
+    return agent
+
+
+def require_fit(agent: Agent, source: EnvSource, task: int) -> None:
+    agent.require_trained()
+    if not 0 <= task < len(agent.spaces):
+        raise InputError(f"no task {task}: this {agent.name} has tasks 0 to {len(agent.spaces) - 1}.")
+    for known, given in zip(agent.spaces[task], (source.observation_space, source.action_space), strict=True):
+        if not can_share_agent(known, given):
+            raise InputError(f"this {agent.name} was trained on {known}, but {source.name} has {given}.")
+
+
+def start_loop(
+    agent: Agent,
+    sources: Sequence[EnvSource],
+    budget: Budget,
+    seed: int,
+    engine: str,
+    *,
+    first_task: int = 0,
+    envs: Sequence[Env] | None = None,
+) -> Loop:
+    """A loop that trains `agent` itself. On copies of the envs it can be checkpointed; on given `envs` it cannot.
+
+    A task's env stream depends on its number alone, so it is the same whether it is learned with others or apart.
+    """
+    agent.start_training(engine)
+    seeds = [derive_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
+
+    def python_loop() -> Loop:
+        seeded = [
+            (StoredEnv if source.table else SeededEnv if envs else ReplayedEnv)(
+                envs[task] if envs else source.make(), seeds[task]
+            )
+            for task, source in enumerate(sources)
+        ]
+        return PythonLoop(agent, seeded, budget)
+
+    if engine == "stable-baselines3":
+        from rlsandbox.training.sb3_loop import SB3Loop
+
+        return SB3Loop(agent, envs[0] if envs else sources[0].make(), seeds[0], budget)  # type: ignore[arg-type]
+    if engine == "compiled" and isinstance(agent, TabularAgent):
+        assert sources[0].table is not None
+        return CompiledLoop(agent, sources[0].table, seeds[0], budget, python_loop)
+    return python_loop()
+
+
+@contextlib.contextmanager
+def repeatable(seed: int) -> Iterator[GlobalRandomness]:
+    """Seeded global generators and one thread, so that results do not depend on the caller or the cores."""
+    with contextlib.ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            import scipy.linalg  # noqa: F401 (Numba multiplies with SciPy's BLAS, which must be loaded to be limited)
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        stack.enter_context(_thread_pools("torch" in sys.modules, "sklearn" in sys.modules).limit(limits=1))
+        yield stack.enter_context(GlobalRandomness(derive_seed(seed, Stream.GLOBALS)))
+
+
+@functools.cache
+def _thread_pools(*libraries_loaded: bool) -> ThreadpoolController:
+    return ThreadpoolController()

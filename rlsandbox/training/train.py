@@ -1,0 +1,57 @@
+"""Training one agent in the calling process, with nothing written."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import gymnasium
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
+from rlsandbox.errors import InputError, notices, whole_number
+from rlsandbox.training.budget import Budget
+from rlsandbox.training.engines import Engine, choose_engine
+from rlsandbox.training.starting import attached_copy, repeatable, start_loop
+
+AgentT = TypeVar("AgentT", bound=Agent)
+
+
+def train(
+    agent: AgentT,
+    env: EnvLike | Sequence[EnvLike],
+    steps: float | None = None,
+    *,
+    episodes: float | None = None,
+    seed: int = 0,
+    engine: Engine = "auto",
+) -> AgentT:
+    """A trained copy of `agent`. One that is trained already goes on, with its schedules started anew.
+
+    A list of envs trains one DQN on them all, with a head for each; `steps` then counts per env.
+    """
+    if not isinstance(agent, Agent):
+        raise InputError(f"{agent!r} is not an agent. Pass an instance, such as QLearning().")
+    given = list(env) if isinstance(env, list | tuple) else [env]
+    if not given:
+        raise InputError("there are no envs to train on. Give at least one.")
+    if len(given) > 1 and episodes is not None:
+        raise InputError("several envs take their steps together, so give a budget of steps, not episodes.")
+    sources = [as_source(each) for each in given]  # type: ignore[arg-type]
+    envs = [
+        s.make() if isinstance(each, EnvSource) else s.original
+        for each, s in zip(given, sources, strict=True)
+    ]
+    if len({id(each.unwrapped) for each in envs}) < len(envs):
+        raise InputError("the same env instance is given twice. Make one for each task.")
+    budget = Budget.of(steps, episodes, sources[0].time_limit)
+    seed = whole_number("seed", seed, least=0)
+    chosen = choose_engine(agent, sources, budget, engine)
+    with repeatable(seed):
+        trained = attached_copy(agent, sources, seed)
+        loop = start_loop(trained, sources, budget, seed, chosen, envs=envs)
+        loop.run([budget.stop_at(budget.total)])
+    for each, used in zip(given, envs, strict=True):
+        if not isinstance(each, gymnasium.Env):
+            used.close()
+    if loop.position < budget.total:
+        notices.warning("%s", loop.shortfall())
+    return trained  # type: ignore[return-value]
