@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlsandbox.agents.schedules import Exponential, Linear
     from rlsandbox.agents.storage import load_agent
+    from rlsandbox.analysis.replays import play
     from rlsandbox.errors import InputError
     from rlsandbox.networks.pretrained import load_trunk
     from rlsandbox.studies.experiment import Experiment
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rlsandbox.studies.loading import load_results
     from rlsandbox.studies.transfer import TransferStudy
     from rlsandbox.studies.tuning import tune
+    from rlsandbox.supervised.multitask import MultiTaskNetwork
     from rlsandbox.training.evaluation import evaluate
     from rlsandbox.training.train import train
 
@@ -24,12 +26,14 @@ _HOMES = {
     "Exponential": "agents.schedules",
     "InputError": "errors",
     "Linear": "agents.schedules",
+    "MultiTaskNetwork": "supervised.multitask",
     "TransferStudy": "studies.transfer",
     "evaluate": "training.evaluation",
     "grid": "studies.grids",
     "load_agent": "agents.storage",
     "load_results": "studies.loading",
     "load_trunk": "networks.pretrained",
+    "play": "analysis.replays",
     "train": "training.train",
     "tune": "studies.tuning",
 }
@@ -39,12 +43,14 @@ __all__ = [
     "Exponential",
     "InputError",
     "Linear",
+    "MultiTaskNetwork",
     "TransferStudy",
     "evaluate",
     "grid",
     "load_agent",
     "load_results",
     "load_trunk",
+    "play",
     "train",
     "tune",
 ]

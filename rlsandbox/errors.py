@@ -40,9 +40,7 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
-    return InputError(
-        f"{purpose} needs the {extra!r} extra. In the rlsandbox checkout, run: pip install '.[{extra}]'"
-    )
+    return InputError(f"{purpose} needs the {extra!r} extra. In the rlsandbox checkout, run: pip install '.[{extra}]'")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -7,15 +7,7 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.schedules import Exponential, Linear
 from rlsandbox.agents.settings import Count, Learned, NonNegative, Positive, Probability
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.agents.textbook import (
-    DoubleQLearning,
-    DynaQ,
-    ExpectedSarsa,
-    QLearning,
-    RandomAgent,
-    Sarsa,
-    SarsaLambda,
-)
+from rlsandbox.agents.textbook import DoubleQLearning, DynaQ, ExpectedSarsa, QLearning, RandomAgent, Sarsa, SarsaLambda
 
 if TYPE_CHECKING:
     from rlsandbox.agents.dqn import DQN, DQNPlus

@@ -78,9 +78,7 @@ class Agent(ABC):
         """The action to take while training."""
 
     @abstractmethod
-    def learn(
-        self, state: Any, action: int, reward: float, next_state: Any, terminated: bool, truncated: bool
-    ) -> None:
+    def learn(self, state: Any, action: int, reward: float, next_state: Any, terminated: bool, truncated: bool) -> None:
         """Learn from one step."""
 
     def greedy(self, state: Any) -> int:
@@ -191,9 +189,7 @@ class Agent(ABC):
 
     def follow_schedules(self) -> dict[str, Schedule]:
         """Let each scheduled setting read as its float at `self.progress`. Returns the schedules."""
-        self._schedules = {
-            name: value for name, value in self.settings().items() if isinstance(value, Schedule)
-        }
+        self._schedules = {name: value for name, value in self.settings().items() if isinstance(value, Schedule)}
         self.__dict__.update({name: schedule(self.progress) for name, schedule in self._schedules.items()})
         return self._schedules
 
@@ -219,11 +215,7 @@ class Agent(ABC):
         """What training starts from besides the settings: earlier learning, or attributes that were assigned."""
         if self.spaces:
             return self.state_dict(exact=True)
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in {*_BOOKKEEPING, *self._setting_names}
-        }
+        return {name: value for name, value in vars(self).items() if name not in {*_BOOKKEEPING, *self._setting_names}}
 
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         """The learned state as plain data. A checkpoint is `exact`; a saved agent may leave things out."""
@@ -248,9 +240,7 @@ class Agent(ABC):
 
     def require_trained(self) -> None:
         if not self.spaces:
-            raise InputError(
-                f"this {self.name} is untrained. train() returns a trained copy: agent = train(...)."
-            )
+            raise InputError(f"this {self.name} is untrained. train() returns a trained copy: agent = train(...).")
 
     def _advice_on(self, unknown: str) -> str:
         if isinstance(vars(type(self)).get(unknown), int | float | str):

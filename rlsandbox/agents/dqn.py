@@ -74,13 +74,7 @@ class DQN(QNetworkAgent):
         return values.gather(1, judge.argmax(dim=1, keepdim=True))[:, 0]
 
     def learn(
-        self,
-        state: np.ndarray,
-        action: int,
-        reward: float,
-        next_state: np.ndarray,
-        terminated: bool,
-        truncated: bool,
+        self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
     ) -> None:
         self.replays[self.task].add(state, action, reward, next_state, terminated, truncated)
         if self.task < len(self.replays) - 1:

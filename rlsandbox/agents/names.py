@@ -69,9 +69,7 @@ def _import(location: str) -> ModuleType:
         try:
             return importlib.import_module(location)
         except ModuleNotFoundError as error:
-            raise InputError(
-                f"cannot import {location!r}: {error}. For a file, write file.py:Class."
-            ) from error
+            raise InputError(f"cannot import {location!r}: {error}. For a file, write file.py:Class.") from error
     path = Path(location).resolve()
     spec = importlib.util.spec_from_file_location(f"rlsandbox_file_{path.stem}", path)
     if spec is None or not path.is_file():

@@ -21,14 +21,7 @@ from rlsandbox.networks.compiled_learner import CompiledLearner, FlatNetwork
 from rlsandbox.networks.learner import Learner
 from rlsandbox.networks.losses import point_loss
 from rlsandbox.networks.pretrained import Trunk
-from rlsandbox.networks.shared_trunk import (
-    MLP,
-    ConvTrunk,
-    DuelingHead,
-    Shape,
-    SharedTrunk,
-    needs_input_layers,
-)
+from rlsandbox.networks.shared_trunk import MLP, ConvTrunk, DuelingHead, Shape, SharedTrunk, needs_input_layers
 from rlsandbox.networks.torch_learner import TorchLearner, adam
 
 _TORCH_HOOKS = ("make_trunk", "make_head", "td_loss", "make_optimizer")
@@ -47,11 +40,7 @@ class QNetworkAgent(Agent):
     device: str = "cpu"
 
     multi_task = True
-    setting_hooks: ClassVar[dict[str, str]] = {
-        "hidden": "make_trunk",
-        "dueling": "make_head",
-        "loss": "td_loss",
-    }
+    setting_hooks: ClassVar[dict[str, str]] = {"hidden": "make_trunk", "dueling": "make_head", "loss": "td_loss"}
     rebuilt = Agent.rebuilt | {"engine", "flat_target", "_paths", "_pretrained"}
 
     network: Learned[SharedTrunk]
@@ -134,9 +123,7 @@ class QNetworkAgent(Agent):
             torch.zeros(1, device=self.device).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             reason = str(error).splitlines()[0]
-            raise InputError(
-                f"{self.name}: device={self.device!r} cannot be used: {reason}. Set device=cpu."
-            ) from None
+            raise InputError(f"{self.name}: device={self.device!r} cannot be used: {reason}. Set device=cpu.") from None
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
         return ArrayEncoder(observations, stretch=self.stretch_inputs)
@@ -144,17 +131,13 @@ class QNetworkAgent(Agent):
     def setup(self) -> None:
         outputs = [int(task.actions.n) for task in self.spaces]  # type: ignore[attr-defined]
         width = self.hidden[0] if self.hidden else 64
-        self.network = SharedTrunk(self._shapes(), outputs, self.make_trunk, self.make_head, width).to(
-            self.device
-        )
+        self.network = SharedTrunk(self._shapes(), outputs, self.make_trunk, self.make_head, width).to(self.device)
         if self._pretrained:
             trunk, frozen = self._pretrained
             loaded = trunk.put_into(self.network)
             self.frozen = tuple(loaded) if frozen else ()
         self.target_network = copy.deepcopy(self.network).requires_grad_(False)
-        self._paths = [
-            (self.network.task(task), self.target_network.task(task)) for task in range(len(outputs))
-        ]
+        self._paths = [(self.network.task(task), self.target_network.task(task)) for task in range(len(outputs))]
         self._make_learner("reference" if self.why_not_compiled() else "compiled")
 
     def why_not_compiled(self) -> str | None:
@@ -176,9 +159,7 @@ class QNetworkAgent(Agent):
 
     def can_resume(self) -> bool:
         learner = self.learner
-        return not (
-            isinstance(learner, TorchLearner) and not learner.weights and hides_state(learner.balancer)
-        )
+        return not (isinstance(learner, TorchLearner) and not learner.weights and hides_state(learner.balancer))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "frozen" in state:  # it decides which parameters the optimizer's state belongs to

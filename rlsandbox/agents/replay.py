@@ -41,13 +41,7 @@ class Replay:
         return min(self.added, self.capacity)
 
     def add(
-        self,
-        state: np.ndarray,
-        action: int,
-        reward: float,
-        next_state: np.ndarray,
-        terminated: bool,
-        truncated: bool,
+        self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
     ) -> None:
         row = self.added % self.capacity
         self.states[row], self.next_states[row] = state, next_state
@@ -67,12 +61,8 @@ class Replay:
 
     def sample(self, rows: np.ndarray, n_steps: int, gamma: float) -> Sample:
         newest = (self.added - 1) % self.capacity
-        last, returns, discounts = replay_kernels.n_step(
-            self.rewards, self.endings, newest, rows, n_steps, gamma
-        )
-        return Sample(
-            self.states.take(rows, 0), self.actions[rows], returns, self.next_states.take(last, 0), discounts
-        )
+        last, returns, discounts = replay_kernels.n_step(self.rewards, self.endings, newest, rows, n_steps, gamma)
+        return Sample(self.states.take(rows, 0), self.actions[rows], returns, self.next_states.take(last, 0), discounts)
 
     def report_errors(self, rows: np.ndarray, predictions: np.ndarray, targets: np.ndarray) -> None:
         """Uniform replay has no use for errors."""
@@ -97,13 +87,7 @@ class PrioritizedReplay(Replay):
         self.highest = 1.0
 
     def add(
-        self,
-        state: np.ndarray,
-        action: int,
-        reward: float,
-        next_state: np.ndarray,
-        terminated: bool,
-        truncated: bool,
+        self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
     ) -> None:
         replay_kernels.set_priority(self.sum_tree, self.added % self.capacity, self.highest)
         super().add(state, action, reward, next_state, terminated, truncated)

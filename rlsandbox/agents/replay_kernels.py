@@ -38,9 +38,7 @@ def draw_uniform(uniforms: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarra
 
 
 @njit(cache=True)
-def draw_prioritized(
-    tree: np.ndarray, uniforms: np.ndarray, correction: float
-) -> tuple[np.ndarray, np.ndarray]:
+def draw_prioritized(tree: np.ndarray, uniforms: np.ndarray, correction: float) -> tuple[np.ndarray, np.ndarray]:
     """One row from each equal slice of the total priority, and importance weights scaled to at most 1.
 
     Node n of `tree` is the sum of nodes 2n and 2n + 1, and the second half holds the priorities.

@@ -84,35 +84,27 @@ class SB3(Agent):
 
     def setup(self) -> None:
         env = SpacesOnly(self)
-        arguments = {
+        arguments: dict[str, Any] = {
             name: _by_remaining_progress(value) if isinstance(value, Schedule) else copy.deepcopy(value)
-            for name, value in (
-                {name: self._defaults[name] for name in ("policy", "device")} | self._chosen
-            ).items()
+            for name, value in ({name: self._defaults[name] for name in ("policy", "device")} | self._chosen).items()
         }
         if arguments["policy"] is None:
             prefix = "Cnn" if is_image_space(env.observation_space) else "Mlp"
-            arguments["policy"] = next(
-                name for name in self._algorithm.policy_aliases if name.startswith(prefix)
-            )
+            arguments["policy"] = next(name for name in self._algorithm.policy_aliases if name.startswith(prefix))
         if size := self.settings().get("buffer_size"):
             needed = Replay.bytes_needed(size, self.state_shape, np.dtype(env.observation_space.dtype))
             require_memory(needed, f"a replay buffer of {size:,} steps", "Lower buffer_size.")
         try:
             self._model = self._algorithm(env=env, seed=self.random_index(2**31), **arguments)
         except (AssertionError, TypeError, ValueError) as error:
-            raise InputError(
-                f"Stable-Baselines3 refuses: {error}. Change the algorithm or its settings."
-            ) from error
+            raise InputError(f"Stable-Baselines3 refuses: {error}. Change the algorithm or its settings.") from error
         self._model.set_logger(Logger(None, []))
 
     def begin_episode(self) -> None:
         self.memory = None
 
     def predict(self, observation: Any, task: int = 0) -> Any:
-        action, self.memory = self.model.predict(
-            self.encoders[0](observation), self.memory, deterministic=True
-        )
+        action, self.memory = self.model.predict(self.encoders[0](observation), self.memory, deterministic=True)
         return self.to_env_action(action)
 
     def to_env_action(self, action: Any) -> Any:
@@ -124,14 +116,12 @@ class SB3(Agent):
     def choose(self, state: Any) -> NoReturn:
         raise TypeError(f"{self.name} chooses inside its own loop. Use predict.")
 
-    def learn(self, *step: Any) -> NoReturn:  # type: ignore[override]
+    def learn(self, *step: Any) -> NoReturn:
         raise TypeError(f"{self.name} learns inside its own loop. Use train.")
 
     def losses(self) -> dict[str, float]:
         logged = self.model.logger.name_to_value
-        return {
-            tag.removeprefix("train/"): float(value) for tag, value in logged.items() if tag.endswith("loss")
-        }
+        return {tag.removeprefix("train/"): float(value) for tag, value in logged.items() if tag.endswith("loss")}
 
     def diagnostics(self) -> dict[str, float]:
         losses = self.losses()
@@ -154,10 +144,7 @@ class SB3(Agent):
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         model = self.model
         tensors = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
-        return {
-            "parameters": capture(model.get_parameters(), self.name),
-            "tensors": capture(tensors, self.name),
-        }
+        return {"parameters": capture(model.get_parameters(), self.name), "tensors": capture(tensors, self.name)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._model.set_parameters(restore(state["parameters"]), device=self._model.device)
@@ -180,11 +167,7 @@ class SB3(Agent):
         if isinstance(value, list) and name == "train_freq":
             return tuple(value)
         if hint is None or value == default or (callable(value) and not isinstance(value, Schedule)):
-            return (
-                int(value)
-                if type(default) is int and isinstance(value, float) and value.is_integer()
-                else value
-            )
+            return int(value) if type(default) is int and isinstance(value, float) and value.is_integer() else value
         value = Setting.of(name, default, [hint]).validate(value, self.name)
         if isinstance(value, Schedule) and name not in _TAKE_SCHEDULES:
             raise InputError(f"{self.name}: {name} cannot follow a schedule. Give a number.")
@@ -212,9 +195,7 @@ def _find_algorithm(name: str) -> type[BaseAlgorithm]:
         if importlib.util.find_spec(library):
             members = vars(importlib.import_module(library))
             known |= {
-                key: kind
-                for key, kind in members.items()
-                if isinstance(kind, type) and issubclass(kind, BaseAlgorithm)
+                key: kind for key, kind in members.items() if isinstance(kind, type) and issubclass(kind, BaseAlgorithm)
             }
     for key, kind in known.items():
         if key.lower() == name.lower():

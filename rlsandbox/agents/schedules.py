@@ -42,9 +42,7 @@ class Schedule(_Number):
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ != __name__:
-            raise TypeError(
-                "Schedules cannot be subclassed. For another shape, read self.progress in a hook."
-            )
+            raise TypeError("Schedules cannot be subclassed. For another shape, read self.progress in a hook.")
 
     def __call__(self, progress: float) -> float:
         """The value when `progress`, from 0 to 1, of the budget is spent."""

@@ -93,9 +93,7 @@ def _own_hints(cls: type) -> dict[str, Any]:
     try:
         return inspect.get_annotations(cls, eval_str=True)
     except NameError as error:
-        raise InputError(
-            f"{cls.__name__}: an annotation cannot be read ({error}). Import that name."
-        ) from error
+        raise InputError(f"{cls.__name__}: an annotation cannot be read ({error}). Import that name.") from error
 
 
 def _is_no_setting(hint: Any) -> bool:

@@ -52,9 +52,7 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
         elif name in at_hand:
             chosen[name] = at_hand[name]
         elif name not in settings and value != as_plain(getattr(kind, name, None)):
-            raise InputError(
-                f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...)."
-            )
+            raise InputError(f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...).")
     agent = kind(**chosen | settings)
     spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]
     with GlobalRandomness(0):

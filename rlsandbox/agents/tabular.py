@@ -77,9 +77,7 @@ class TabularAgent(Agent):
     def update(self, state: int, action: int, target: float) -> None:
         self.q[state, action] += self.learning_rate * (target - self.q[state, action])
 
-    def learn(
-        self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool
-    ) -> None:
+    def learn(self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         next_action = self.backup(state, action, reward, next_state, terminated)
         if self.on_policy and not truncated:
             self.next_action = next_action

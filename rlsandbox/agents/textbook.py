@@ -132,9 +132,7 @@ class DynaQ(QLearning):
         self.model = np.zeros((self.q.size, 5))
         self.model_rows = np.full(self.q.shape, -1)
 
-    def learn(
-        self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool
-    ) -> None:
+    def learn(self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         self.backup(state, action, reward, next_state, terminated)
         if self.model_rows[state, action] < 0:
             self.model_rows[state, action] = self.model_size
@@ -155,9 +153,7 @@ class RandomAgent(TabularAgent):
     def choose(self, state: int) -> int:
         return self.random_index(self.q.shape[1])
 
-    def learn(
-        self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool
-    ) -> None:
+    def learn(self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         pass
 
     def greedy(self, state: int) -> int:

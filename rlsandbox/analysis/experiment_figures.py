@@ -13,19 +13,13 @@ from rlsandbox.analysis.statistics import t_interval
 from rlsandbox.analysis.study_results import Series
 from rlsandbox.errors import InputError, suggestion
 
-_AXIS_LABELS = {
-    "eval/return": "greedy return",
-    "eval/regret": "regret",
-    "train/episode_return": "training return",
-}
+_AXIS_LABELS = {"eval/return": "greedy return", "eval/regret": "regret", "train/episode_return": "training return"}
 _MOST_CURVES = 14
 """More than this cannot be told apart, so a panel shows the ones that end highest."""
 
 
 def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = False) -> Figure:
-    known = {
-        name for series in all_series for run in series.runs for name in run.metrics.series if "/" in name
-    }
+    known = {name for series in all_series for run in series.runs for name in run.metrics.series if "/" in name}
     if known and tag not in known:
         raise InputError(f"no run logged {tag!r}. {suggestion(tag, sorted(known))}")
     envs = list(dict.fromkeys(series.problem for series in all_series))
@@ -46,9 +40,7 @@ def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = F
         axes.set_xlabel("seconds of training" if seconds else shown[env][0].group.notes["unit"] + "s")
         axes.set_ylabel(figures.text(_AXIS_LABELS.get(tag, tag)))
     failed = {series.learner for series in all_series if series.having("failed")}
-    figures.add_legend(
-        figure, {name + " (failed)" * (name in failed): style for name, style in styles.items()}
-    )
+    figures.add_legend(figure, {name + " (failed)" * (name in failed): style for name, style in styles.items()})
     return figure
 
 
@@ -61,8 +53,8 @@ def sensitivity(all_series: Sequence[Series]) -> Figure | None:
     """A panel for each env and varied setting, with a line for each mix of the other settings."""
     plots: dict[tuple[str, str], dict[str, list[tuple[Any, Series]]]] = {}
     for series in all_series:
-        grid = series.group.notes.get("grid")
-        for setting, value in grid["point"].items() if grid and series.scored else ():
+        grid = series.group.notes.get("grid") or {"point": {}}
+        for setting, value in grid["point"].items() if series.scored else ():
             others = [f"{name}={other}" for name, other in grid["point"].items() if name != setting]
             line = " ".join([grid["base"], *others])
             plots.setdefault((series.problem, setting), {}).setdefault(line, []).append((value, series))
@@ -78,9 +70,7 @@ def sensitivity(all_series: Sequence[Series]) -> Figure | None:
     return figure
 
 
-def _draw_sensitivity(
-    axes: Axes, plot: dict[str, list[tuple[Any, Series]]], styles: dict[str, figures.Style]
-) -> None:
+def _draw_sensitivity(axes: Axes, plot: dict[str, list[tuple[Any, Series]]], styles: dict[str, figures.Style]) -> None:
     values = list({str(value): value for points in plot.values() for value, _ in points}.values())
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     for line, points in plot.items():

@@ -45,12 +45,8 @@ class Results(LearningResults):
         """
         scores = self._scores()
         ranges = {env: self._default_range(env, scores[env]) for env in scores} | dict(score_ranges or {})
-        if faulty := [
-            env for env, (low, high) in (score_ranges or {}).items() if env not in scores or low >= high
-        ]:
-            raise InputError(
-                f"score_ranges[{faulty[0]!r}] must name an env here, and give (low, high) in that order."
-            )
+        if faulty := [env for env, (low, high) in (score_ranges or {}).items() if env not in scores or low >= high]:
+            raise InputError(f"score_ranges[{faulty[0]!r}] must name an env here, and give (low, high) in that order.")
         rows = []
         for agent in self._agents_on_every_env():
             scaled = [(scores[env][agent] - low) / (high - low) for env, (low, high) in ranges.items()]
@@ -60,9 +56,7 @@ class Results(LearningResults):
     def improvement(self, agent: str | None = None) -> pd.DataFrame:
         """The probability that a run of one agent beats a run of another: for all pairs, or for `agent`'s."""
         by_env, agents = list(self._scores().values()), self._agents_on_every_env()
-        pairs = (
-            itertools.combinations(agents, 2) if agent is None else [(agent, o) for o in agents if o != agent]
-        )
+        pairs = itertools.combinations(agents, 2) if agent is None else [(agent, o) for o in agents if o != agent]
         rows = [
             (*pair, *statistics.probability_of_improvement(*([env[name] for env in by_env] for name in pair)))
             for pair in pairs
@@ -84,8 +78,7 @@ class Results(LearningResults):
 
     def title(self) -> str:
         agents, envs = (
-            list(dict.fromkeys(names))
-            for names in zip(*((s.learner, s.problem) for s in self.series), strict=True)
+            list(dict.fromkeys(names)) for names in zip(*((s.learner, s.problem) for s in self.series), strict=True)
         )
         return f"{tables.listed(agents, 3)} on {tables.listed(envs, 3)}"
 
@@ -98,9 +91,7 @@ class Results(LearningResults):
                 for s in self.series
                 if s.problem == env and s.scored
             }
-            if len(earned) > 1 and all(
-                np.isfinite(values).all() and len(values) > 1 for values in earned.values()
-            ):
+            if len(earned) > 1 and all(np.isfinite(values).all() and len(values) > 1 for values in earned.values()):
                 sentences.append(f"{env}, while learning: {_ranking('earns', earned)}")
         for row in self.summary().query("capped > 0").to_dict("records"):
             cap = self.find(row["env"], row["agent"]).group.identity["evaluation"]["cap"]
@@ -113,9 +104,7 @@ class Results(LearningResults):
     def main_table(self) -> Table:
         summary = self.summary()
         cells = summary[["env", "agent", "seeds"]].copy()
-        cells["last evaluation"] = list(
-            map(tables.interval, summary["mean"], summary.ci_low, summary.ci_high)
-        )
+        cells["last evaluation"] = list(map(tables.interval, summary["mean"], summary.ci_low, summary.ci_high))
         cells["training return"] = list(
             map(tables.interval, summary.train_return, summary.train_ci_low, summary.train_ci_high)
         )
@@ -136,7 +125,7 @@ class Results(LearningResults):
         aggregate = self.aggregate()
         if len(self.series) < 2 or aggregate.empty:
             return []
-        leader = str(aggregate.agent[aggregate.iqm.idxmax()]) if len(aggregate) > _ALL_PAIRS_UP_TO else None
+        leader = str(aggregate.agent.iloc[int(aggregate.iqm.argmax())]) if len(aggregate) > _ALL_PAIRS_UP_TO else None
         pairs, chances = self.differences(), self.improvement(leader)
         if leader:
             pairs = pairs[(pairs.agent == leader) | (pairs.other == leader)]
@@ -144,7 +133,8 @@ class Results(LearningResults):
         found = [
             Table(
                 "Pairwise differences",
-                "In the last evaluation, by Welch's test. The p-values are Holm-corrected within an env; the 95% intervals are not.",
+                "In the last evaluation, by Welch's test. The p-values are Holm-corrected within an env; the 95% "
+                "intervals are not.",
                 _with_interval(pairs, ["env", "agent", "other"], "difference").assign(
                     p=pairs.p_value.map(tables.p_value), verdict=pairs.verdict
                 ),
@@ -170,14 +160,10 @@ class Results(LearningResults):
         charts = [Chart("evaluation", f"The greedy policy's return. {band}", self.plot())]
         if any("train/episode_return" in run.metrics for series in self.series for run in series.runs):
             charts.append(
-                Chart(
-                    "training", f"The return of training episodes. {band}", self.plot("train/episode_return")
-                )
+                Chart("training", f"The return of training episodes. {band}", self.plot("train/episode_return"))
             )
         if figure := experiment_figures.sensitivity(self.series):
-            charts.append(
-                Chart("sensitivity", f"The last evaluation against each setting of the grid. {band}", figure)
-            )
+            charts.append(Chart("sensitivity", f"The last evaluation against each setting of the grid. {band}", figure))
         return charts + value_maps.charts(self.series)
 
     def _scores(self) -> dict[str, dict[str, np.ndarray]]:
@@ -219,6 +205,4 @@ def _ranking(verb: str, scores: dict[str, np.ndarray]) -> str:
 
 
 def _with_interval(frame: pd.DataFrame, labels: list[str], estimate: str) -> pd.DataFrame:
-    return frame[labels].assign(
-        **{estimate: list(map(tables.interval, frame[estimate], frame.ci_low, frame.ci_high))}
-    )
+    return frame[labels].assign(**{estimate: list(map(tables.interval, frame[estimate], frame.ci_low, frame.ci_high))})

@@ -31,25 +31,18 @@ class _NotebookFigure(Figure):
 def text(label: object, most: int = 70) -> str:
     """A user's label for Matplotlib, which would read dollar signs as mathematics."""
     plain = printable(str(label))
-    return (plain if len(plain) <= most else f"{plain[: most // 2]}…{plain[-most // 2 :]}").replace(
-        "$", r"\$"
-    )
+    return (plain if len(plain) <= most else f"{plain[: most // 2]}…{plain[-most // 2 :]}").replace("$", r"\$")
 
 
 def styles(labels: Iterable[str]) -> dict[str, Style]:
     """A colour for each label, and a dash pattern once the colours run out."""
     return {
-        label: {
-            "color": COLOURS[index % len(COLOURS)],
-            "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)],
-        }
+        label: {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)]}
         for index, label in enumerate(dict.fromkeys(labels))
     }
 
 
-def panels(
-    count: int, *, columns: int = 2, width: float = 5.0, height: float = 3.4
-) -> tuple[Figure, list[Axes]]:
+def panels(count: int, *, columns: int = 2, width: float = 5.0, height: float = 3.4) -> tuple[Figure, list[Axes]]:
     columns = max(1, min(count, columns))
     rows = max(1, math.ceil(count / columns))
     figure = _NotebookFigure(figsize=(max(6.4, width * columns), height * rows), layout="constrained")

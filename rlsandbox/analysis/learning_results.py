@@ -13,12 +13,7 @@ from rlsandbox.errors import InputError
 from rlsandbox.records.archive import read_archive
 from rlsandbox.records.run_folder import RunRecord
 
-_CURVE_TAGS = {
-    "eval_return": "eval/return",
-    "regret": "eval/regret",
-    "capped": "capped",
-    "score": "eval/score",
-}
+_CURVE_TAGS = {"eval_return": "eval/return", "regret": "eval/regret", "capped": "capped"}
 
 
 class LearningResults(StudyResults):
@@ -33,21 +28,12 @@ class LearningResults(StudyResults):
             for run in series.runs:
                 if run.status != "failed":
                     logged = [dict(run.metrics.series.get(_CURVE_TAGS.get(name, name), [])) for name in names]
-                    evaluated = run.metrics.series.get("eval/return") or run.metrics.series.get(
-                        "eval/score", []
-                    )
                     rows += [
-                        (
-                            series.problem,
-                            series.learner,
-                            run.seed,
-                            *(tag.get(position, np.nan) for tag in logged),
-                        )
-                        for position, _ in evaluated
+                        (series.problem, series.learner, run.seed, *(tag.get(position, np.nan) for tag in logged))
+                        for position in run.metrics.positions("eval/return").tolist()
                     ]
         frame = pd.DataFrame(rows, columns=["env", "agent", "seed", *names])
-        frame = frame.astype({"seed": int, "step": int, "episode": int})
-        return frame.drop(columns="score") if frame["score"].isna().all() else frame
+        return frame.astype({"seed": int, "step": int, "episode": int})
 
     def episodes(self) -> pd.DataFrame:
         """A row for each training episode of each finished run. `step` is the step that ended it."""
@@ -57,9 +43,7 @@ class LearningResults(StudyResults):
                 if run.folder.episodes.exists():
                     log = read_archive(run.folder.episodes)
                     labels = {"env": series.problem, "agent": series.learner, "seed": run.seed}
-                    frames.append(
-                        pd.DataFrame({**labels, "episode": np.arange(1, len(log["step"]) + 1), **log})
-                    )
+                    frames.append(pd.DataFrame({**labels, "episode": np.arange(1, len(log["step"]) + 1), **log}))
         columns = ["env", "agent", "seed", "task", "episode", "step", "return", "length"]
         return pd.concat(frames, ignore_index=True)[columns] if frames else pd.DataFrame(columns=columns)
 
@@ -68,20 +52,12 @@ class LearningResults(StudyResults):
         return pd.DataFrame([self._summarise(series) for series in self.series])
 
     def agent(
-        self,
-        env: str,
-        agent: str,
-        seed: int = 0,
-        agent_class: type[Agent] | Agent | None = None,
-        *,
-        task: int = 0,
+        self, env: str, agent: str, seed: int = 0, agent_class: type[Agent] | Agent | None = None, *, task: int = 0
     ) -> Agent:
         """A trained agent. `task` picks among separate networks. For a class of your own, pass it."""
         runs = {run.seed: run for run in self.find(env, agent).having("finished")}
         if seed not in runs:
-            raise InputError(
-                f"{agent} on {env} has no finished run with seed {seed}. Finished: {list(runs)}."
-            )
+            raise InputError(f"{agent} on {env} has no finished run with seed {seed}. Finished: {list(runs)}.")
         return load_agent(runs[seed].folder.model(task), agent_class or self.prototypes.get(agent))
 
     def csv_files(self) -> dict[str, pd.DataFrame]:
@@ -114,10 +90,8 @@ def last(run: RunRecord, tag: str) -> float:
 
 
 def final_scores(series: Series) -> np.ndarray:
-    """The last evaluation of each seed, never the best. A task family's own score comes before the return."""
-    return np.array(
-        [last(run, "eval/score" if "eval/score" in run.metrics else "eval/return") for run in series.scored]
-    )
+    """The last evaluation of each seed, never the best."""
+    return np.array([last(run, "eval/return") for run in series.scored])
 
 
 def by_seed(runs: list[RunRecord], tag: str) -> pd.DataFrame:

@@ -44,9 +44,7 @@ class Report:
     def write_page(self, folder: Path) -> Path:
         import jinja2
 
-        templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
-        )
+        templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
         images = [base64.b64encode(rendered(chart.figure, "png", dpi=130)).decode() for chart in self.charts]
         page = templates.get_template("report.html.jinja").render(report=self, images=images)
         write_whole(folder / "report.html", page)
@@ -70,7 +68,5 @@ def rendered(figure: "Figure", kind: str, dpi: int) -> bytes:
     # Publishers refuse Type 3 fonts, and a date would make equal figures differ.
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(
-            buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None
-        )
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
     return buffer.getvalue()

@@ -41,11 +41,7 @@ def t_intervals(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         # Measured from the lowest value, identical scores give exactly that score and no width.
         lowest = np.nanmin(values, axis=0)
         mean = lowest + np.nanmean(values - lowest, axis=0)
-        margin = (
-            stats.t.ppf((1 + LEVEL) / 2, count - 1)
-            * np.nanstd(values - lowest, axis=0, ddof=1)
-            / np.sqrt(count)
-        )
+        margin = stats.t.ppf((1 + LEVEL) / 2, count - 1) * np.nanstd(values - lowest, axis=0, ddof=1) / np.sqrt(count)
     return mean, mean - margin, mean + margin
 
 
@@ -66,9 +62,7 @@ def interquartile_mean(scores_by_env: Sequence[ArrayLike]) -> Interval:
     return _bootstrap(statistic, scores_by_env)
 
 
-def probability_of_improvement(
-    first_by_env: Sequence[ArrayLike], second_by_env: Sequence[ArrayLike]
-) -> Interval:
+def probability_of_improvement(first_by_env: Sequence[ArrayLike], second_by_env: Sequence[ArrayLike]) -> Interval:
     """The chance that a run of the first beats a run of the second on a random env. A tie counts half."""
 
     def statistic(*samples: np.ndarray, axis: int) -> Any:
@@ -77,9 +71,7 @@ def probability_of_improvement(
         for first, second in zip(samples[:half], samples[half:], strict=True):
             n, m = first.shape[axis], second.shape[axis]
             ranks = stats.rankdata(np.concatenate([first, second], axis=axis), axis=axis)
-            chances.append(
-                (ranks[..., :n].sum(axis=axis) - n * (n + 1) / 2) / (n * m)
-            )  # Mann and Whitney's U
+            chances.append((ranks[..., :n].sum(axis=axis) - n * (n + 1) / 2) / (n * m))  # Mann and Whitney's U
         return np.mean(chances, axis=0)
 
     return _bootstrap(statistic, [*first_by_env, *second_by_env])
@@ -92,13 +84,7 @@ def _bootstrap(statistic: Callable[..., Any], samples: Sequence[ArrayLike]) -> I
         return Interval(estimate, math.nan, math.nan, rough=True)
     with warnings.catch_warnings(action="ignore"):
         low, high = stats.bootstrap(
-            arrays,
-            statistic,
-            n_resamples=_RESAMPLES,
-            batch=200,
-            method="percentile",
-            confidence_level=LEVEL,
-            rng=0,
+            arrays, statistic, n_resamples=_RESAMPLES, batch=200, method="percentile", confidence_level=LEVEL, rng=0
         ).confidence_interval
     return Interval(estimate, float(low), float(high), rough=fewest < _ROUGH_BELOW)
 
@@ -129,9 +115,7 @@ def pairwise_differences(scores: Mapping[str, ArrayLike]) -> list[Difference]:
     pairs = list(itertools.combinations(arrays, 2))
     tests = [_welch(arrays[first], arrays[second]) for first, second in pairs]
     corrected = holm([test[-1] for test in tests])
-    return [
-        Difference(*pair, *test[:-1], float(p)) for pair, test, p in zip(pairs, tests, corrected, strict=True)
-    ]
+    return [Difference(*pair, *test[:-1], float(p)) for pair, test, p in zip(pairs, tests, corrected, strict=True)]
 
 
 def _welch(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float, float]:

@@ -63,6 +63,10 @@ class StudyResults(ABC):
     def failures(self) -> list[RunRecord]:
         return [run for series in self.series for run in series.having("failed")]
 
+    @property
+    def incomplete(self) -> bool:
+        return any(run.status != "finished" for series in self.series for run in series.runs)
+
     @abstractmethod
     def title(self) -> str: ...
 
@@ -97,9 +101,7 @@ class StudyResults(ABC):
                     f"(seed {failed[0].seed}: {failed[0].error.rstrip('.')})."
                 )
             elif unfinished := series.having("unfinished"):
-                problems.append(
-                    f"{subject}: {len(unfinished)} of {total} runs have not finished and are not scored."
-                )
+                problems.append(f"{subject}: {len(unfinished)} of {total} runs have not finished and are not scored.")
         return problems + self.findings()
 
     def write_csv_files(self) -> None:
@@ -115,10 +117,8 @@ class StudyResults(ABC):
         launches = {launch.command: launch for manifest in self.manifests for launch in manifest.launches}
         settings = [(f"{s.learner} on {s.problem}", _described(s)) for s in self.series]
         all_tables = [self.main_table(), *self.other_tables()]
-        report = Report(
-            self.title(), self.verdict(), all_tables, self.charts(), settings, list(launches.values())
-        )
-        if for_papers:
+        report = Report(self.title(), self.verdict(), all_tables, self.charts(), settings, list(launches.values()))
+        if for_papers or (folder / "table.tex").exists():  # earlier ones must not outlive their results
             report.write_for_papers(folder)
         return report.write_page(folder)
 
@@ -129,9 +129,7 @@ class StudyResults(ABC):
         ):
             if label not in known:
                 raise InputError(f"no {kind} {label!r} in these results. {suggestion(label, known)}")
-        return next(
-            series for series in self.series if (series.problem, series.learner) == (problem, learner)
-        )
+        return next(series for series in self.series if (series.problem, series.learner) == (problem, learner))
 
     def __repr__(self) -> str:
         return "\n".join([tables.to_text(self.main_table().cells), "", *map(printable, self.verdict())])
@@ -141,7 +139,9 @@ class StudyResults(ABC):
 
         verdict = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in self.verdict())
         # Without this class, Jupyter would typeset whatever stands between two dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{self.main_table().cells.to_html(index=False)}{verdict}</div>'
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">{self.main_table().cells.to_html(index=False)}{verdict}</div>'
+        )
 
 
 def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]:
@@ -165,9 +165,7 @@ def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]
     for series in found:
         if counts[series.problem, series.learner] > 1:
             names = [folder.resolve().name for folder in folders]
-            series.learner += (
-                f" ({series.root.resolve().name if len(set(names)) == len(names) else series.root})"
-            )
+            series.learner += f" ({series.root.resolve().name if len(set(names)) == len(names) else series.root})"
     return found
 
 
@@ -190,12 +188,9 @@ def _tell_problems_apart(found: list[Series]) -> None:
 def _described(series: Series) -> str:
     identity = series.group.identity
     seeds = [run.seed for run in series.runs]
-    span = (
-        f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1 else seeds
-    )
-    facts = {name: identity[name] for name in ("agent", "budget", "engine") if name in identity}
+    span = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1 else seeds
+    facts: dict[str, Any] = {name: identity[name] for name in ("agent", "budget", "engine") if name in identity}
     facts |= {"seeds": span, **identity.get("env", {}).get("arguments", {}), **identity.get("settings", {})}
     return ", ".join(
-        f"{name}={value.get('$object', value) if isinstance(value, dict) else value}"
-        for name, value in facts.items()
+        f"{name}={value.get('$object', value) if isinstance(value, dict) else value}" for name, value in facts.items()
     )

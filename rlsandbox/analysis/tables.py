@@ -26,9 +26,7 @@ def number(value: float) -> str:
         return "-"
     if value == 0 or not 1e-4 <= abs(value) < 1e9:
         return f"{value + 0.0:.3g}"
-    return (
-        f"{value:,.{max(0, min(6, (3 if abs(value) >= 100 else 2) - math.floor(math.log10(abs(value)))))}f}"
-    )
+    return f"{value:,.{max(0, min(6, (3 if abs(value) >= 100 else 2) - math.floor(math.log10(abs(value)))))}f}"
 
 
 def interval(estimate: float, low: float, high: float) -> str:
@@ -46,7 +44,10 @@ def listed(names: list[str], most: int = 6) -> str:
 
 
 def _rows(table: pd.DataFrame) -> list[list[str]]:
-    return [[printable(str(cell)) for cell in row] for row in [table.columns, *table.itertuples(index=False)]]
+    return [
+        [printable(str(cell)) for cell in row]
+        for row in [table.columns.tolist(), *table.astype(object).to_numpy().tolist()]
+    ]
 
 
 def to_text(table: pd.DataFrame) -> str:
@@ -67,8 +68,7 @@ def to_markdown(table: pd.DataFrame) -> str:
 def to_latex(table: pd.DataFrame) -> str:
     """A tabular that needs the booktabs package."""
     header, *rows = [
-        " & ".join("".join(_LATEX.get(char, char) for char in cell) for cell in row) + r" \\"
-        for row in _rows(table)
+        " & ".join("".join(_LATEX.get(char, char) for char in cell) for cell in row) + r" \\" for row in _rows(table)
     ]
     opening = rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}"
     return "\n".join([opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])

@@ -18,10 +18,10 @@ _MOST_MAPS = 8
 
 
 def charts(all_series: Sequence[Series]) -> list[Chart]:
-    caption = "Each cell's highest action value and its greedy action, for the first seed. Grey cells are never acted in."
-    return [
-        Chart(f"values {env}", f"{env}. {caption}", _figure(maps)) for env, maps in _maps(all_series).items()
-    ]
+    caption = (
+        "Each cell's highest action value and its greedy action, for the first seed. Grey cells are never acted in."
+    )
+    return [Chart(f"values {env}", f"{env}. {caption}", _figure(maps)) for env, maps in _maps(all_series).items()]
 
 
 def write_to_tensorboard(all_series: Sequence[Series]) -> None:
@@ -56,17 +56,17 @@ def _draw(axes: Axes, rows: list[str], closed: str, moves: Any, q: np.ndarray) -
     values = np.ma.masked_array(q.max(axis=1).reshape(cells.shape), unused)
     image = axes.imshow(values, cmap=colormaps["cividis"].with_extremes(bad="#d9d9d9"))
     axes.get_figure(root=True).colorbar(image, ax=axes, shrink=0.8, label="value")  # type: ignore[union-attr]
+    inks = np.where(np.asarray(image.norm(values.data)) > 0.55, "black", "white")
     # A cell whose actions are all worth the same has learned no preference, and gets no arrow.
     y, x = np.nonzero(~unused & (np.ptp(q, axis=1) > 0).reshape(cells.shape))
     down, right = 0.55 * np.array(moves)[q.argmax(axis=1).reshape(cells.shape)[y, x]].reshape(-1, 2).T
-    inks = np.where(image.norm(values.data[y, x]) > 0.55, "black", "white")
     if len(x):
         axes.quiver(
             x,
             y,
             right,
             down,
-            color=inks,
+            color=inks[y, x],
             pivot="mid",
             angles="xy",
             units="xy",
@@ -76,15 +76,9 @@ def _draw(axes: Axes, rows: list[str], closed: str, moves: Any, q: np.ndarray) -
         )
     for row, column in np.argwhere((unused | (cells == "S")) & (cells != "#")):
         corner = 0.0 if unused[row, column] else -0.33
-        ink = "black" if corner == 0 or image.norm(values.data[row, column]) > 0.55 else "white"
+        ink = "black" if corner == 0 else inks[row, column]
         label = figures.text(cells[row, column])
         axes.text(
-            column + corner,
-            row + corner,
-            label,
-            ha="center",
-            va="center",
-            color=ink,
-            fontsize=9 if corner == 0 else 7,
+            column + corner, row + corner, label, ha="center", va="center", color=ink, fontsize=9 if corner == 0 else 7
         )
     axes.set_axis_off()

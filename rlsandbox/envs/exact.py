@@ -54,9 +54,7 @@ def _state_values(
                 if optimal or policy[s, a] > 0:
                     q = 0.0
                     for k in range(n_outcomes):
-                        q += probability[s, a, k] * (
-                            reward[s, a, k] + discount[s, a, k] * later[next_state[s, a, k]]
-                        )
+                        q += probability[s, a, k] * (reward[s, a, k] + discount[s, a, k] * later[next_state[s, a, k]])
                     value = max(value, q) if optimal else value + policy[s, a] * q
             settled = settled and value == later[s]
             values[s] = value

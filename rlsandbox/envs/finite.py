@@ -33,9 +33,7 @@ class FiniteMDP(gymnasium.Env[int, int]):
             n_states, n_actions = len(transitions), max(len(transitions[s]) for s in range(len(transitions)))
             outcomes = [[transitions[s][a] for a in range(n_actions)] for s in range(n_states)]
         except (LookupError, ValueError) as error:
-            raise InputError(
-                "transitions must list every state from 0 on, each with the same actions."
-            ) from error
+            raise InputError("transitions must list every state from 0 on, each with the same actions.") from error
         if isinstance(start, int | np.integer):
             start = [float(state == start) for state in range(n_states)]
         limit = 0 if time_limit is None else whole_number("time_limit", time_limit)
@@ -46,9 +44,7 @@ class FiniteMDP(gymnasium.Env[int, int]):
         self.s = 0  # the toy-text envs' name for the current state
         self.elapsed = 0
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
         self.s, self.elapsed = self._draw(self.table.start), 0
         return self.s, {}

@@ -56,13 +56,9 @@ class GridWorld(FiniteMDP):
         known = {*".#S", *self.rewards, *self.terminal}
         for number, row in enumerate(self.rows, 1):
             if len(row) != self.columns:
-                raise InputError(
-                    f"layout row {number} has {len(row)} cells, and the first has {self.columns}."
-                )
+                raise InputError(f"layout row {number} has {len(row)} cells, and the first has {self.columns}.")
             if unknown := set(row) - known:
-                raise InputError(
-                    f"layout row {number} has the unknown cell {min(unknown)!r}. Add it to rewards."
-                )
+                raise InputError(f"layout row {number} has the unknown cell {min(unknown)!r}. Add it to rewards.")
         if not {"S", "."} & set("".join(self.rows)):
             raise InputError("the layout has nowhere to start. Add an 'S' or a '.'.")
         if len(self.wind) != self.columns:

@@ -10,9 +10,7 @@ from rlsandbox.envs.randomness import GlobalRandomness
 from rlsandbox.envs.trust import Env
 from rlsandbox.errors import InputError
 
-_USE_GYMNASIUM = (
-    "Port it to Gymnasium, or wrap it with Shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
-)
+_USE_GYMNASIUM = "Port it to Gymnasium, or wrap it with Shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
 
 
 def name_of(env: Env) -> str:
@@ -25,9 +23,7 @@ def checked_env(env: Any) -> Env:
         raise InputError("a vector env cannot be used. Pass a single env, and run in parallel with workers.")
     if not isinstance(env, gymnasium.Env):
         if hasattr(env, "step") and hasattr(env, "reset"):
-            raise InputError(
-                f"{type(env).__name__} is not a gymnasium.Env. Is it an old gym env? {_USE_GYMNASIUM}"
-            )
+            raise InputError(f"{type(env).__name__} is not a gymnasium.Env. Is it an old gym env? {_USE_GYMNASIUM}")
         raise InputError(f"an env is a Gymnasium id, a function that makes one, or an instance, not {env!r}.")
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gymnasium.Space):

@@ -1,11 +1,15 @@
 """Independent random streams from one seed, also for code that draws from the global generators."""
 
+import contextlib
 import enum
+import functools
 import random
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 
 class Stream(enum.IntEnum):
@@ -14,6 +18,7 @@ class Stream(enum.IntEnum):
     EVALUATION = 2
     GLOBALS = 3
     TASKS = 4
+    DIAGNOSTICS = 5
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
@@ -56,3 +61,21 @@ class GlobalRandomness:
         np.random.set_state(state["numpy"])
         if "torch" in state and (torch := sys.modules.get("torch")):
             torch.set_rng_state(torch.from_numpy(state["torch"]))
+
+
+@contextlib.contextmanager
+def repeatable(seed: int) -> Iterator[GlobalRandomness]:
+    """Seeded global generators and one thread, so that results do not depend on the caller or the cores."""
+    with contextlib.ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            import scipy.linalg  # noqa: F401 (Numba multiplies with SciPy's BLAS, which must be loaded to be limited)
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        stack.enter_context(_thread_pools("torch" in sys.modules, "sklearn" in sys.modules).limit(limits=1))
+        yield stack.enter_context(GlobalRandomness(derive_seed(seed, Stream.GLOBALS)))
+
+
+@functools.cache
+def _thread_pools(*libraries_loaded: bool) -> ThreadpoolController:
+    return ThreadpoolController()

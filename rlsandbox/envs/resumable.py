@@ -47,7 +47,9 @@ class StoredEnv(SeededEnv):
 
     def __init__(self, env: Env, seed: int) -> None:
         super().__init__(env, seed)
-        self._clocks = [(layer, "_elapsed_steps") for layer in layers(env) if isinstance(layer, TimeLimit)]
+        self._clocks: list[tuple[Any, str]] = [
+            (layer, "_elapsed_steps") for layer in layers(env) if isinstance(layer, TimeLimit)
+        ]
         if isinstance(env.unwrapped, FiniteMDP):
             self._clocks.append((env.unwrapped, "elapsed"))
 
@@ -99,9 +101,7 @@ class ReplayedEnv(SeededEnv):
             if terminated or truncated:
                 self.reset()
         if self._checksum != state["checksum"]:
-            raise ReplayMismatchError(
-                "the env gave other observations or rewards for the same seed and actions"
-            )
+            raise ReplayMismatchError("the env gave other observations or rewards for the same seed and actions")
 
 
 def _checksum(observation: Any, checksum: int) -> int:

@@ -67,6 +67,9 @@ class EnvSource:
         arguments = {name: as_plain(value) for name, value in self.arguments.items()}
         return {"id": self.id, "arguments": arguments, "code and attributes": self._fingerprint}
 
+    def is_same_as(self, other: "EnvSource") -> bool:
+        return _fingerprint(self.original) == _fingerprint(other.original)
+
     def prepare_copies(self) -> None:
         """Make sure that all copies will be one and the same env, which speaks Gymnasium's protocol."""
         if self._fingerprint:
@@ -157,7 +160,8 @@ def _find_spec(env_id: str) -> EnvSpec:
 
 def _resolved(spec: EnvSpec) -> EnvSpec:
     if isinstance(spec.entry_point, str):
-        return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
     return spec
 
 

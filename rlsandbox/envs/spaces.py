@@ -103,14 +103,11 @@ def _bin_edges(boxes: list[_Part], bins: Bins, bounds: Bounds) -> list[list[floa
     counts = [bins] * len(own) if isinstance(bins, int) else bins
     for name, given in (("bins", counts), ("bounds", bounds or own)):
         if len(given) != len(own):
-            raise InputError(
-                f"{name} has {len(given)} entries, but observations have {len(own)} Box dimensions."
-            )
+            raise InputError(f"{name} has {len(given)} entries, but observations have {len(own)} Box dimensions.")
     unbounded = [index for index, pair in enumerate(bounds or own) if max(map(abs, pair)) >= _UNBOUNDED]
     if unbounded:
         example = ",".join(
-            "[-3,3]" if index in unbounded else f"[{low:.3g},{high:.3g}]"
-            for index, (low, high) in enumerate(own)
+            "[-3,3]" if index in unbounded else f"[{low:.3g},{high:.3g}]" for index, (low, high) in enumerate(own)
         )
         raise InputError(
             f"cannot bin observation dimensions {unbounded}, which have no finite bounds. "
@@ -140,7 +137,7 @@ class ArrayEncoder:
         self.dtype: np.dtype[Any]
         self._scale: np.ndarray | None = None
         if isinstance(space, spaces.Box) and len(space.shape) == 3:
-            self.shape, self.dtype = space.shape, space.dtype  # type: ignore[assignment]
+            self.shape, self.dtype = space.shape, space.dtype
             return
         compact = is_countable(space) or (self._is_box and space.dtype in (np.uint8, np.bool_))
         self.shape, self.dtype = (spaces.flatdim(space),), np.dtype(np.uint8 if compact else np.float32)
@@ -150,7 +147,7 @@ class ArrayEncoder:
     def _plan_stretch(self) -> None:
         scales, centres = [], []
         for part in _parts(self._space):
-            if isinstance(part.space, spaces.Box) and part.space.dtype.kind == "f":  # type: ignore[union-attr]
+            if isinstance(part.space, spaces.Box) and part.space.dtype.kind == "f":
                 for low, high in zip(*(side.tolist() for side in part.limits()), strict=True):
                     narrow = 0 < high - low < 2
                     scales.append(2 / (high - low) if narrow else 1.0)
@@ -161,6 +158,11 @@ class ArrayEncoder:
         if set(scales) != {1.0}:
             self._scale = np.array(scales, dtype=np.float32)
             self._centre = np.array(centres, dtype=np.float32) if any(centres) else None
+
+    def batch(self, observations: np.ndarray) -> np.ndarray:
+        if self._is_box and self._scale is None:
+            return observations.astype(self.dtype).reshape(-1, *self.shape)
+        return np.array([self(observation) for observation in observations])
 
     def __call__(self, observation: Any) -> np.ndarray:
         values = observation if self._is_box else spaces.flatten(self._space, observation)

@@ -32,30 +32,23 @@ class TransitionTable(NamedTuple):
 
     @classmethod
     def from_outcomes(
-        cls,
-        outcomes: Sequence[Sequence[Iterable[Sequence[float]]]],
-        start: Sequence[float],
-        time_limit: int = 0,
+        cls, outcomes: Sequence[Sequence[Iterable[Sequence[float]]]], start: Sequence[float], time_limit: int = 0
     ) -> "TransitionTable":
         listed = [[[Outcome(*outcome) for outcome in cell] for cell in row] for row in outcomes]  # type: ignore[arg-type]
         width = max(1, *(len(cell) for row in listed for cell in row))
         padded = [[cell + [Outcome(0, 0)] * (width - len(cell)) for cell in row] for row in listed]
-        probability, next_state, reward, terminated, std = (
-            np.array(padded, dtype=float).transpose(3, 0, 1, 2).copy()
-        )
+        probability, next_state, reward, terminated, std = np.array(padded, dtype=float).transpose(3, 0, 1, 2).copy()
         start_array = np.array(start, dtype=float)
-        return cls(
-            probability, next_state.astype(np.int64), reward, terminated != 0, std, start_array, time_limit
-        )
+        return cls(probability, next_state.astype(np.int64), reward, terminated != 0, std, start_array, time_limit)
 
     def check(self) -> None:
         """Refuse a table that is no MDP, naming the first state and action at fault."""
         n_states = len(self.probability)
         faults = {
             "probabilities must be 0 or more and sum to 1": ~_is_distribution(self.probability),
-            f"next states must lie in 0 to {n_states - 1}": (
-                (self.next_state < 0) | (self.next_state >= n_states)
-            ).any(axis=-1),
+            f"next states must lie in 0 to {n_states - 1}": ((self.next_state < 0) | (self.next_state >= n_states)).any(
+                axis=-1
+            ),
             "rewards must be finite, and reward_std 0 or more": (
                 ~np.isfinite(self.reward + self.reward_std) | (self.reward_std < 0)
             ).any(axis=-1),

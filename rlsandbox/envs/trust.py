@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -73,7 +74,7 @@ def grid_layout(env: Env) -> dict[str, Any] | None:
     if isinstance(core, GridWorld):
         return {"rows": core.rows, "closed": core.terminal + "#", "moves": MOVES}
     if isinstance(core, FrozenLakeEnv):
-        rows = [row.tobytes().decode() for row in core.desc]
+        rows = ["".join(row) for row in np.asarray(core.desc).astype(str)]
         return {"rows": rows, "closed": "GH", "moves": ((0, -1), (1, 0), (0, 1), (-1, 0))}
     if isinstance(core, CliffWalkingEnv):
         return {"rows": ["." * 12] * 3 + ["S" + "X" * 10 + "G"], "closed": "GX", "moves": MOVES}

@@ -19,21 +19,17 @@ def fixed_weights(balance: Balance, n_tasks: int) -> list[float] | None:
     if isinstance(balance, str | nn.Module):
         return [1 / n_tasks] * n_tasks if balance == "equal" else None
     if len(balance) != n_tasks or min(balance) < 0 or not 0 < sum(balance) < float("inf"):
-        raise InputError(
-            f"balance needs a weight of 0 or more for each of the {n_tasks} tasks, not {balance}."
-        )
+        raise InputError(f"balance needs a weight of 0 or more for each of the {n_tasks} tasks, not {balance}.")
     return [weight / sum(balance) for weight in balance]
 
 
-def make_balancer(balance: Balance, n_tasks: int) -> nn.Module:
-    """A TorchJD scalarizer of losses, or an aggregator of gradients."""
+def make_balancer(balance: Balance, n_tasks: int) -> Any:
+    """A TorchJD module: a scalarizer of losses, or an aggregator of gradients."""
     aggregation = import_extra("torchjd.aggregation", "torchjd", f"balance={balance!r}")
     if isinstance(balance, aggregation.Aggregator):
-        balancer: nn.Module = copy.deepcopy(balance)
-        return balancer
+        return copy.deepcopy(balance)
     if balance == "uncertainty":
-        balancer = import_extra("torchjd.scalarization", "torchjd", "uncertainty weighting").UW(n_tasks)
-        return balancer
+        return import_extra("torchjd.scalarization", "torchjd", "uncertainty weighting").UW(n_tasks)
     kinds = {
         name.lower(): kind
         for name, kind in vars(aggregation).items()
@@ -43,12 +39,9 @@ def make_balancer(balance: Balance, n_tasks: int) -> nn.Module:
         names = ["equal", "uncertainty", *(kind.__name__ for kind in kinds.values())]
         raise InputError(f"no balance {balance!r}. {suggestion(str(balance), names)}")
     try:
-        balancer = kind(**_AGGREGATOR_ARGUMENTS.get(kind.__name__, {}))
+        return kind(**_AGGREGATOR_ARGUMENTS.get(kind.__name__, {}))
     except (TypeError, ImportError) as error:
-        raise InputError(
-            f"balance {balance!r}: {error}. Pass a torchjd.aggregation.{kind.__name__}(...)."
-        ) from error
-    return balancer
+        raise InputError(f"balance {balance!r}: {error}. Pass a torchjd.aggregation.{kind.__name__}(...).") from error
 
 
 def is_aggregator(balancer: nn.Module) -> bool:

@@ -25,12 +25,7 @@ class FlatNetwork:
         self.layers = [
             np.array(
                 [
-                    (
-                        part.weight.storage_offset(),
-                        part.in_features,
-                        part.out_features,
-                        part.weight.requires_grad,
-                    )
+                    (part.weight.storage_offset(), part.in_features, part.out_features, part.weight.requires_grad)
                     for part in network.task(task).modules()
                     if isinstance(part, nn.Linear)
                 ],
@@ -63,18 +58,9 @@ class CompiledLearner(Learner):
 
     def add_gradients(self, batches: Sequence[Batch]) -> tuple[float, list[np.ndarray]]:
         flat, total, predictions = self.flat, 0.0, []
-        for (inputs, *rest), layers, kind, weight in zip(
-            batches, flat.layers, self.kinds, self.weights, strict=True
-        ):
+        for (inputs, *rest), layers, kind, weight in zip(batches, flat.layers, self.kinds, self.weights, strict=True):
             loss, predicted = kernels.add_gradient(
-                flat.parameters,
-                self.gradients,
-                layers,
-                flat.dueling,
-                kind,
-                weight,
-                _as_float32(inputs),
-                *rest,
+                flat.parameters, self.gradients, layers, flat.dueling, kind, weight, _as_float32(inputs), *rest
             )
             total += loss
             predictions.append(predicted)
@@ -84,9 +70,7 @@ class CompiledLearner(Learner):
         loss, predictions = self.add_gradients(batches)
         self.steps += 1
         buffers = self.flat.parameters, self.gradients, self.first_moments, self.second_moments
-        self._record(
-            loss, kernels.clip_and_adam(*buffers, self.steps, float(learning_rate), self.max_grad_norm)
-        )
+        self._record(loss, kernels.clip_and_adam(*buffers, self.steps, float(learning_rate), self.max_grad_norm))
         return predictions
 
     def state_dict(self) -> dict[str, Any]:
@@ -106,10 +90,7 @@ class CompiledLearner(Learner):
     def _moments_by_parameter(self) -> list[list[torch.Tensor]]:
         buffers = torch.from_numpy(self.first_moments), torch.from_numpy(self.second_moments)
         return [
-            [
-                buffer.narrow(0, parameter.storage_offset(), parameter.numel()).view_as(parameter)
-                for buffer in buffers
-            ]
+            [buffer.narrow(0, parameter.storage_offset(), parameter.numel()).view_as(parameter) for buffer in buffers]
             for parameter in self.flat.network.parameters()
             if parameter.requires_grad
         ]

@@ -146,9 +146,7 @@ def add_gradient(
     activations = [x]
     lowest_learning = len(layers)
     for index in range(len(layers)):
-        activations.append(
-            _layer_outputs(parameters, layers[index], activations[-1], index < len(layers) - 1)
-        )
+        activations.append(_layer_outputs(parameters, layers[index], activations[-1], index < len(layers) - 1))
         if layers[index, 3]:
             lowest_learning = min(lowest_learning, index)
     y = _dueling_values(activations[-1]) if dueling else activations[-1]

@@ -31,9 +31,7 @@ class Trunk:
         weights = self._aligned_with(network.trunk) if isinstance(network.trunk, MLP) else self.weights
         try:
             loaded = network.trunk.state_dict() if isinstance(network.trunk, MLP) else {}
-            network.trunk.load_state_dict(
-                loaded | {name: torch.tensor(value) for name, value in weights.items()}
-            )
+            network.trunk.load_state_dict(loaded | {name: torch.tensor(value) for name, value in weights.items()})
         except RuntimeError as error:
             raise self._misfit(network.trunk) from error
         return [f"trunk.{name}" for name, _ in network.trunk.named_parameters() if name in weights]

@@ -82,9 +82,7 @@ class SharedTrunk(nn.Module):
         with torch.no_grad():
             features = self.trunk(torch.zeros(2, *shape))
         if features.dim() != 2:
-            raise InputError(
-                f"a trunk must return [batch, features], not {list(features.shape)}. Add nn.Flatten()."
-            )
+            raise InputError(f"a trunk must return [batch, features], not {list(features.shape)}. Add nn.Flatten().")
         self.heads = nn.ModuleList(make_head(features.shape[1], count) for count in outputs)
         if len(shapes) > 1 and not list(self.trunk.parameters()):
             raise InputError(

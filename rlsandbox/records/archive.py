@@ -43,8 +43,7 @@ def write_archive(path: Path, tree: dict[str, Any]) -> None:
     text = json.dumps({key: without_arrays(value, key) for key, value in tree.items()})
     # One entry, because safetensors writes several in a random order, and equal runs should give equal files.
     write_whole(
-        path,
-        safetensors.numpy.save(arrays, {"rlsandbox": f"{FORMAT_VERSION} {_checksum(text, arrays)} {text}"}),
+        path, safetensors.numpy.save(arrays, {"rlsandbox": f"{FORMAT_VERSION} {_checksum(text, arrays)} {text}"})
     )
 
 

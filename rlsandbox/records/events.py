@@ -57,9 +57,7 @@ class EventFile:
     def hparams(self, trial: str, settings: Mapping[str, Any]) -> None:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-        cells = {
-            name: value if isinstance(value, int | float) else str(value) for name, value in settings.items()
-        }
+        cells = {name: value if isinstance(value, int | float) else str(value) for name, value in settings.items()}
         self._write(summary=hparams_pb(cells, trial_id=trial))
 
     def band_charts(self, tags: Iterable[str]) -> None:
@@ -72,9 +70,7 @@ class EventFile:
             mean, low, high = band_tags(tag)
             series = layout_pb2.MarginChartContent.Series(value=mean, lower=low, upper=high)
             charts.append(layout_pb2.Chart(title=tag, margin=layout_pb2.MarginChartContent(series=[series])))
-        layout = layout_pb2.Layout(
-            category=[layout_pb2.Category(title="Mean and 95% interval", chart=charts)]
-        )
+        layout = layout_pb2.Layout(category=[layout_pb2.Category(title="Mean and 95% interval", chart=charts)])
         entry = Summary.Value(
             tag=metadata.CONFIG_SUMMARY_TAG,
             metadata=metadata.create_summary_metadata(),

@@ -39,9 +39,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
-    write_whole(
-        path, table.map(_as_spreadsheet_text).rename(columns=_as_spreadsheet_text).to_csv(index=False)
-    )
+    write_whole(path, table.map(_as_spreadsheet_text).rename(columns=_as_spreadsheet_text).to_csv(index=False))
 
 
 def _as_spreadsheet_text(cell: Any) -> Any:

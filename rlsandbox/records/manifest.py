@@ -94,9 +94,7 @@ class Manifest(BaseModel):
     def add(self, group: Group) -> Group:
         """Enter a new group, without seeds, under a folder that no other label shares on any file system."""
         parents = {other.problem: Path(other.folder).parent.name for other in self.groups}
-        parent = parents.get(group.problem) or file_name(
-            group.problem, [*parents.values(), MANIFEST, *REPORT_FILES]
-        )
+        parent = parents.get(group.problem) or file_name(group.problem, [*parents.values(), MANIFEST, *REPORT_FILES])
         siblings = [Path(other.folder).name for other in self.groups if other.problem == group.problem]
         folder = f"{parent}/{file_name(group.learner, siblings)}"
         self.groups.append(group.model_copy(update={"folder": folder, "seeds": []}))

@@ -36,6 +36,7 @@ class RunFolder:
         self.result = path / "result.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
         self.episodes = path / "episodes.safetensors"
+        self.trunk = path / "trunk.safetensors"
         self.replay = path / "play.gif"
         self.progress = path / ".progress"
         self.lock = path / ".lock"
@@ -55,7 +56,7 @@ class RunFolder:
         write_archive(self.result, {"metrics": metrics.to_arrays(), "outputs": outputs})
         files = {
             path.name: path.stat().st_size
-            for path in (self.result, self.episodes, *self.models())
+            for path in (self.result, self.episodes, self.trunk, *self.models())
             if path.exists()
         }
         # Written last: this is what marks the run as done.
@@ -94,15 +95,9 @@ class RunFolder:
 
     def clear(self) -> None:
         """Delete what rlsandbox wrote here, and nothing else."""
-        models = [*self.models(), self.model(len(self.models()))]
-        for path in (
-            self.outcome,
-            self.result,
-            self.checkpoint,
-            self.episodes,
-            self.replay,
-            *reversed(models),
-        ):
+        models = [*self.models(), self.model(len(self.models()))]  # the next may be half written
+        files = self.outcome, self.result, self.checkpoint, self.episodes, self.trunk, self.replay
+        for path in (*files, *reversed(models)):
             path.unlink(missing_ok=True)
             partial_path(path).unlink(missing_ok=True)
         for path in event_files(self.path):

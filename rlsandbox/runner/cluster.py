@@ -18,9 +18,7 @@ from rlsandbox.runner.workers import POLL_SECONDS, OnProgress, Pending, Remote, 
 
 _CONNECT_SECONDS = 4
 _TOKEN = ".launch"
-_one_run_at_a_time = (
-    threading.Lock()
-)  # a run seeds its process's global generators, so threads must take turns
+_one_run_at_a_time = threading.Lock()  # a run seeds its process's global generators, so threads must take turns
 
 
 class _AbandonedError(BaseException):
@@ -36,11 +34,9 @@ class DaskWorkers(Remote):
         self._token_path: Path | None = None
         self._futures: dict[Any, Pending] = {}
         if not isinstance(scheduler, str | self._distributed.Client):
-            raise InputError(
-                f"a scheduler is an address such as tcp://HOST:8786 or a Dask Client, not {scheduler!r}."
-            )
+            raise InputError(f"a scheduler is an address such as tcp://HOST:8786 or a Dask Client, not {scheduler!r}.")
         try:
-            self._client = (
+            self._client: Any = (
                 self._distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
                 if self._owns_client
                 else scheduler
@@ -56,15 +52,11 @@ class DaskWorkers(Remote):
         try:
             self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except TimeoutError:
-            raise InputError(
-                "the Dask scheduler has no workers. Start some, or wait until they have joined."
-            ) from None
+            raise InputError("the Dask scheduler has no workers. Start some, or wait until they have joined.") from None
         try:
             answers = self._client.run(_holds, self._token_path, self._token)
         except ImportError as error:
-            raise InputError(
-                f"the Dask workers need rlsandbox installed, as it is here ({error})."
-            ) from error
+            raise InputError(f"the Dask workers need rlsandbox installed, as it is here ({error}).") from error
         if blind := [address for address, sees in answers.items() if not sees]:
             raise InputError(
                 f"the Dask workers {', '.join(blind)} cannot see {root.resolve()}. Choose an output folder on a "
@@ -75,9 +67,7 @@ class DaskWorkers(Remote):
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
     ) -> Iterator[tuple[Pending, Outcome]]:
         for run in runs:
-            future = self._client.submit(
-                _perform_on_cluster, *self._arguments(root, run), self._token, pure=False
-            )
+            future = self._client.submit(_perform_on_cluster, *self._arguments(root, run), self._token, pure=False)
             self._futures[future] = run
         while self._futures:
             time.sleep(POLL_SECONDS)

@@ -1,24 +1,53 @@
-"""Old results must never pass for new ones: finds what differs between a stored job and one asked for."""
+"""Old results must never pass for new ones: holds the jobs asked for against those in the manifest."""
 
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from rlsandbox.records.manifest import Group
+from rlsandbox.errors import InputError
+from rlsandbox.records.manifest import Group, Manifest
+from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.runner.mean_run import clear_mean_run
 
 _ABSENT = "unset"
 
 
-def differences(stored: Group, wanted: Group) -> list[str]:
-    return _compare(stored.identity, wanted.identity, ())
+def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, overwrite: bool) -> None:
+    """Add the groups and their seeds to the manifest. One that differs is refused, or its runs are deleted."""
+    wanted = [Group.model_validate(json.loads(json.dumps(group.model_dump()))) for group in groups]  # as read back
+    changed = []
+    for group in wanted:
+        stored = manifest.find(group.problem, group.learner)
+        if stored and (found := differences(stored.identity, group.identity)):
+            changed.append((stored, found))
+    if changed and not overwrite:
+        lines = [f"  {stored.title}: {'; '.join(found)}" for stored, found in changed[:10]]
+        remedy = "Choose another folder or label, or replace those runs with --overwrite (overwrite=True)."
+        raise InputError("\n".join([f"{root} holds runs that differ from those asked for:", *lines, remedy]))
+    for stored, _ in changed:  # all their seeds go, or old ones would be averaged with new
+        for seed in stored.seeds:
+            RunFolder.of(root, stored, seed).clear()
+        clear_mean_run(root, stored)
+        stored.seeds = []
+    for group in wanted:
+        stored = manifest.find(group.problem, group.learner) or manifest.add(group)
+        for seed in set(group.seeds) - set(stored.seeds):
+            folder = RunFolder.of(root, stored, seed)
+            if folder.outcome.exists() or folder.checkpoint.exists() or folder.model().exists():
+                raise InputError(f"{folder.path} holds a run that the manifest does not list. Move it away.")
+        stored.identity, stored.notes = group.identity, group.notes
+        stored.seeds = sorted({*stored.seeds, *group.seeds})
 
 
-def _compare(old: Any, new: Any, path: tuple[str, ...]) -> list[str]:
+def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict) and "$object" not in old | new:
         return [
             difference
-            for key in {**old, **new}
-            for difference in _compare(old.get(key, _ABSENT), new.get(key, _ABSENT), (*path, key))
+            for key in old | new
+            for difference in differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*path, key))
         ]
-    if old == new:
+    if old == new or repr(old) == repr(new):  # NaN equals itself here
         return []
     name = " ".join(part for part in path if part != "settings")
     is_digest = any("code" in part.split() or part in ("inputs", "data") for part in path)

@@ -47,9 +47,7 @@ class RunError(RuntimeError):
 class Run:
     """What a job's work logs to, checkpoints with, and finds its files by."""
 
-    def __init__(
-        self, root: Path, folder: RunFolder, seed: int, report_progress: Callable[[float], None]
-    ) -> None:
+    def __init__(self, root: Path, folder: RunFolder, seed: int, report_progress: Callable[[float], None]) -> None:
         self.root, self.folder, self.seed = root, folder, seed
         self.metrics = Metrics()
         self.saved: dict[str, Any] | None = None
@@ -115,11 +113,7 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
             outcome.remarks = run.remarks
             resumed = run.saved is not None
             outputs = job.work(run)
-        facts = {
-            "seed": seed,
-            "engine": job.group.identity.get("engine"),
-            "resumed": resumed and run.saved is not None,
-        }
+        facts = {"seed": seed, "engine": job.group.identity.get("engine"), "resumed": resumed and run.saved is not None}
         facts |= {"seconds": round(time.monotonic() - started, 3), "remarks": run.remarks}
         folder.finish(run.metrics, outputs, facts)
     except (InputError, NonFiniteError, RunError) as error:

@@ -1,7 +1,6 @@
 """One launch into one folder: decides what is left to run, runs it, and keeps the records in order."""
 
 import contextlib
-import json
 import shlex
 import sys
 import time
@@ -13,12 +12,11 @@ from typing import Any
 import joblib
 
 from rlsandbox.errors import InputError, notices, printable, whole_number
-from rlsandbox.records.events import event_files
 from rlsandbox.records.manifest import Group, LaunchEntry
 from rlsandbox.records.run_folder import RunFolder, RunRecord
-from rlsandbox.runner.identity import differences
+from rlsandbox.runner.identity import enter_groups
 from rlsandbox.runner.job import Job, Outcome
-from rlsandbox.runner.mean_run import clear_mean_run, mean_folder, write_mean_run
+from rlsandbox.runner.mean_run import write_mean_run
 from rlsandbox.runner.output_folder import claimed
 from rlsandbox.runner.progress import ProgressBar
 from rlsandbox.runner.workers import InProcess, LocalProcesses, Pending, Workers
@@ -47,7 +45,7 @@ class Launch:
             raise InputError("give workers or a scheduler, not both: a cluster has its own workers.")
         self._study, self._name, self._out = study, name, None if out is None else Path(out).expanduser()
         self._worker_count = joblib.cpu_count() if workers is None else whole_number("workers", workers)
-        self._workers_chosen = workers is not None
+        self._workers_chosen = workers is not None or scheduler is not None
         self._overwrite, self._scheduler, self._progress = overwrite, scheduler, progress
         self._entry: LaunchEntry | None = LaunchEntry.now(command_line())
         self._shown_tracebacks: set[str] = set()
@@ -61,51 +59,41 @@ class Launch:
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: object
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: object) -> None:
         self._cleanup.close()
         if isinstance(error, KeyboardInterrupt):
             error.folder = self.folder  # type: ignore[attr-defined]
             error.add_note(f"To continue, run it again with the output folder {self.folder}")
 
+    def enter(self, jobs: Sequence[Job], *, overwrite: bool = False) -> None:
+        """Put jobs in the manifest, or refuse them where they differ from stored ones. `execute` does this too."""
+        groups = [job.group for job in jobs]
+        enter_groups(self.folder, self.manifest, groups, overwrite=overwrite or self._overwrite)
+        if self._entry:
+            self.manifest.launches.append(self._entry)
+            self._entry = None
+        self.manifest.write(self.folder)
+
     def execute(self, *stages: Sequence[Job], title: str = "") -> dict[tuple[str, str], list[RunRecord]]:
         """Run each stage after the one before, skipping finished runs. Returns the records by problem and learner."""
         jobs = [job for stage in stages for job in stage]
         # Starting a process takes longer than many a run, so a lone run stays here unless workers are asked for.
-        alone = (
-            sum(len(job.group.seeds) for job in jobs) == 1
-            and not self._workers_chosen
-            and not self._scheduler
-        )
-        workers = InProcess() if alone else self._workers
+        is_lone = sum(len(job.group.seeds) for job in jobs) == 1
+        workers = InProcess() if is_lone and not self._workers_chosen else self._workers
         workers.prepare(jobs)
-        self._enter_in_manifest(jobs)
-        entered = [[replace(job, group=self._stored(job.group)) for job in stage] for stage in stages]
-        asked = {(job.group.problem, job.group.learner): job.group.seeds for job in jobs}
-        self._records = {
-            job.group.folder: {seed: self._read(job.group, seed) for seed in job.group.seeds}
-            for stage in entered
-            for job in stage
-        }
-        pending = [
-            [
-                run
-                for job in stage
-                for run in self._left_to_do(job, asked[job.group.problem, job.group.learner])
-            ]
-            for stage in entered
-        ]
+        self.enter(jobs)
+        groups = [self._stored(job) for job in jobs]
+        self._records = {group.folder: {seed: self._read(group, seed) for seed in group.seeds} for group in groups}
+        self._stale_means = {group.folder: group for group in groups}
+        pending = [[run for job in stage for run in self._left_to_do(job)] for stage in stages]
         if everything := [run for stage in pending for run in stage]:
             with ProgressBar(title or self._name, everything, visible=self._progress) as bar:
                 for stage in pending:
                     self._execute_stage(workers, stage, bar)
-        for job in (job for stage in entered for job in stage):
-            if not event_files(mean_folder(self.folder, job.group), "scalars"):
-                self._write_mean(job.group)
+        self._refresh_means()
         return {
-            key: [self._records[self._stored(job.group).folder][seed] for seed in seeds]
-            for job, (key, seeds) in zip(jobs, asked.items(), strict=True)
+            (group.problem, group.learner): [self._records[group.folder][seed] for seed in job.group.seeds]
+            for job, group in zip(jobs, groups, strict=True)
         }
 
     def _make_workers(self) -> Workers:
@@ -115,78 +103,30 @@ class Launch:
             return DaskWorkers(self._scheduler)
         return LocalProcesses(self._worker_count) if self._worker_count > 1 else InProcess()
 
-    def _stored(self, group: Group) -> Group:
-        stored = self.manifest.find(group.problem, group.learner)
+    def _stored(self, job: Job) -> Group:
+        stored = self.manifest.find(job.group.problem, job.group.learner)
         assert stored is not None
         return stored
 
     def _read(self, group: Group, seed: int) -> RunRecord:
         return RunFolder.of(self.folder, group, seed).read(group, seed)
 
-    def _enter_in_manifest(self, jobs: Sequence[Job]) -> None:
-        # As it will be read back, where a tuple is a list.
-        wanted = [Group.model_validate(json.loads(json.dumps(job.group.model_dump()))) for job in jobs]
-        changed = [
-            (stored, found)
-            for group in wanted
-            if (stored := self.manifest.find(group.problem, group.learner))
-            and (found := differences(stored, group))
-        ]
-        if changed and not self._overwrite:
-            lines = [f"  {stored.title}: {'; '.join(found)}" for stored, found in changed]
-            raise InputError(
-                "\n".join([f"{self.folder} holds runs that differ from those asked for:", *lines[:10]])
-                + "\nChoose another folder or other labels, or replace those runs with --overwrite (overwrite=True)."
-            )
-        for stored, _ in changed:  # all their seeds go, or old ones would be averaged with new
-            for seed in stored.seeds:
-                RunFolder.of(self.folder, stored, seed).clear()
-            clear_mean_run(self.folder, stored)
-            stored.seeds = []
-        for group in wanted:
-            stored = self.manifest.find(group.problem, group.learner) or self.manifest.add(group)
-            for seed in set(group.seeds) - set(stored.seeds):  # left there under a manifest that is gone
-                if (
-                    folder := RunFolder.of(self.folder, stored, seed)
-                ).outcome.exists() or folder.checkpoint.exists():
-                    raise InputError(
-                        f"{folder.path} holds a run that the manifest does not list. Move it away."
-                    )
-            stored.identity, stored.notes = group.identity, group.notes
-            stored.seeds = sorted({*stored.seeds, *group.seeds})
-        if self._entry:
-            self.manifest.launches.append(self._entry)
-            self._entry = None
-        self.manifest.write(self.folder)
-
-    def _left_to_do(self, job: Job, seeds: Sequence[int]) -> list[Pending]:
-        records = [self._records[job.group.folder][seed] for seed in seeds]
+    def _left_to_do(self, job: Job) -> list[Pending]:
+        entered = replace(job, group=self._stored(job))
+        records = [self._records[entered.group.folder][seed] for seed in job.group.seeds]
         for record in records:
             if record.status == "failed":
-                notices.warning(
-                    "%s is run again, after: %s", _title(job.group, record.seed), printable(record.error)
-                )
-        pending = [
-            Pending(job, record.seed, record.folder) for record in records if record.status != "finished"
-        ]
-        if pending:
-            clear_mean_run(self.folder, job.group)
-        return pending
+                notices.warning("%s is run again, after: %s", _title(job.group, record.seed), printable(record.error))
+        return [Pending(entered, record.seed, record.folder) for record in records if record.status != "finished"]
 
     def _execute_stage(self, workers: Workers, runs: Sequence[Pending], bar: ProgressBar) -> None:
-        stale: dict[str, Group] = {}
         refresh_at = time.monotonic() + _MEAN_REFRESH_SECONDS
         for run, outcome in workers.execute(self.folder, runs, bar.advance):
-            group = run.job.group
             self._record(run, outcome)
             bar.end(run)
-            stale[group.folder] = group
             if (now := time.monotonic()) > refresh_at:
-                while stale:
-                    self._write_mean(stale.popitem()[1])
+                self._refresh_means()
                 refresh_at = now + max(_MEAN_REFRESH_SECONDS, 50 * (time.monotonic() - now))
-        for group in stale.values():
-            self._write_mean(group)
 
     def _record(self, run: Pending, outcome: Outcome) -> None:
         group, title = run.job.group, _title(run.job.group, run.seed)
@@ -195,17 +135,18 @@ class Launch:
         if outcome.error:
             details = "" if outcome.details in self._shown_tracebacks else outcome.details
             self._shown_tracebacks.add(outcome.details)
-            notices.error(
-                "%s failed: %s%s", title, printable(outcome.error), details and f"\n{details.rstrip()}"
-            )
+            notices.error("%s failed: %s%s", title, printable(outcome.error), details and f"\n{details.rstrip()}")
             with contextlib.suppress(OSError):  # the disk may be why it failed
                 run.folder.path.mkdir(parents=True, exist_ok=True)
                 run.folder.progress.unlink(missing_ok=True)
                 run.folder.fail(outcome.error)
         self._records[group.folder][run.seed] = self._read(group, run.seed)
+        self._stale_means[group.folder] = group
 
-    def _write_mean(self, group: Group) -> None:
-        write_mean_run(self.folder, group, list(self._records[group.folder].values()))
+    def _refresh_means(self) -> None:
+        while self._stale_means:
+            folder, group = self._stale_means.popitem()
+            write_mean_run(self.folder, group, list(self._records[folder].values()))
 
 
 def command_line() -> str:

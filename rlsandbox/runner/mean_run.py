@@ -39,9 +39,7 @@ def write_mean_run(root: Path, group: Group, records: Sequence[RunRecord]) -> No
             means.series[name] = list(zip(positions.tolist(), column.tolist(), strict=True))
     with EventFile(mean_folder(root, group)) as events:
         settings = group.identity.get("settings", {})
-        events.hparams(
-            group.folder, {**settings, "env": group.problem, "agent": group.learner, "seeds": len(finished)}
-        )
+        events.hparams(group.folder, {**settings, "env": group.problem, "agent": group.learner, "seeds": len(finished)})
         if banded:
             events.band_charts(banded)
         for position, row in means.by_position().items():

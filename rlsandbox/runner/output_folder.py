@@ -37,13 +37,9 @@ def claimed(out: Path | None, study: str, name: str) -> Iterator[tuple[Path, Man
         lock = filelock.FileLock(folder / _LOCK)
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(
-            f"another launch is writing to {out}. Wait for it, or choose another folder."
-        ) from None
+        raise InputError(f"another launch is writing to {out}. Wait for it, or choose another folder.") from None
     except OSError as error:
-        raise InputError(
-            f"cannot write to {out or 'runs'}: {error.strerror}. Choose another folder."
-        ) from error
+        raise InputError(f"cannot write to {out or 'runs'}: {error.strerror}. Choose another folder.") from error
     try:
         yield folder, _manifest_of(folder, study)
     finally:
@@ -60,9 +56,7 @@ def _manifest_of(folder: Path, study: str) -> Manifest:
     if (folder / MANIFEST).exists():
         manifest = Manifest.read(folder)
         if manifest.study != study:
-            raise InputError(
-                f"{folder} holds another kind of study ({manifest.study}). Choose another folder."
-            )
+            raise InputError(f"{folder} holds another kind of study ({manifest.study}). Choose another folder.")
         return manifest
     if foreign := [name for name in REPORT_FILES if (folder / name).exists()]:
         raise InputError(f"{folder} has a {foreign[0]} that rlsandbox did not write. Choose another folder.")

@@ -40,9 +40,7 @@ class ProgressBar:
     def advance(self, run: Pending, share: float) -> None:
         gained = (share - self._shares.get(run, 0.0)) * run.job.weight
         self._shares[run] = share
-        self._display.update(
-            self._task, advance=gained, ended=self._ended, refresh=self._display.console.is_terminal
-        )
+        self._display.update(self._task, advance=gained, ended=self._ended, refresh=self._display.console.is_terminal)
 
     def end(self, run: Pending) -> None:
         self._ended += 1

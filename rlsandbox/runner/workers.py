@@ -109,11 +109,7 @@ class LocalProcesses(Remote):
                 if error:
                     yield (
                         run,
-                        Outcome(
-                            "its worker process died: killed, crashed or out of memory"
-                            if died
-                            else repr(error)
-                        ),
+                        Outcome("its worker process died: killed, crashed or out of memory" if died else repr(error)),
                     )
                 else:
                     yield run, future.result()
@@ -126,16 +122,12 @@ class LocalProcesses(Remote):
             self._pools.pop().shutdown(kill_workers=True)
 
     def _new_pool(self) -> Any:
-        pool = loky.ProcessPoolExecutor(
-            1, initializer=_become_worker, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
+        pool = loky.ProcessPoolExecutor(1, initializer=_become_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
         self._pools.append(pool)
         return pool
 
 
-def perform_sent(
-    work: bytes, group: Any, root: Path, seed: int, check: Callable[[], None] | None = None
-) -> Outcome:
+def perform_sent(work: bytes, group: Any, root: Path, seed: int, check: Callable[[], None] | None = None) -> Outcome:
     progress = RunFolder.of(root, group, seed).progress
 
     def report_progress(share: float) -> None:

@@ -25,9 +25,7 @@ def grid(agent: AgentLike, label: str | None = None, /, **values: Iterable[Any])
         raise InputError("a grid needs a setting and its values, such as learning_rate=[0.1, 0.5].")
     choices = {}
     for name, options in values.items():
-        choices[name] = (
-            list(options) if isinstance(options, Iterable) and not isinstance(options, str) else []
-        )
+        choices[name] = list(options) if isinstance(options, Iterable) and not isinstance(options, str) else []
         if not choices[name]:
             raise InputError(f"the grid needs a list of values for {name}, not {options!r}.")
     variants = {}

@@ -8,16 +8,13 @@ from rlsandbox.errors import InputError
 T = TypeVar("T")
 
 
-def labelled(
-    given: Any, kind: str, convert: Callable[[Any], T], label_of: Callable[[Any, T], str]
-) -> dict[str, T]:
+def labelled(given: Any, kind: str, convert: Callable[[Any], T], label_of: Callable[[Any, T], str]) -> dict[str, T]:
     if isinstance(given, Mapping):
         pairs = [(str(label), convert(item)) for label, item in given.items()]
     else:
         items = given if isinstance(given, list | tuple) else [given]
         pairs = [
-            (label_of(item, converted), converted)
-            for item, converted in ((item, convert(item)) for item in items)
+            (label_of(item, converted), converted) for item, converted in ((item, convert(item)) for item in items)
         ]
     labels = [label for label, _ in pairs]
     if not labels:

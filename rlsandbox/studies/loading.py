@@ -19,12 +19,8 @@ def load_results(folder: str | Path, *more: str | Path) -> Any:
     folders = [Path(each).expanduser() for each in (folder, *more)]
     studies = sorted({Manifest.read(each).study for each in folders})
     if len(studies) > 1:
-        raise InputError(
-            f"these folders hold different kinds of study ({', '.join(studies)}). Read them apart."
-        )
+        raise InputError(f"these folders hold different kinds of study ({', '.join(studies)}). Read them apart.")
     if studies[0] not in _READERS:
-        raise InputError(
-            f"{folder} holds a {studies[0]!r} study, which this rlsandbox does not know. Upgrade it."
-        )
+        raise InputError(f"{folder} holds a {studies[0]!r} study, which this rlsandbox does not know. Upgrade it.")
     module, name = _READERS[studies[0]]
     return getattr(importlib.import_module(f"rlsandbox.analysis.{module}"), name)(*folders)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
-from rlsandbox.envs.randomness import GlobalRandomness
+from rlsandbox.envs.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
 from rlsandbox.errors import NonFiniteError
 from rlsandbox.records.archive import write_archive
@@ -18,7 +18,6 @@ from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.runner.job import Run, RunError
 from rlsandbox.training.budget import Stop
 from rlsandbox.training.loop import Loop
-from rlsandbox.training.starting import repeatable
 
 _LOG_POINTS = 100
 _SLICE_SECONDS = 0.2
@@ -29,13 +28,7 @@ Evaluate = Callable[[Loop], dict[str, float]]
 def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:
     """All about an agent that decides its results. `own_sources` names the study's files that do too."""
     neural = agent.multi_task or bool(agent.own_engine)
-    libraries = (
-        "gymnasium",
-        "numba",
-        "numpy",
-        *("scipy", "torch") * neural,
-        *filter(None, [agent.own_engine]),
-    )
+    libraries = ("gymnasium", "numba", "numpy", *("scipy", "torch") * neural, *filter(None, [agent.own_engine]))
     return {
         "agent": agent.name,
         "settings": plain_settings(agent),
@@ -88,9 +81,7 @@ class _Recorder:
                 yield Stop(min(goal.step, loop.step + self.slice), goal.episode)
                 took = time.perf_counter() - started
                 self.seconds += took
-                self.slice = max(
-                    1, min(8 * self.slice, int((loop.step - first_step) * _SLICE_SECONDS / took))
-                )
+                self.slice = max(1, min(8 * self.slice, int((loop.step - first_step) * _SLICE_SECONDS / took)))
             if loop.position < position:
                 raise RunError(loop.shortfall())
             self._log(position)
@@ -105,9 +96,7 @@ class _Recorder:
             values["train/episode_length"] = episodes["length"].mean()
         reports = [agent.diagnostics() | agent.metrics() for agent in loop.agents]
         for name in reports[0]:
-            values[f"train/{name}"] = sum(float(report.get(name, math.nan)) for report in reports) / len(
-                reports
-            )
+            values[f"train/{name}"] = sum(float(report.get(name, math.nan)) for report in reports) / len(reports)
         if position in self.evaluate_at:
             try:
                 values |= self.evaluate(loop)

@@ -1,5 +1,6 @@
 """How every study is run."""
 
+import itertools
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -48,3 +49,8 @@ class Study(ABC, Generic[ResultsT]):
             if report:
                 results.report(for_papers=False)
         return results
+
+
+def unreported_seeds(count: int, reported: list[int]) -> list[int]:
+    """Seeds for choosing settings. A score on the seeds that chose it would be too high."""
+    return list(itertools.islice((seed for seed in itertools.count(1_000_000) if seed not in reported), count))

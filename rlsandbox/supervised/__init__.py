@@ -1,1 +1,1 @@
-"""Tables: reading them, and the learners that are compared on them."""
+"""Supervised learning: reading tables, the multi-task estimator, and the learners compared with it."""

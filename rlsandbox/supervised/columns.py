@@ -57,12 +57,8 @@ class _Readings:
         self.cells = cells.mask(cells.isin(MISSING))
         self.distinct: list[str] = list(self.cells.dropna().unique())
         bare = _without_unit(self.distinct)
-        self.with_point = {
-            text: number for text in bare if (number := to_number(bare[text], ".")) is not None
-        }
-        self.with_comma = {
-            text: number for text in bare if (number := to_number(bare[text], ",")) is not None
-        }
+        self.with_point = {text: number for text in bare if (number := to_number(bare[text], ".")) is not None}
+        self.with_comma = {text: number for text in bare if (number := to_number(bare[text], ",")) is not None}
         self.numbers = self.with_point.keys() | self.with_comma.keys()
 
     def proven_mark(self) -> DecimalMark | None:

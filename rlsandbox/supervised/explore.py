@@ -49,12 +49,9 @@ def explore(features: Features, *, max_clusters: int = 10, seed: int = 0) -> Exp
     rows = features.encoder().fit_transform(features.frame)
     if len(rows) < 3 or np.count_nonzero(np.ptp(rows, axis=0)) < 2:
         raise InputError(
-            "Exploring needs at least 3 rows and 2 columns that vary. Add some, or drop fewer.\n"
-            + features.describe()
+            "Exploring needs at least 3 rows and 2 columns that vary. Add some, or drop fewer.\n" + features.describe()
         )
-    return Exploration(
-        find_clusters(rows, max_clusters, seed), pca_map(rows, seed), autoencoder_map(rows, seed)
-    )
+    return Exploration(find_clusters(rows, max_clusters, seed), pca_map(rows, seed), autoencoder_map(rows, seed))
 
 
 def find_clusters(rows: Floats, max_clusters: int, seed: int) -> Clustering:

@@ -65,9 +65,7 @@ def find_columns(table: Table, names: Names) -> list[str]:
     return list(dict.fromkeys(map(table.find, [names] if isinstance(names, str | int) else names)))
 
 
-def select_features(
-    table: Table, *, drop: Names = (), keep: Names = (), reserved: Collection[str] = ()
-) -> Features:
+def select_features(table: Table, *, drop: Names = (), keep: Names = (), reserved: Collection[str] = ()) -> Features:
     """Every usable column but those dropped or reserved. `keep` spares one that looks like an identifier."""
     excluded, kept = {*find_columns(table, drop), *reserved}, find_columns(table, keep)
     values, left_out = {}, {}

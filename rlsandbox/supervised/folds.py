@@ -78,9 +78,7 @@ def _require_enough(target: Target, groups: Integers | None, folds: int) -> None
     count = f"{holders.min()} {'row' if groups is None else 'group'}{'s' * int(holders.min() != 1)}"
     fewer = f"Use {most} folds, or add" if most >= 2 else "Add"
     if not target.classes:
-        raise InputError(
-            f"Target {target.name!r} has labels in only {count}, too few for {folds} folds. {fewer} rows."
-        )
+        raise InputError(f"Target {target.name!r} has labels in only {count}, too few for {folds} folds. {fewer} rows.")
     raise InputError(
         f"Class {target.classes[holders.argmin()]!r} of {target.name!r} occurs in only {count}, too few "
         f"for {folds} folds. {fewer} rows, or merge or remove that class. "

@@ -73,8 +73,7 @@ def choose_learners(problem: Problem, target: str, names: Iterable[str] | None =
         if name not in known:
             labels = "fully" if goal.labelled.all() else "partly"
             raise InputError(
-                f"No learner {name!r} for {target!r}, a {labels} labelled {goal.kind}. "
-                f"{suggestion(name, known)}"
+                f"No learner {name!r} for {target!r}, a {labels} labelled {goal.kind}. {suggestion(name, known)}"
             )
     wanted += [baseline for name in wanted if (baseline := known[name].baseline)]
 

@@ -85,9 +85,7 @@ def score_predictions(
     margins: Floats | None = None,
 ) -> Score:
     """Measure predictions for the labelled `rows`. Probabilities or margins are [rows, classes]."""
-    if not all(
-        np.isfinite(output).all() for output in (predicted, probabilities, margins) if output is not None
-    ):
+    if not all(np.isfinite(output).all() for output in (predicted, probabilities, margins) if output is not None):
         raise NonFiniteError(f"The predictions for {target.name!r} hold NaN or infinity.")
     if not target.classes:
         return Score(_errors(target.values[rows], predicted))

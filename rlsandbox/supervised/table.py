@@ -40,9 +40,7 @@ class Table:
         if len(matches) > 1:
             raise InputError(f"{wanted!r} could be {' or '.join(map(repr, matches))}. Spell it exactly.")
         if not matches:
-            raise InputError(
-                " ".join([f"No column {wanted!r}.", *self.notes, suggestion(name, self.columns)])
-            )
+            raise InputError(" ".join([f"No column {wanted!r}.", *self.notes, suggestion(name, self.columns)]))
         return matches[0]
 
     def describe(self) -> str:

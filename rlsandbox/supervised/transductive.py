@@ -25,9 +25,7 @@ class TransductiveSVM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     one against the rest.
     """
 
-    def __init__(
-        self, *, C: float = 1.0, max_unlabelled: int = 5_000, random_state: int | None = None
-    ) -> None:
+    def __init__(self, *, C: float = 1.0, max_unlabelled: int = 5_000, random_state: int | None = None) -> None:
         self.C = C
         self.max_unlabelled = max_unlabelled
         self.random_state = random_state
@@ -50,9 +48,7 @@ class TransductiveSVM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         margins = self.decision_function(X)
-        return np.asarray(
-            self.classes_[(margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)]
-        )
+        return np.asarray(self.classes_[(margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)])
 
     def _separate(self, labelled: Floats, positive: NDArray[np.bool_], unlabelled: Floats) -> LinearSVC:
         machine = LinearSVC(C=self.C, dual=False, random_state=0).fit(labelled, positive)

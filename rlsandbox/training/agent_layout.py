@@ -53,9 +53,7 @@ class Layout:
         schedules = agent.follow_schedules()
         for name, method in layout.methods.items():
             layout._inspect(name, method, set(schedules))
-        names = {"progress", *schedules}.union(
-            *(mentioned_names(m.__code__) for m in layout.methods.values())
-        )
+        names = {"progress", *schedules}.union(*(mentioned_names(m.__code__) for m in layout.methods.values()))
         for name in sorted(names - layout.methods.keys()):
             if hasattr(agent, name):
                 layout._place(name, getattr(agent, name))
@@ -78,9 +76,7 @@ class Layout:
             slots[slot : slot + 1 + ndim] = array.ctypes.data, *array.shape
         for name, slot in self.generators.items():
             interface = getattr(agent, name).bit_generator.ctypes
-            addresses = [
-                ctypes.cast(getattr(interface, part), ctypes.c_void_p).value for part in GENERATOR_SLOTS
-            ]
+            addresses = [ctypes.cast(getattr(interface, part), ctypes.c_void_p).value or 0 for part in GENERATOR_SLOTS]
             slots[slot : slot + len(addresses)] = addresses
         return slots
 
@@ -90,11 +86,7 @@ class Layout:
             setattr(agent, name, kind((slots.view(float) if kind is float else slots)[slot]))
 
     def _place(self, name: str, value: Any) -> None:
-        kind = (
-            {"b": bool, "i": int, "f": float}.get(np.asarray(value).dtype.kind)
-            if np.isscalar(value)
-            else None
-        )
+        kind = {"b": bool, "i": int, "f": float}.get(np.asarray(value).dtype.kind) if np.isscalar(value) else None
         if kind and np.asarray(value).dtype in (np.bool_, np.int64, np.float64):
             self.scalars[name] = self._take(1), kind
         elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.flags.carray:

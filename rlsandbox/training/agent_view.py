@@ -43,7 +43,7 @@ class Program:
         self.failure = ""
         """Why the innermost method did not compile. Numba's own report runs to many screens."""
         # Bounds are checked everywhere once any code is the user's: theirs may hand ours a bad index.
-        options = {"boundscheck": layout.has_user_code, "forceinline": True, "no_cpython_wrapper": True}
+        options: dict[str, Any] = {"boundscheck": layout.has_user_code, "forceinline": True, "no_cpython_wrapper": True}
         self.dispatchers = {name: numba.njit(**options)(method) for name, method in layout.methods.items()}
         for name in layout.methods:
             _lower_method_once(name)
@@ -53,7 +53,7 @@ class Program:
         dispatcher = self.dispatchers[name]
         try:
             plain = tuple(map(types.unliteral, arguments))
-            signature = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
+            signature: Any = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
             self._refuse_lossy_assignments(dispatcher.overloads[signature.args].type_annotation)
         except Exception as error:
             self.failure = self.failure or self._explain(name, error)
@@ -66,26 +66,18 @@ class Program:
             for assignment in block.find_insts(SetAttr):
                 kind = self.layout.scalars.get(assignment.attr, (0, float))[1]
                 given = types.unliteral(annotation.typemap[assignment.value.name])
-                if (kind is int and isinstance(given, types.Float)) or (
-                    kind is bool and given != types.boolean
-                ):
+                if (kind is int and isinstance(given, types.Float)) or (kind is bool and given != types.boolean):
                     reason = f"self.{assignment.attr} starts as {kind.__name__}, so start it as a float, such as 0.0"
                     raise TypingError(reason, loc=assignment.loc)
 
     def _explain(self, name: str, error: Exception) -> str:
         text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
         lines = [line.strip() for line in text.splitlines()]
-        reason = next(
-            (line for line in lines if line and not line.startswith("Failed in")), type(error).__name__
-        )
-        if found := re.search(
-            r"(?:Unknown attribute|Cannot resolve setattr:) (?:'|\(Agent\w+\)\.)(\w+)", reason
-        ):
+        reason = next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
+        if found := re.search(r"(?:Unknown attribute|Cannot resolve setattr:) (?:'|\(Agent\w+\)\.)(\w+)", reason):
             kind = self.layout.left_out.get(found[1])
             if "Agent" in reason:
-                reason = (
-                    f"self.{found[1]} is a {kind}" if kind else f"setup() does not create self.{found[1]}"
-                )
+                reason = f"self.{found[1]} is a {kind}" if kind else f"setup() does not create self.{found[1]}"
         place = getattr(error, "loc", None) if isinstance(error, NumbaError) else None
         source = linecache.getline(place.filename, place.line).strip() if place and place.line else ""
         reason = re.sub(r" from '[^']*'| at 0x\w+", "", reason)[:120]
@@ -139,7 +131,7 @@ def view_of(typing_context: Any, slots: Any, key: Any) -> Any:
 class _Attributes(AttributeTemplate):
     key = View
 
-    def generic_resolve(self, view: View, name: str) -> Any:
+    def generic_resolve(self, view: View, name: str) -> Any:  # type: ignore[override]
         if name not in view.program.dispatchers or name in view.program.layout.properties:
             return view.data_type(self.context, name)
 
@@ -172,7 +164,7 @@ def _slot(builder: Any, pointer: Any, index: int, kind: Any = _SLOT) -> Any:
     return builder.bitcast(builder.gep(slots, [_SLOT(index)]), kind.as_pointer())
 
 
-@lower_getattr_generic(View)
+@lower_getattr_generic(View)  # type: ignore[untyped-decorator]
 def _get(context: Any, builder: Any, view: View, pointer: Any, name: str) -> Any:
     layout = view.program.layout
     data_type = view.data_type(context.typing_context, name)
@@ -189,7 +181,7 @@ def _get(context: Any, builder: Any, view: View, pointer: Any, name: str) -> Any
     return _call(context, builder, name, data_type(view), [pointer])
 
 
-@lower_setattr_generic(View)
+@lower_setattr_generic(View)  # type: ignore[untyped-decorator]
 def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
     (view, given), (pointer, value) = signature.args, arguments
     layout = view.program.layout
@@ -215,7 +207,8 @@ def _array(context: Any, builder: Any, array_type: Any, pointer: Any, first: int
     array = context.make_array(array_type)(context, builder)
     item_size = _SLOT(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
     shape = [builder.load(_slot(builder, pointer, first + 1 + axis)) for axis in range(array_type.ndim)]
-    strides, stride = [], item_size
+    strides: list[Any] = []
+    stride = item_size
     for length in reversed(shape):
         strides.insert(0, stride)
         stride = builder.mul(stride, length)

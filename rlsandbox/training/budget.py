@@ -39,9 +39,7 @@ class Budget:
 
     def grid(self, parts: int) -> list[int]:
         """The ends of `parts` equal parts of the budget, with 0 before them."""
-        return sorted(
-            set(np.linspace(0, self.total, min(parts, self.total) + 1).round().astype(int).tolist())
-        )
+        return sorted(set(np.linspace(0, self.total, min(parts, self.total) + 1).round().astype(int).tolist()))
 
     def __str__(self) -> str:
         return f"{self.total:,} {self.unit}s"

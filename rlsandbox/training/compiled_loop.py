@@ -34,9 +34,7 @@ class CompiledLoop(Loop):
         self._starts, self._time_limit = table.start.cumsum(), table.time_limit
         self._outcomes = np.empty(table.probability.shape, OUTCOME)
         for name in OUTCOME.names or ():
-            self._outcomes[name] = (
-                table.probability.cumsum(axis=2) if name == "cumulative" else getattr(table, name)
-            )
+            self._outcomes[name] = table.probability.cumsum(axis=2) if name == "cumulative" else getattr(table, name)
         self._cursor = np.zeros(1, CURSOR)
         self._cursor["state"] = (self._starts > self._env_rng.random()).argmax()
         self._log = np.empty((_EPISODES_PER_CALL, 3))
@@ -104,9 +102,7 @@ class CompiledLoop(Loop):
     def state_dict(self) -> dict[str, Any]:
         _, _, state, length, total, _ = self._cursor.item()
         env = {"state": state, "elapsed": length, "generator": self._env_rng.bit_generator.state}
-        return super().state_dict() | {
-            "tasks": [{"env": env, "state": state, "return": total, "length": length}]
-        }
+        return super().state_dict() | {"tasks": [{"env": env, "state": state, "return": total, "length": length}]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)

@@ -9,13 +9,13 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.envs.randomness import Stream, derive_seed
+from rlsandbox.envs.randomness import Stream, derive_seed, repeatable
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.errors import InputError, notices, suggestion
 from rlsandbox.training.agent_layout import Layout, NotCompilableError
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.compiled_loop import CompiledLoop
-from rlsandbox.training.starting import attached_copy, repeatable, start_loop
+from rlsandbox.training.starting import attached_copy, start_loop
 
 Engine = Literal["auto", "compiled", "reference"]
 
@@ -23,9 +23,7 @@ _TRIAL_STEPS = 300
 _TOLERANCE = 1e-9  # exp and log differ in their last bit between NumPy and Numba
 
 
-def choose_engine(
-    agent: Agent, sources: Sequence[EnvSource], budget: Budget, requested: str, label: str = ""
-) -> str:
+def choose_engine(agent: Agent, sources: Sequence[EnvSource], budget: Budget, requested: str, label: str = "") -> str:
     """Also the check, before any run, that the agent can use these envs."""
     if requested not in get_args(Engine):
         raise InputError(f"no engine {requested!r}. {suggestion(str(requested), get_args(Engine))}")
@@ -42,11 +40,7 @@ def choose_engine(
             return ready.own_engine
         if requested == "reference":
             return requested
-        reason = (
-            _why_not_tabular(ready, sources[0])
-            if isinstance(ready, TabularAgent)
-            else ready.why_not_compiled()
-        )
+        reason = _why_not_tabular(ready, sources[0]) if isinstance(ready, TabularAgent) else ready.why_not_compiled()
     if reason is None:
         return "compiled"
     if requested == "compiled":

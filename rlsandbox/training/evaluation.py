@@ -17,12 +17,12 @@ from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.agents.textbook import RandomAgent
 from rlsandbox.envs import exact
 from rlsandbox.envs.protocol import first_observation
-from rlsandbox.envs.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.envs.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.envs.trust import Env, layers
 from rlsandbox.errors import NonFiniteError, notices, whole_number
 from rlsandbox.records.digests import digest, is_ours
-from rlsandbox.training.starting import repeatable, require_fit
+from rlsandbox.training.starting import require_fit
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
@@ -63,13 +63,7 @@ class Evaluation:
 
 
 def evaluate(
-    agent: Agent,
-    env: EnvLike,
-    episodes: int | None = None,
-    *,
-    seed: int = 0,
-    task: int = 0,
-    cap: int = EPISODE_CAP,
+    agent: Agent, env: EnvLike, episodes: int | None = None, *, seed: int = 0, task: int = 0, cap: int = EPISODE_CAP
 ) -> Evaluation:
     """Play `episodes` greedily. Without that number: the exact expectation where it is known, or else 100."""
     source = as_source(env)
@@ -79,13 +73,9 @@ def evaluate(
     with repeatable(seed):
         result = evaluator.exactly(agent, task) if episodes is None else None
         if result is None:
-            result = evaluator.by_playing(
-                agent, task, count, source.make() if env is source else source.original
-            )
+            result = evaluator.by_playing(agent, task, count, source.make() if env is source else source.original)
     if result.capped:
-        notices.warning(
-            "%s: %s of the episodes were capped at %s steps.", source.name, f"{result.capped:.0%}", cap
-        )
+        notices.warning("%s: %s of the episodes were capped at %s steps.", source.name, f"{result.capped:.0%}", cap)
     return result
 
 
@@ -95,9 +85,7 @@ class Evaluator:
     def __init__(self, source: EnvSource, seed: int, cap: int, stream: int = 0) -> None:
         self.source = source
         self.horizon = source.time_limit or cap
-        self._env_seed, self._agent_seed = (
-            derive_seed(seed, Stream.EVALUATION, 2 * stream + i) for i in (0, 1)
-        )
+        self._env_seed, self._agent_seed = (derive_seed(seed, Stream.EVALUATION, 2 * stream + i) for i in (0, 1))
 
     @functools.cached_property
     def optimum(self) -> float | None:
@@ -136,9 +124,7 @@ class Evaluator:
                     player.begin_episode()
                 yield episode, 0.0, False
                 for length in range(1, self.horizon + 1):
-                    observation, reward, terminated, truncated, _ = env.step(
-                        player.predict(observation, task)
-                    )
+                    observation, reward, terminated, truncated, _ = env.step(player.predict(observation, task))
                     if not math.isfinite(reward):
                         raise NonFiniteError(f"the reward is {reward} in an evaluation episode")
                     over = terminated or truncated
@@ -154,7 +140,7 @@ class Evaluator:
         if kind is RandomAgent:
             return np.full((n_states, n_actions), 1 / n_actions)
         if isinstance(agent, TabularAgent) and _only_reads(agent) and is_ours(kind.make_encoder):
-            return np.eye(n_actions)[agent.q.argmax(axis=1)]
+            return np.eye(n_actions).take(agent.q.argmax(axis=1), axis=0)
         with GlobalRandomness(self._agent_seed) as randomness:
             player = self._stand_in(agent)
             player.task = task
@@ -178,9 +164,7 @@ def _only_reads(agent: Agent) -> bool:
     """True for the built-in value agents, whose greedy action is a plain look-up."""
     kind = type(agent)
     return (
-        kind.predict is Agent.predict
-        and is_ours(kind.greedy)
-        and kind.greedy not in (Agent.greedy, RandomAgent.greedy)
+        kind.predict is Agent.predict and is_ours(kind.greedy) and kind.greedy not in (Agent.greedy, RandomAgent.greedy)
     )
 
 

@@ -104,8 +104,4 @@ class PythonLoop(Loop):
         super().load_state_dict(state)
         for task, saved in zip(self._tasks, state["tasks"], strict=True):
             task.env.load_state_dict(saved["env"])
-            task.state, task.episode_return, task.episode_length = (
-                saved["state"],
-                saved["return"],
-                saved["length"],
-            )
+            task.state, task.episode_return, task.episode_length = (saved["state"], saved["return"], saved["length"])

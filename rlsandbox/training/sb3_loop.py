@@ -62,9 +62,7 @@ class _PausingEnv(SpacesOnly):
         self._seed: int | None = seed
         self._return, self._length = 0.0, 0
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """The env gets the run's seed, as it would with any other agent, and not the library's."""
         observation = self._env.reset()[0] if self._seed is None else first_observation(self._env, self._seed)
         self._seed, self._return, self._length = None, 0.0, 0

@@ -1,17 +1,13 @@
 """From an agent, envs and a seed to a loop that is ready to run."""
 
-import contextlib
 import copy
-import functools
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.envs.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.envs.randomness import Stream, derive_seed
 from rlsandbox.envs.resumable import ReplayedEnv, SeededEnv, StoredEnv
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.spaces import can_share_agent
@@ -32,9 +28,7 @@ def attached_copy(agent: Agent, sources: Sequence[EnvSource], seed: int, first_t
         agent.attach([TaskSpaces(source.observation_space, source.action_space) for source in sources], rng)
         return agent
     if len(sources) != len(agent.spaces):
-        raise InputError(
-            f"this {agent.name} was trained on {len(agent.spaces)} envs, and is given {len(sources)}."
-        )
+        raise InputError(f"this {agent.name} was trained on {len(agent.spaces)} envs, and is given {len(sources)}.")
     for task, source in enumerate(sources):
         require_fit(agent, source, task)
     agent.rng = rng
@@ -85,21 +79,3 @@ def start_loop(
         assert sources[0].table is not None
         return CompiledLoop(agent, sources[0].table, seeds[0], budget, python_loop)
     return python_loop()
-
-
-@contextlib.contextmanager
-def repeatable(seed: int) -> Iterator[GlobalRandomness]:
-    """Seeded global generators and one thread, so that results do not depend on the caller or the cores."""
-    with contextlib.ExitStack() as stack:
-        if torch := sys.modules.get("torch"):
-            import scipy.linalg  # noqa: F401 (Numba multiplies with SciPy's BLAS, which must be loaded to be limited)
-
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        stack.enter_context(_thread_pools("torch" in sys.modules, "sklearn" in sys.modules).limit(limits=1))
-        yield stack.enter_context(GlobalRandomness(derive_seed(seed, Stream.GLOBALS)))
-
-
-@functools.cache
-def _thread_pools(*libraries_loaded: bool) -> ThreadpoolController:
-    return ThreadpoolController()

@@ -39,9 +39,7 @@ def kernel_for(layout: Layout, example_arguments: tuple[Any, ...]) -> Callable[.
         except OSError:
             raise
         except Exception as error:  # Numba raises more than its own errors at code that it does not know
-            _kernels[layout.key] = (
-                program.failure or f"Numba cannot compile it ({str(error).splitlines()[0]})"
-            )
+            _kernels[layout.key] = program.failure or f"Numba cannot compile it ({str(error).splitlines()[0]})"
     if isinstance(found := _kernels[layout.key], str):
         raise NotCompilableError(found)
     return found
@@ -63,7 +61,8 @@ def _make_kernel(key: str) -> Callable[..., None]:
         budget: int,
         counts_steps: bool,
     ) -> None:
-        agent, at = view_of(slots, key), cursors[0]  # type: ignore[call-arg]
+        agent: Any = view_of(slots, key)  # type: ignore[call-arg]
+        at = cursors[0]
         n_actions, n_outcomes = outcomes.shape[1:]
         while at.step < stop_step and at.episode < stop_episode and at.logged < len(log):
             state = at.state
@@ -92,9 +91,7 @@ def _make_kernel(key: str) -> Callable[..., None]:
             agent.progress = progress = (at.step if counts_steps else at.episode) / budget
             for each in range(len(schedules)):
                 plan = schedules[each]
-                floats[plan.slot] = _interpolate(
-                    plan.start, plan.end, plan.fraction, plan.geometric != 0, progress
-                )
+                floats[plan.slot] = _interpolate(plan.start, plan.end, plan.fraction, plan.geometric != 0, progress)
 
     # Numba names its cache files after the function. With a name for each key, none is ever stale or shared.
     train.__qualname__ = f"train_{key}"

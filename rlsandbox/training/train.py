@@ -6,11 +6,12 @@ from typing import TypeVar
 import gymnasium
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.envs.randomness import repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.errors import InputError, notices, whole_number
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine, choose_engine
-from rlsandbox.training.starting import attached_copy, repeatable, start_loop
+from rlsandbox.training.starting import attached_copy, start_loop
 
 AgentT = TypeVar("AgentT", bound=Agent)
 
@@ -36,10 +37,7 @@ def train(
     if len(given) > 1 and episodes is not None:
         raise InputError("several envs take their steps together, so give a budget of steps, not episodes.")
     sources = [as_source(each) for each in given]  # type: ignore[arg-type]
-    envs = [
-        s.make() if isinstance(each, EnvSource) else s.original
-        for each, s in zip(given, sources, strict=True)
-    ]
+    envs = [s.make() if isinstance(each, EnvSource) else s.original for each, s in zip(given, sources, strict=True)]
     if len({id(each.unwrapped) for each in envs}) < len(envs):
         raise InputError("the same env instance is given twice. Make one for each task.")
     budget = Budget.of(steps, episodes, sources[0].time_limit)

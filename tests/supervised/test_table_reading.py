@@ -85,9 +85,7 @@ def test_each_way_of_saving_gives_the_clean_table(read, way):
 
 def test_a_workbook_and_a_dataframe_give_the_clean_table(read):
     rows = EXPECTED.astype(object).where(EXPECTED.notna(), None).to_numpy().tolist()
-    content = workbook(
-        cover=[["Read me"]], data=[["Patients"], [], list(EXPECTED), *rows], notes=[["by", "whom"]]
-    )
+    content = workbook(cover=[["Read me"]], data=[["Patients"], [], list(EXPECTED), *rows], notes=[["by", "whom"]])
     table = read(content, "table.XLSX")
     pd.testing.assert_frame_equal(table.frame.reset_index(drop=True), EXPECTED)
     assert "sheet 'data'; not read: 'cover', 'notes'" in table.source
@@ -227,9 +225,7 @@ def test_a_dataframes_own_types_are_respected():
         index=[4, 4, 4],
     )
     table = read_table(frame)
-    assert [column.kind for column in table.columns.values()] == [
-        *("category", "category", "number", "date", "number")
-    ]
+    assert [column.kind for column in table.columns.values()] == [*("category", "category", "number", "date", "number")]
     assert table.frame.isna().sum().tolist() == [1, 1, 1, 1, 2]
 
 

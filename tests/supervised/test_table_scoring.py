@@ -79,9 +79,7 @@ def test_a_fold_with_one_class_omits_what_is_undefined():
 )
 def test_every_learner_but_the_dummy_solves_an_easy_problem(problem, metric, count):
     learners = pickle.loads(pickle.dumps(choose_learners(problem, "y"))).learners
-    scores = {
-        name: score_fold(problem, each, "y", 0, 0).score.metrics[metric] for name, each in learners.items()
-    }
+    scores = {name: score_fold(problem, each, "y", 0, 0).score.metrics[metric] for name, each in learners.items()}
     assert len(scores) == count
     assert [name for name, score in scores.items() if score < 0.85] == ["dummy"]
 

@@ -1,0 +1,3 @@
+from rlsandbox.cli import main
+
+main()

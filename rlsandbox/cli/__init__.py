@@ -1,0 +1,32 @@
+"""The command line: parse, call a study, print. Commands import what they need, so that start-up is quick."""
+
+import sys
+
+import typer
+
+from rlsandbox.cli import demo, experiments, reading, studies
+from rlsandbox.errors import InputError, printable
+
+app = typer.Typer(
+    help="A sandbox for reinforcement learning and multi-task research.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(experiments.run)
+app.command()(studies.transfer)
+app.command()(studies.tune)
+app.command()(reading.report)
+app.command()(reading.play)
+app.command("list")(reading.list_names)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 when a run failed, 2 on bad usage or input, and 130 when interrupted."""
+    try:
+        app(arguments, prog_name="rlsandbox")
+    except (InputError, OSError) as error:
+        print("rlsandbox: " + "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

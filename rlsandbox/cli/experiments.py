@@ -1,0 +1,78 @@
+"""`rlsandbox run`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from rlsandbox.cli import options
+from rlsandbox.cli.output import run_study
+from rlsandbox.errors import InputError
+
+
+def run(
+    env: Annotated[list[str], typer.Option(metavar="ID", help="A Gymnasium id, or module:Id-v0. Repeat for more.")],
+    agent: Annotated[
+        list[str], typer.Option(metavar="NAME", help="A name from `list`, sb3:PPO or file.py:Class. Repeat for more.")
+    ],
+    steps: options.Steps = None,
+    episodes: options.Episodes = None,
+    seeds: options.Seeds = "5",
+    settings: options.Settings = None,
+    grids: Annotated[
+        list[str] | None, typer.Option("--grid", metavar="KEY=A,B", help="Run a variant for each value.")
+    ] = None,
+    env_arguments: options.EnvArguments = None,
+    engine: options.Engine = "auto",
+    evaluations: Annotated[str, typer.Option(metavar="N", help="Evaluations after the first.")] = "20",
+    eval_episodes: options.EvalEpisodes = None,
+    eval_cap: Annotated[
+        str, typer.Option(metavar="N", help="Steps in an evaluation episode without a time limit.")
+    ] = "1000",
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train agents on envs over several seeds. A --set or --grid key such as sarsa.gamma is for one agent."""
+    from rlsandbox.envs import EnvSource
+    from rlsandbox.studies.experiment import Experiment
+
+    arguments = options.values("--env-arg", env_arguments)
+    experiment = Experiment(
+        [EnvSource(name, **arguments) for name in env],
+        _agents(agent, options.values("--set", settings), options.pairs("--grid", grids)),
+        steps=options.count("--steps", steps),
+        episodes=options.count("--episodes", episodes),
+        seeds=options.seeds_of(seeds),
+        engine=engine,  # type: ignore[arg-type]
+        evaluations=options.value_of(evaluations),
+        eval_episodes=options.count("--eval-episodes", eval_episodes),
+        eval_cap=options.value_of(eval_cap),
+    )
+    run_study(experiment, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+
+
+def _agents(names: list[str], settings: dict[str, Any], grids: dict[str, str]) -> dict[str, Any]:
+    from rlsandbox.agents.names import as_agent, default_label
+    from rlsandbox.studies.grids import grid
+
+    labels = [default_label(name) for name in names]
+    if both := settings.keys() & grids.keys():
+        raise InputError(f"{min(both)} is in both --set and --grid. Give it once.")
+    agents: dict[str, Any] = {}
+    for name, label in zip(names, labels, strict=True):
+        if labels.count(label) > 1:
+            raise InputError(f"two agents are called {label!r}. Give each once; --grid compares settings.")
+        fixed = options.for_agent(settings, label, labels)
+        varied = {
+            key: options.value_of(f"[{text}]")
+            for key, text in options.for_agent(grids, label, labels).items()
+            if f"{label}.{key}" not in settings
+        }
+        try:
+            agent = as_agent(name, **fixed | {key: choices[0] for key, choices in varied.items() if choices})
+            agents |= grid(agent, label, **varied) if varied else {label: agent}
+        except InputError as error:
+            owner, colon, rest = str(error).partition(": ")
+            raise InputError(f"{label}: {rest}" if colon and owner.isidentifier() else str(error)) from None
+    return agents

@@ -1,0 +1,48 @@
+"""Running a study from a command: results to stdout, all else to stderr."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from rlsandbox.errors import printable
+
+if TYPE_CHECKING:
+    from rlsandbox.analysis.study_results import StudyResults
+    from rlsandbox.studies.study import Study
+
+
+def run_study(study: "Study[Any]", out: Path | None, **options: Any) -> None:
+    with interruptible(out):
+        results = study.run(out, report=False, **options)
+        print(results, end="\n\n", flush=True)  # the table need not wait for the figures
+        print(f"Report: {printable(str(results.report(for_papers=False)))}")
+    print_tensorboard_line(results.folder)
+    exit_on_failure(results)
+
+
+def print_tensorboard_line(folder: Path) -> None:
+    print(printable(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}"))
+
+
+def exit_on_failure(*all_results: "StudyResults") -> None:
+    if any(results.incomplete for results in all_results):
+        raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def interruptible(out: Path | None, made: Path | None = None) -> Iterator[None]:
+    """On Ctrl-C, print the command that continues. `made` is the folder chosen where `out` was not given."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        folder = made or getattr(interrupt, "folder", None)
+        words = sys.argv[1:]
+        if out is None and folder is not None:
+            words += ["--out", str(folder)]
+        print(f"\nInterrupted. To continue:\n  {shlex.join(['rlsandbox', *words])}", file=sys.stderr)
+        raise typer.Exit(130) from None
