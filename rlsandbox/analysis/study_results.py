@@ -138,10 +138,9 @@ class StudyResults(ABC):
         import html
 
         verdict = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in self.verdict())
+        table = self.main_table().cells.to_html(index=False)
         # Without this class, Jupyter would typeset whatever stands between two dollar signs.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{self.main_table().cells.to_html(index=False)}{verdict}</div>'
-        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{verdict}</div>'
 
 
 def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]:

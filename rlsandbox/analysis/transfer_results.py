@@ -184,7 +184,7 @@ class TransferResults(LearningResults):
         return [
             Table(
                 "Start, end and harm",
-                "Gains over the baseline at the first and the last evaluation. Harm is by area, Holm-corrected over tasks.",
+                "Gains at the first and the last evaluation. Harm is judged by area, Holm-corrected over tasks.",
                 pd.DataFrame(gains, columns=["arm", "jumpstart", "final gain", "harmed tasks"]),
             ),
             Table(

@@ -160,7 +160,7 @@ def add_gradient(
             delta = np.dot(delta, _weights_and_biases(parameters, layers[index])[0])
             flat, active = delta.reshape(-1), activations[index].reshape(-1)
             for k in range(len(flat)):
-                flat[k] = flat[k] if active[k] > 0 else _ZERO
+                flat[k] *= np.float32(active[k] > 0)  # as a branch, this would take longer than the products
     predictions = np.empty(len(y), np.float32)
     for i in range(len(y)):
         predictions[i] = y[i, columns[i]]

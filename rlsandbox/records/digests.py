@@ -66,8 +66,15 @@ def _is_library_file(file: str) -> bool:
     return installed or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_PACKAGE)
 
 
-def _is_library(module_name: str | None) -> bool:
-    if module_name is None or module_name.partition(".")[0] in sys.stdlib_module_names:
+def _module_of(definition: types.FunctionType | type) -> str:
+    """Where it was written. A decorator may relabel a function's `__module__`, and a class from C may have none."""
+    if isinstance(definition, types.FunctionType):
+        return str(definition.__globals__.get("__name__", "__main__"))
+    return str(getattr(definition, "__module__", "builtins"))
+
+
+def _is_library(module_name: str) -> bool:
+    if module_name.partition(".")[0] in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(module_name), "__file__", None)
     return module_name != "__main__" and file is not None and _is_library_file(file)
@@ -78,8 +85,14 @@ class _Walk:
         self.hash = hashlib.sha256()
         self.user_modules: dict[types.ModuleType, None] = {}
         self._open: list[int] = []
-        self._definitions: dict[int, int] = {}
+        self._numbers: dict[int, int] = {}
+        self._queue: list[Any] = []
         self._visit(root)
+        for value in self._queue:  # it grows on the way
+            if isinstance(value, types.FunctionType | type):
+                self._visit_definition(value)
+            else:
+                self._visit_object(value)
 
     def _note(self, *facts: Any) -> None:
         self.hash.update(repr(facts).encode())
@@ -100,7 +113,7 @@ class _Walk:
             self._visit(value.detach().cpu().numpy())
         elif isinstance(value, np.ndarray):
             self._note(value.dtype.str, value.shape)
-            self._visit(value.tolist()) if value.dtype.hasobject else self.hash.update(value.tobytes())
+            self._visit(value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest())
         elif isinstance(value, list | tuple | deque):
             self._note("sequence", len(value))
             for item in value:
@@ -112,7 +125,7 @@ class _Walk:
         elif isinstance(value, types.CodeType):
             self._visit((value.co_code, value.co_names, value.co_varnames, value.co_consts))
         elif isinstance(value, types.FunctionType | type):
-            self._visit_definition(value)
+            self._enqueue(value)
         elif isinstance(value, types.MethodType):
             self._visit((value.__func__, value.__self__))
         elif isinstance(value, functools.partial):
@@ -124,12 +137,19 @@ class _Walk:
         elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # staticmethod, njit, cache
             self._visit(value.__wrapped__ if inspect.isdatadescriptor(wrapped) else wrapped)
         else:
-            self._visit_object(value)
+            self._enqueue(value)
+
+    def _enqueue(self, value: Any) -> None:
+        """Objects are visited once each and in turn, since they may refer to one another in long chains."""
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self._queue)
+            self._queue.append(value)
+        self._note("object", self._numbers[id(value)])
 
     def _visit_object(self, value: Any) -> None:
         kind = type(value)
         self._visit(kind)
-        package = kind.__module__.partition(".")[0]
+        package = _module_of(kind).partition(".")[0]
         if package == "pandas":
             self._visit(np.asarray(value))
         # Loggers, locks and files change from launch to launch without changing a result.
@@ -138,19 +158,14 @@ class _Walk:
             self._visit(sorted((getattr(value, "__dict__", {}) | slots).items()))
 
     def _visit_definition(self, definition: types.FunctionType | type) -> None:
-        if id(definition) in self._definitions:
-            self._note("again", self._definitions[id(definition)])
-            return
-        self._definitions[id(definition)] = len(self._definitions)
-        is_function = isinstance(definition, types.FunctionType)
-        module = definition.__globals__.get("__name__", "") if is_function else definition.__module__  # type: ignore[union-attr]
+        module = _module_of(definition)
         if isinstance(definition, types.FunctionType):
             self._visit((definition.__defaults__, definition.__kwdefaults__))
             self._visit([_contents(cell) for cell in definition.__closure__ or ()])
         if _is_library(module):
             self._note(module, definition.__qualname__)
             if not is_ours(definition):
-                self._visit_source_of(str(module))
+                self._visit_source_of(module)
             return
         self._remember(sys.modules.get(module))
         if isinstance(definition, types.FunctionType):
@@ -180,7 +195,7 @@ class _Walk:
 
     def _visit_source_of(self, module_name: str) -> None:
         """For code that is not followed object by object: an installed package, or a late import."""
-        if module_name.partition(".")[0] in {*sys.stdlib_module_names, "rlsandbox", "None", ""}:
+        if module_name.partition(".")[0] in {*sys.stdlib_module_names, "rlsandbox", ""}:
             return
         try:
             spec = importlib.util.find_spec(module_name)

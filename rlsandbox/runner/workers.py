@@ -169,5 +169,7 @@ def _become_worker(launcher: int) -> None:
             time.sleep(0.05)
         os._exit(1)
 
+    # Loky restarts a worker that has grown by 300 MB, which importing torch alone does.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = 2**31
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
     threading.Thread(target=exit_with_launcher, daemon=True).start()

@@ -38,7 +38,7 @@ class Labels:
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         if self.classes is None:
-            return np.asarray(outputs[:, 0], dtype=float) * self.scale + self.mean
+            return np.asarray(outputs[:, 0].astype(float) * self.scale + self.mean)
         return np.asarray(self.classes[outputs.argmax(axis=1)])
 
 

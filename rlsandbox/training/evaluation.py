@@ -140,7 +140,7 @@ class Evaluator:
         if kind is RandomAgent:
             return np.full((n_states, n_actions), 1 / n_actions)
         if isinstance(agent, TabularAgent) and _only_reads(agent) and is_ours(kind.make_encoder):
-            return np.eye(n_actions).take(agent.q.argmax(axis=1), axis=0)
+            return np.asarray(np.eye(n_actions)[agent.q.argmax(axis=1)])
         with GlobalRandomness(self._agent_seed) as randomness:
             player = self._stand_in(agent)
             player.task = task

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsandbox.agents.replay import PrioritizedReplay, Replay
+
+
+def filled(endings, replay=None):
+    """Step i goes from state i to i + 1 and pays 10**i. T is termination, and L a time limit."""
+    replay = Replay(8, (1,), np.dtype("f4")) if replay is None else replay
+    for i, ending in enumerate(endings):
+        replay.add(np.array([i]), 0, 10.0 ** (i % 4), np.array([i + 1]), ending == "T", ending == "L")
+    return replay
+
+
+@pytest.mark.parametrize(
+    ("endings", "total", "next_state", "discount"),
+    [("....", 1 + 5 + 25, 3, 0.125), (".T..", 1 + 5, 2, 0), (".L..", 1 + 5, 2, 0.25), ("..", 1 + 5, 2, 0.25)],
+)
+def test_a_three_step_return(endings, total, next_state, discount):
+    sample = filled(endings).sample(np.array([0]), n_steps=3, gamma=0.5)
+    assert (sample.returns[0], sample.next_states[0, 0], sample.discounts[0]) == (total, next_state, discount)
+
+
+@given(st.text(".TL", min_size=1, max_size=30), st.integers(1, 6))
+def test_returns_match_a_plain_sum_after_the_buffer_wraps(endings, n_steps):
+    replay = filled(endings)
+    sample = replay.sample(np.arange(len(replay)), n_steps, 0.5)
+    for first, total, next_state in zip(
+        sample.states[:, 0].astype(int), sample.returns, sample.next_states[:, 0], strict=True
+    ):
+        window = endings[first : first + n_steps]
+        length = min(len(window), len(window) - len(window.lstrip(".")) + 1)
+        assert total == pytest.approx(sum(0.5**k * 10 ** ((first + k) % 4) for k in range(length)))
+        assert next_state == first + length
+
+
+def test_a_return_does_not_run_on_into_later_training():
+    replay = filled("..")
+    replay.close_episode()
+    assert filled("..", replay).sample(np.array([1]), 3, 0.5).returns[0] == 10
+
+
+def test_prioritized_rows_come_in_proportion_and_are_weighted_back():
+    replay = filled("...", PrioritizedReplay(5, (1,), np.dtype("f4"), exponent=0.5))
+    replay.report_errors(np.arange(3), np.array([1.0, 4.0, 25.0]), np.zeros(3))
+    rows, weights = replay.draw(np.full(8, 0.5), correction=1.0)
+    assert rows.tolist() == [0, 1, 1, 2, 2, 2, 2, 2]
+    assert weights[[0, 1, 3]] == pytest.approx([1, 1 / 2, 1 / 5], rel=1e-5)
+    assert filled(".", replay).sum_tree[1] == pytest.approx(1 + 2 + 5 + 5, rel=1e-5)  # a new row gets the highest

@@ -1,0 +1,130 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from doubles import Scripted, agent_with
+from gymnasium.spaces import Discrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsandbox import evaluate, train
+from rlsandbox.agents import DoubleQLearning, DynaQ, ExpectedSarsa, QLearning, RandomAgent, Sarsa, SarsaLambda
+from rlsandbox.envs import FiniteMDP
+
+ENGINES = pytest.mark.parametrize("engine", ["compiled", "reference"])
+HAND = {"learning_rate": 0.5, "gamma": 0.9, "epsilon": 0.0}
+
+
+@pytest.mark.parametrize(
+    ("terminated", "truncated", "expected"), [(False, True, 5.0), (True, False, 0.5), (True, True, 0.5)]
+)
+def test_a_time_limit_still_bootstraps_and_termination_does_not(terminated, truncated, expected):
+    agent = agent_with(QLearning, [[0, 0], [10, 2]], **HAND)
+    agent.learn(0, 0, 1.0, 1, terminated, truncated)
+    assert agent.q[0, 0] == expected
+
+
+def test_sarsa_backs_up_the_action_that_it_drew():
+    class AlwaysOne(Sarsa):
+        def choose(self, state):
+            return 1
+
+    agent = agent_with(AlwaysOne, [[0, 0], [10, 2]], learning_rate=0.5, gamma=0.9)
+    agent.learn(0, 0, 1.0, 1, False, True)
+    assert agent.q[0, 0] == pytest.approx(1.4)
+
+
+def test_expected_sarsa_backs_up_the_policys_mean():
+    agent = agent_with(ExpectedSarsa, [[0, 0], [10, 2]], **HAND | {"epsilon": 0.5})
+    agent.learn(0, 0, 1.0, 1, False, False)
+    assert agent.q[0, 0] == pytest.approx(0.5 * (1 + 0.9 * (0.75 * 10 + 0.25 * 2)))
+
+
+def test_double_q_learning_lets_one_estimate_pick_and_the_other_value():
+    agent = agent_with(DoubleQLearning, np.zeros((2, 2)), **HAND)
+    agent.estimates[:, 1], agent.side = [[1, 2], [5, 3]], 0
+    agent.learn(0, 0, 0.0, 1, False, False)
+    assert agent.estimates[:, 0, 0] == pytest.approx([0.5 * 0.9 * 3, 0])
+    assert agent.q[0, 0] == pytest.approx(0.675)
+
+
+def test_a_trace_carries_a_reward_back_within_its_episode_only():
+    agent = agent_with(SarsaLambda, np.zeros((3, 1)), **HAND, trace_decay=0.5)
+    agent.learn(0, 0, 0.0, 1, False, False)
+    agent.learn(1, 0, 1.0, 2, True, False)
+    assert agent.q[:, 0] == pytest.approx([0.5 * 0.9 * 0.5, 0.5, 0])
+    agent.begin_episode()
+    agent.learn(2, 0, 1.0, 2, True, False)
+    assert agent.q[:, 0] == pytest.approx([0.225, 0.5, 0.5])
+
+
+def test_dyna_replays_what_it_has_seen():
+    agent = agent_with(DynaQ, np.zeros((2, 2)), **HAND, planning_steps=2)
+    agent.learn(0, 1, 1.0, 1, True, False)
+    assert agent.q.tolist() == [[0, 1 - 0.5**3], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("special", "plain"), [(SarsaLambda(trace_decay=0), Sarsa()), (DynaQ(planning_steps=0), QLearning())]
+)
+def test_special_cases_reduce_to_the_plain_algorithm(special, plain):
+    assert np.array_equal(train(special, "FrozenLake-v1", 3000).q, train(plain, "FrozenLake-v1", 3000).q)
+
+
+def test_sarsa_takes_the_action_that_its_update_used():
+    shown = []
+
+    class Watched(Sarsa):
+        def next_value(self, state, action):
+            shown.append(action)
+            return self.q[state, action]
+
+    env = Scripted(Discrete(3), Discrete(4))
+    train(Watched(epsilon=1.0), env, steps=100)
+    assert shown == [action for step, action in enumerate(env.received) if step % 5]
+
+
+@ENGINES
+def test_q_learning_sees_a_punishment_before_it_chooses_again(engine):
+    stay = FiniteMDP([[[(1.0, 0, -1.0, False)]] * 2])
+    for seed in range(8):
+        assert train(QLearning(**HAND), stay, steps=2, seed=seed, engine=engine).q.tolist() == [[-0.5, -0.5]]
+
+
+def test_ties_are_broken_at_random_in_training_and_by_the_lowest_in_predict():
+    agent = agent_with(QLearning, [[1, 1, 0, 0]], epsilon=0)
+    counts = Counter(agent.choose(0) for _ in range(2000))
+    assert counts.keys() == {0, 1}
+    assert counts[0] == pytest.approx(1000, abs=100)
+    assert agent.predict(0) == 0
+    bandit = FiniteMDP([[[(1.0, 0, reward, True)] for reward in (3.0, 5.0, 0.0, 0.0)]])
+    assert evaluate(agent, bandit).mean == 3
+
+
+@pytest.mark.parametrize("kind", [QLearning, Sarsa, ExpectedSarsa, DoubleQLearning, SarsaLambda, DynaQ, RandomAgent])
+@pytest.mark.parametrize("env", ["Taxi-v4", "FrozenLake-v1", "CliffWalking-v1"])
+def test_both_engines_give_the_same_bits(kind, env):
+    compiled, reference = (train(kind(), env, 1500, seed=3, engine=engine) for engine in ("compiled", "reference"))
+    assert np.array_equal(compiled.q, reference.q)
+    assert compiled.rng.random() == reference.rng.random()
+
+
+@given(seed=st.integers(0, 1000), states=st.integers(1, 6), actions=st.integers(1, 10), limit=st.integers(1, 9))
+def test_both_engines_give_the_same_bits_on_random_mdps(seed, states, actions, limit):
+    rng = np.random.default_rng(seed)
+
+    def outcomes():
+        chances = rng.dirichlet(np.ones(rng.integers(1, 4)))
+        return [(p, rng.integers(states), rng.normal(), rng.random() < 0.2, rng.integers(2)) for p in chances]
+
+    transitions = [[outcomes() for _ in range(actions)] for _ in range(states)]
+    env = FiniteMDP(transitions, rng.dirichlet(np.ones(states)), time_limit=limit)
+    agent = ExpectedSarsa(epsilon="exponential:1:0.01:0.7")
+    compiled, reference = (train(agent, env, episodes=30, engine=engine).q for engine in ("compiled", "reference"))
+    assert np.array_equal(compiled, reference)
+
+
+@pytest.mark.parametrize("kind", [QLearning, Sarsa])
+def test_the_defaults_solve_taxi_and_frozen_lake(kind):
+    assert evaluate(train(kind(), "Taxi-v4", 1_000_000), "Taxi-v4").regret < 0.05
+    assert evaluate(train(kind(), "FrozenLake-v1", 1_000_000), "FrozenLake-v1").mean > 0.72
