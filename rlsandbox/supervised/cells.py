@@ -104,6 +104,10 @@ def _sniff_separator(path: Path, text: str) -> str:
     try:
         return sniffer.sniff(sample, SEPARATORS).delimiter
     except csv.Error as error:
+        # Some lines are ragged. A mark that is in most lines is the separator, and those lines will be named.
+        for mark in SEPARATORS:
+            if 2 * sum(mark in line for line in lines) > len(marks):
+                return mark
         raise InputError(
             f"{path.name}: no comma, semicolon, tab or bar splits the lines into equally many columns. "
             "Set the separator, and any line that does not fit will be named."

@@ -22,6 +22,14 @@ class Column:
     fault: str = ""
     """Why the column is unreadable. It stops only a study that uses the column."""
 
+    def describe(self) -> str:
+        facts: list[str] = [self.kind]
+        if self.kind == "category":
+            facts.append(f"{self.values.nunique():,} distinct")
+        if missing := self.values.isna().sum():
+            facts.append(f"{missing:,} missing")
+        return ", ".join(facts)
+
 
 def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, *, semicolons: bool) -> dict[str, Column]:
     """Each column of `text`, whose index names the rows in messages."""

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import silhouette_score
 from sklearn.neural_network import MLPRegressor
 
-from rlsandbox.errors import InputError, whole_number
+from rlsandbox.errors import InputError
 from rlsandbox.supervised.features import Features
 
 Floats = NDArray[np.float64]
@@ -37,21 +37,13 @@ class Map:
     """The mean squared error of an encoded cell, rebuilt from the points."""
 
 
-@dataclass(frozen=True)
-class Exploration:
-    clustering: Clustering
-    pca: Map
-    autoencoder: Map
-
-
-def explore(features: Features, *, max_clusters: int = 10, seed: int = 0) -> Exploration:
-    max_clusters, seed = whole_number("max_clusters", max_clusters, 2), whole_number("seed", seed, 0)
-    rows = features.encoder().fit_transform(features.frame)
+def encode_for_exploring(features: Features) -> Floats:
+    rows: Floats = features.encoder().fit_transform(features.frame)
     if len(rows) < 3 or np.count_nonzero(np.ptp(rows, axis=0)) < 2:
         raise InputError(
             "Exploring needs at least 3 rows and 2 columns that vary. Add some, or drop fewer.\n" + features.describe()
         )
-    return Exploration(find_clusters(rows, max_clusters, seed), pca_map(rows, seed), autoencoder_map(rows, seed))
+    return rows
 
 
 def find_clusters(rows: Floats, max_clusters: int, seed: int) -> Clustering:

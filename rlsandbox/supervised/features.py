@@ -16,6 +16,9 @@ from rlsandbox.supervised.table import Table
 
 MAX_CATEGORIES = 30
 IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|unnamed: 0)|.*[a-z]I[Dd]")
+DATE_NAME = re.compile(r"(?i:(.*[\W_])?(date|datum|dob)([\W_].*)?)|.*[a-z]Date")
+SERIAL_DATES = (10_000, 60_000)
+"""The years 1927 to 2064, as spreadsheets count days."""
 
 Names = str | Iterable[str]
 
@@ -80,6 +83,8 @@ def select_features(table: Table, *, drop: Names = (), keep: Names = (), reserve
             left_out[name] = "it holds dates; turn them into numbers to use them"
         elif name not in kept and _is_identifier(name, column):
             left_out[name] = "it looks like an identifier; keep it by name if it is not"
+        elif name not in kept and _holds_serial_dates(name, column):
+            left_out[name] = "it looks like dates saved as serial numbers; keep it by name to use them"
         else:
             values[name] = column.values
     if not values:
@@ -90,6 +95,11 @@ def select_features(table: Table, *, drop: Names = (), keep: Names = (), reserve
     size = 4 * 8 * len(table) * features.width
     require_memory(size, "Learning from the encoded table", "Drop some columns or rows.")
     return features
+
+
+def _holds_serial_dates(name: str, column: Column) -> bool:
+    is_named_so = column.kind == "number" and DATE_NAME.fullmatch(name)
+    return bool(is_named_so and column.values.dropna().between(*SERIAL_DATES).all())
 
 
 def _is_identifier(name: str, column: Column) -> bool:

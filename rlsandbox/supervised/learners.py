@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor, BaggingClassifier, BaggingRegressor
@@ -44,6 +44,8 @@ class Learner:
     uses_unlabelled: bool = False
     baseline: str | None = None
     """For one that uses unlabelled rows: the name of the same learner on the labelled rows alone."""
+    encodes_itself: bool = False
+    """It sees the features as a DataFrame instead: by name, with their text and their gaps."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ def own_learner(name: str, estimator: BaseEstimator, target: Target) -> Learner:
             f"{name}: {type(estimator).__name__} does not do {target.kind}, which {target.name!r} needs. "
             "Pass another estimator, or set the kind."
         )
+    if any(isinstance(part, ColumnTransformer) for part in copy.get_params().values()):
+        return Learner(name, copy, "gets the columns as they were read, for its ColumnTransformer", encodes_itself=True)
     return Learner(name, copy)
 
 

@@ -37,6 +37,10 @@ class Problem:
         test = self.fold_of_row[repeat] == fold
         return ~test, test
 
+    def fold_seed(self, repeat: int, fold: int) -> int:
+        """The same for every learner, and whichever folds were fitted before."""
+        return int(np.random.SeedSequence([self.seed, repeat, fold]).generate_state(1)[0] >> 1)
+
     def describe(self) -> str:
         plan = f"{self.folds} folds, " + ("once" if self.repeats == 1 else f"repeated {self.repeats} times")
         together = f"; rows that share a {self.group!r} stay in one fold" if self.group else ""

@@ -2,31 +2,22 @@
 
 import time
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn import metrics
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
 from rlsandbox.errors import NonFiniteError
 from rlsandbox.supervised.learners import Learner
+from rlsandbox.supervised.metrics import FALSE_POSITIVE_RATES
 from rlsandbox.supervised.problem import Problem
 from rlsandbox.supervised.targets import Target
 
 Floats = NDArray[np.float64]
-HIGHER_IS_BETTER = {
-    "accuracy": True,
-    "log_loss": False,
-    "mae": False,
-    "mse": False,
-    "r2": True,
-    "roc_auc": True,
-}
-FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
@@ -55,10 +46,12 @@ def score_fold(problem: Problem, learner: Learner, target: str, repeat: int, fol
     goal, frame = problem.targets[target], problem.features.frame
     train, test = problem.split(repeat, fold)
     seen, test = train & (goal.labelled | learner.uses_unlabelled), test & goal.labelled
-    encoder = problem.features.encoder()
-    seen_rows, test_rows = encoder.fit_transform(frame[seen]), encoder.transform(frame[test])
+    seen_rows, test_rows = frame[seen], frame[test]
+    if not learner.encodes_itself:
+        encoder = problem.features.encoder()
+        seen_rows, test_rows = encoder.fit_transform(seen_rows), encoder.transform(test_rows)
     labels = goal.codes if goal.classes else goal.values
-    model = _seeded(learner.estimator, [problem.seed, repeat, fold])
+    model = _seeded(learner.estimator, problem.fold_seed(repeat, fold))
 
     start = time.perf_counter()
     converged = _fit(model, seen_rows, labels[seen])
@@ -121,14 +114,14 @@ def _errors(truth: NDArray[Any], predicted: NDArray[Any]) -> dict[str, float]:
     return errors
 
 
-def _seeded(estimator: BaseEstimator, key: Sequence[int]) -> BaseEstimator:
+def _seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:
     """A fresh copy, with a seed wherever the estimator or one of its parts has none."""
-    model, seed = clone(estimator), int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
+    model = clone(estimator)
     unset = [name for name, value in model.get_params().items() if value is None]
     return model.set_params(**{name: seed for name in unset if name.split("__")[-1] == "random_state"})
 
 
-def _fit(model: BaseEstimator, rows: Floats, labels: NDArray[Any]) -> bool:
+def _fit(model: BaseEstimator, rows: ArrayLike, labels: NDArray[Any]) -> bool:
     """Fit, and say whether the optimiser converged: once, where it would warn in every fold."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)

@@ -43,20 +43,13 @@ class Table:
             raise InputError(" ".join([f"No column {wanted!r}.", *self.notes, suggestion(name, self.columns)]))
         return matches[0]
 
+    def overview(self) -> list[str]:
+        return [f"Read {len(self):,} rows and {len(self.columns):,} columns from {self.source}.", *self.notes]
+
     def describe(self) -> str:
         width = max(map(len, self.columns))
-        lines = [
-            f"Read {len(self):,} rows and {len(self.columns):,} columns from {self.source}.",
-            *self.notes,
-        ]
-        for name, column in self.columns.items():
-            facts: list[str] = [column.kind]
-            if column.kind == "category":
-                facts.append(f"{column.values.nunique():,} distinct")
-            if missing := column.values.isna().sum():
-                facts.append(f"{missing:,} missing")
-            lines.append(f"  {name:<{width}}  {', '.join(facts)}")
-        return "\n".join(lines)
+        columns = [f"  {name:<{width}}  {column.describe()}" for name, column in self.columns.items()]
+        return "\n".join(self.overview() + columns)
 
 
 def read_table(

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from rlsandbox.errors import InputError
-from rlsandbox.supervised.explore import autoencoder_map, explore, find_clusters, pca_map
+from rlsandbox.supervised.explore import autoencoder_map, encode_for_exploring, find_clusters, pca_map
 from rlsandbox.supervised.features import select_features
 from rlsandbox.supervised.table import read_table
 
@@ -15,10 +15,10 @@ def features_of(**columns):
 def test_three_blobs_give_three_clusters():
     blob = np.arange(45) % 3
     noise = np.random.default_rng(0).normal(size=(2, 45))
-    found = explore(features_of(a=20 * (blob == 1) + noise[0], b=20 * (blob == 2) + noise[1]), max_clusters=5)
-    assert found.clustering.k == 3
-    assert len(set(zip(blob, found.clustering.labels, strict=True))) == 3
-    assert found.pca.points.shape == found.autoencoder.points.shape == (45, 2)
+    rows = encode_for_exploring(features_of(a=20 * (blob == 1) + noise[0], b=20 * (blob == 2) + noise[1]))
+    found = find_clusters(rows, max_clusters=5, seed=0)
+    assert found.k == 3
+    assert len(set(zip(blob, found.labels, strict=True))) == 3
 
 
 def test_k_stops_at_the_number_of_distinct_rows():
@@ -41,4 +41,4 @@ def test_the_autoencoder_follows_a_curve_that_pca_cannot():
 
 def test_one_column_cannot_be_mapped():
     with pytest.raises(InputError, match="2 columns that vary"):
-        explore(features_of(a=[0.5, 1.5, 4.5]))
+        encode_for_exploring(features_of(a=[0.5, 1.5, 4.5]))
