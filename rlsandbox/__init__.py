@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from rlsandbox.analysis.replays import play
     from rlsandbox.errors import InputError
     from rlsandbox.networks.pretrained import load_trunk
+    from rlsandbox.studies.comparison import Comparison
     from rlsandbox.studies.experiment import Experiment
+    from rlsandbox.studies.exploration import Exploration
     from rlsandbox.studies.grids import grid
     from rlsandbox.studies.loading import load_results
     from rlsandbox.studies.transfer import TransferStudy
@@ -22,7 +24,9 @@ if TYPE_CHECKING:
     from rlsandbox.training.train import train
 
 _HOMES = {
+    "Comparison": "studies.comparison",
     "Experiment": "studies.experiment",
+    "Exploration": "studies.exploration",
     "Exponential": "agents.schedules",
     "InputError": "errors",
     "Linear": "agents.schedules",
@@ -39,7 +43,9 @@ _HOMES = {
 }
 
 __all__ = [
+    "Comparison",
     "Experiment",
+    "Exploration",
     "Exponential",
     "InputError",
     "Linear",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rlsandbox.cli import demo, experiments, reading, studies
+from rlsandbox.cli import demo, experiments, reading, studies, tables
 from rlsandbox.errors import InputError, printable
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app.command()(demo.demo)
 app.command()(experiments.run)
 app.command()(studies.transfer)
 app.command()(studies.tune)
+app.command()(tables.compare)
+app.command()(tables.explore)
 app.command()(reading.report)
 app.command()(reading.play)
 app.command("list")(reading.list_names)

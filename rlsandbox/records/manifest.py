@@ -17,9 +17,11 @@ from rlsandbox.records.files import file_name, write_json
 
 MANIFEST = "manifest.json"
 REPORT_FILES = (
+    "clusters.csv",
     "comparison.csv",
     "curves.csv",
     "figures",
+    "gains.csv",
     "report.html",
     "summary.csv",
     "table.md",

@@ -8,7 +8,9 @@ from rlsandbox.errors import InputError
 from rlsandbox.records.manifest import Manifest
 
 _READERS = {
+    "comparison": ("comparison_results", "ComparisonResults"),
     "experiment": ("experiment_results", "Results"),
+    "exploration": ("exploration_results", "ExplorationResults"),
     "transfer": ("transfer_results", "TransferResults"),
     "tuning": ("tuning_results", "TuningResults"),
 }

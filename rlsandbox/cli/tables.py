@@ -1,0 +1,137 @@
+"""`rlsandbox compare` and `rlsandbox explore`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rlsandbox.cli import options
+from rlsandbox.cli.output import run_study
+from rlsandbox.errors import InputError, printable
+
+if TYPE_CHECKING:
+    from rlsandbox.studies.table_study import TableStudy
+
+TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or xlsx file.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. Repeat for more.")]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Use this column, though it looks like an identifier.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="Decides all that is random.")]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="Whether the first row names the columns. [default: infer]")
+]
+Separator = Annotated[str | None, typer.Option(metavar="MARK", help="One character, or tab. [default: infer]")]
+Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="A point or a comma. [default: infer]")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Such as cp1251. [default: UTF-8, UTF-16, UTF-32 or Windows-1252]")
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook. [default: the first with a table]")]
+
+
+def compare(
+    table: TablePath,
+    targets: Annotated[
+        list[str], typer.Option("--target", metavar="COLUMN", help="The column to predict. Repeat for more.")
+    ],
+    kinds: Annotated[
+        list[str] | None,
+        typer.Option("--kind", metavar="KIND", help="classification, regression or COLUMN=KIND. [default: infer]"),
+    ] = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option("--model", "--models", metavar="NAMES", help="Only these, such as lda,svm. [default: all]"),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Rank by accuracy, log_loss, mae, mse, r2 or roc_auc. [default: accuracy, r2]"
+        ),
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Rows that share its value stay in one fold.")
+    ] = None,
+    drop: Drop = None,
+    keep: Keep = None,
+    folds: Annotated[int | None, typer.Option(metavar="N", help="[default: 10 up to 2,000 rows, then 5]")] = None,
+    repeats: Annotated[int | None, typer.Option(metavar="N", help="[default: 3 up to 10,000 rows, then 1]")] = None,
+    seed: Seed = 0,
+    header: Header = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Find which learner suits a table, by cross-validation."""
+    from rlsandbox.studies.comparison import Comparison
+
+    comparison = Comparison(
+        table,
+        targets,
+        models=[name.strip() for text in models for name in options.split_list(text)] if models else None,
+        metric=metric,
+        kind=_kind(kinds or []),
+        group=group,
+        drop=drop or (),
+        keep=keep or (),
+        folds=folds,
+        repeats=repeats,
+        seed=seed,
+        header=header,
+        separator=separator,
+        decimal=decimal,  # type: ignore[arg-type]
+        encoding=encoding,
+        sheet=sheet,
+    )
+    _describe_and_run(comparison, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+
+
+def explore(
+    table: TablePath,
+    max_clusters: Annotated[int, typer.Option(metavar="N", help="The largest k to try.")] = 10,
+    drop: Drop = None,
+    keep: Keep = None,
+    seed: Seed = 0,
+    header: Header = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Cluster a table that has no target, and map it in two dimensions."""
+    from rlsandbox.studies.exploration import Exploration
+
+    exploration = Exploration(
+        table,
+        max_clusters=max_clusters,
+        drop=drop or (),
+        keep=keep or (),
+        seed=seed,
+        header=header,
+        separator=separator,
+        decimal=decimal,  # type: ignore[arg-type]
+        encoding=encoding,
+        sheet=sheet,
+    )
+    _describe_and_run(exploration, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+
+
+def _describe_and_run(study: "TableStudy[Any]", out: Path | None, **how: Any) -> None:
+    print(*map(printable, study.describe().split("\n")), sep="\n", end="\n\n", flush=True)
+    run_study(study, out, **how)
+
+
+def _kind(texts: list[str]) -> Any:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    if not all("=" in text for text in texts):
+        raise InputError("Give --kind once for all targets, or as COLUMN=KIND for each.")
+    return {column: kind for column, _, kind in (text.rpartition("=") for text in texts)}

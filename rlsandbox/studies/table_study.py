@@ -1,0 +1,50 @@
+"""What the studies of a table share: an account of what was read, and the data's identity."""
+
+import os
+from pathlib import Path
+from typing import TypedDict
+
+import pandas as pd
+
+from rlsandbox.records.digests import digest
+from rlsandbox.runner import Job, Launch
+from rlsandbox.studies.study import ResultsT, Study
+from rlsandbox.supervised.features import Features
+from rlsandbox.supervised.spelling import DecimalMark
+from rlsandbox.supervised.table import Table
+
+TableLike = str | os.PathLike[str] | pd.DataFrame
+
+
+class Reading(TypedDict, total=False):
+    """Settles what a file leaves ambiguous."""
+
+    header: bool | None
+    separator: str | None
+    decimal: DecimalMark | None
+    encoding: str | None
+    sheet: str | None
+
+
+class TableStudy(Study[ResultsT]):
+    def __init__(self, source: TableLike, table: Table, plan: str, jobs: list[Job], **notes: object) -> None:
+        self.name = "table" if isinstance(source, pd.DataFrame) else Path(source).stem
+        self._table, self._plan, self._jobs, self._notes = table, plan, jobs, notes
+
+    def describe(self) -> str:
+        """What was read, and what will be done with it."""
+        return f"{self._table.describe()}\n{self._plan}"
+
+    def execute(self, launch: Launch) -> None:
+        launch.manifest.notes = {
+            "table": self.name,
+            "account": [*self._table.overview(), *self._plan.split("\n")],
+            "columns": {name: column.describe() for name, column in self._table.columns.items()},
+            **self._notes,
+        }
+        launch.execute(self._jobs)
+
+
+def features_digest(features: Features) -> str:
+    """Of the values that were read, so the same table saved in another way is still the same."""
+    return digest(list(features.frame), pd.util.hash_pandas_object(features.frame, index=False).to_numpy())
