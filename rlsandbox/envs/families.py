@@ -37,7 +37,7 @@ class Family(ABC):
     settings: ClassVar[Mapping[str, Any]] = {}
     """For the learner, wherever the user has not chosen otherwise."""
     candidate_rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3)
-    rates: Mapping[str, float] = {}
+    rates: ClassVar[Mapping[str, float]] = {}
     """For each arm, as found by `rlsandbox transfer NAME --search-rates` with the family's own settings."""
 
     def fingerprint(self) -> object:

@@ -109,7 +109,19 @@ class Rooms(EnvFamily):
         "target_update_interval": 40,
         "learning_starts": 100,
     }
-    candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2)
+    candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+    rates: ClassVar[Mapping[str, float]] = {
+        "separate": 1e-3,
+        "shared": 3e-3,
+        "unrelated-separate": 1e-3,
+        "unrelated-shared": 3e-3,
+        "one-task": 1e-3,
+        "scratch": 1e-3,
+        "fine-tuned": 1e-3,
+        "frozen": 1e-2,
+        "unrelated-fine-tuned": 1e-3,
+        "one-task-fine-tuned": 1e-3,
+    }
 
     def tasks(self, role: Role, seed: int) -> list[Task]:
         rng = np.random.default_rng(derive_seed(seed, Stream.TASKS))

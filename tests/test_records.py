@@ -1,0 +1,79 @@
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsandbox.records.archive import read_archive, write_archive
+from rlsandbox.records.digests import digest
+from rlsandbox.records.files import file_name
+from rlsandbox.records.snapshots import UnsavableError, capture, restore
+
+KEYS = st.integers() | st.text() | st.tuples(st.integers(), st.booleans()) | st.sampled_from(["$array", "items", "a/b"])
+STATE = st.recursive(
+    st.none() | st.floats(allow_nan=False) | KEYS | st.frozensets(KEYS),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(KEYS, inner) | st.lists(inner).map(deque),
+    max_leaves=12,
+)
+
+
+@given(STATE)
+def test_plain_state_survives_a_file(tmp_path_factory, state):
+    path = tmp_path_factory.mktemp("archive") / "state.safetensors"
+    write_archive(path, {"state": capture(state, "state")})
+    assert restore(read_archive(path)["state"]) == state
+
+
+def test_arrays_keep_their_values_whatever_their_layout(tmp_path):
+    arrays = [np.arange(6).reshape(2, 3).T, np.array(2.5), np.empty((0, 3), np.float32), np.array([True, False])]
+    write_archive(tmp_path / "a", {"arrays": arrays})
+    for loaded, array in zip(read_archive(tmp_path / "a")["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(loaded, array, strict=True)
+
+
+def test_restoring_keeps_special_dicts_what_they_are():
+    assert restore(capture({1: [2]}, "x"), defaultdict(list))[5] == []
+    assert restore(capture(Counter("aab"), "x"), Counter()).most_common(1) == [("a", 2)]
+
+
+def test_state_that_needs_pickle_is_named():
+    with pytest.raises(UnsavableError, match=r"agent\.helper is a Path|agent\.helper is a PosixPath"):
+        capture({"helper": Path()}, "agent")
+
+
+@given(st.lists(st.text() | st.sampled_from(["../x", "ALE/Pong-v5", "q", "Q", "NUL", ".", "a" * 300]), unique=True))
+def test_labels_get_distinct_harmless_file_names(labels):
+    names = []
+    for label in labels:
+        names.append(file_name(label, names))
+    assert len({name.lower() for name in names}) == len(labels)
+    assert all(Path(name).name == name and name[0] != "." and len(name) < 100 and name != "NUL" for name in names)
+
+
+def defined(source):
+    namespace = {"__name__": "__main__"}
+    exec(source, namespace)
+    return digest(namespace["Agent"])
+
+
+SOURCE = """
+CONFIG = {"scale": 2}
+def helper(x, offset=1):
+    return [CONFIG["scale"] * y + offset for y in x]
+class Agent:
+    limit = 3
+    @staticmethod
+    def hook(x):
+        return helper(x)
+"""
+
+
+@pytest.mark.parametrize(("old", "new"), [("2}", "5}"), ("offset=1", "offset=0"), ("* y", "/ y"), ("= 3", "= 4")])
+def test_an_edit_anywhere_that_a_class_reaches_changes_its_digest(old, new):
+    assert defined(SOURCE.replace(old, new)) != defined(SOURCE)
+
+
+def test_comments_and_unrelated_code_do_not():
+    assert defined(f"# a comment\nother = 1\n{SOURCE}") == defined(SOURCE)
