@@ -88,7 +88,7 @@ class _Readings:
         others = [text for text in self.distinct if text not in self.numbers]
         words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]
         if self._holds_categories(others, words):
-            composed = {text: unicodedata.normalize("NFC", text) for text in self.distinct}
+            composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in self.distinct}
             return Column("category", cells.map(composed).astype("str"))
         if words:
             complaint = "is not a number, unlike most of the column. Correct it, blank it, delete the row"

@@ -250,3 +250,7 @@ def test_quoted_text_survives_any_separator(tmp_path_factory, words, separator):
         writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([("n", "text"), *enumerate(words)])
     assert read_table(path).frame["text"].tolist() == words
+
+
+def test_a_no_break_space_makes_no_new_category(read):
+    assert read("city,y\nNew York,1\nNew\u00a0York,0\nBonn,1\n").frame["city"].tolist() == ["New York"] * 2 + ["Bonn"]
