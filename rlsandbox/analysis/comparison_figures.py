@@ -58,14 +58,14 @@ def box_plots(contest: Contest, metric: str, styles: dict[str, Style]) -> Figure
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.set_xlabel(f"{name} ({'higher' if HIGHER_IS_BETTER[name] else 'lower'} is better)")
     figure.suptitle(text(contest.target))
     return figure
 
 
 def roc_curves(contest: Contest, styles: dict[str, Style]) -> Figure:
-    figure, (axes,) = panels(1, width=7.5, height=4.6)
+    figure, (axes,) = panels(1, width=8.0, height=4.6)
     legend = {}
     for model, area in contest.ranking("roc_auc").items():
         if (rates := contest.entrants[model].roc) is not None:

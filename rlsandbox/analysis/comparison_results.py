@@ -53,7 +53,7 @@ class ComparisonResults(TableResults):
             raise InputError(f"No metric {metric!r} for {contest.target!r}. {suggestion(metric, contest.metrics)}")
         metric = metric or self._metric(contest)
         if (found := contest.recommend(metric)) is None:
-            raise InputError(f"No model has a {metric} for {contest.target!r}. Finish the runs, or use another metric.")
+            raise InputError(f"No model has {metric} scores for {contest.target!r}. Finish the runs, or use another.")
         return found
 
     def gains(self) -> pd.DataFrame:
@@ -94,13 +94,13 @@ class ComparisonResults(TableResults):
 
     def main_table(self) -> Table:
         rows = [row for contest in self.contests for row in self._rows(contest)]
-        order = ["target", "model", *dict.fromkeys(name for contest in self.contests for name in contest.metrics)]
-        cells = pd.DataFrame(rows, columns=[*order, "fit ms", "predict ms", "against the best"]).dropna(
-            axis="columns", how="all"
-        )
+        order = dict.fromkeys(name for contest in self.contests for name in (self._metric(contest), *contest.metrics))
+        cells = pd.DataFrame(rows, columns=["target", "model", "against the best", *order, "fit ms", "predict ms"])
+        cells = cells.dropna(axis="columns", how="all")
         caption = (
             "Means over all folds, best first; the ranking metric has its standard deviation in brackets. Times are "
-            "medians for one fold. Tied means not distinguishable by the corrected resampled t-test, Holm-corrected."
+            "medians for one fold. Tied means not distinguishable by the corrected resampled t-test. "
+            "Likely worse means that the difference does not survive Holm's correction for the number of models."
         )
         return Table("Models", caption, cells.fillna("-").drop(columns=["target"] if len(self.contests) == 1 else []))
 
@@ -144,7 +144,7 @@ class ComparisonResults(TableResults):
         metric = self._metric(contest)
         subject = f"{contest.target} ({'classification' if contest.classes else 'regression'})"
         if (found := contest.recommend(metric)) is None:
-            yield f"{subject}: no model has a {metric}, so none is ranked."
+            yield f"{subject}: no model has been scored by {metric}, so none is ranked."
             return
         ranking, extreme = contest.ranking(metric), "highest" if HIGHER_IS_BETTER[metric] else "lowest"
         lead = f"{subject}: {found.best} has the {extreme} {metric}, {tables.number(ranking[found.best])}."
@@ -152,11 +152,12 @@ class ComparisonResults(TableResults):
             lead += f" Not distinguishable from it: {tables.listed(found.tied, most=len(found.tied))}."
         if len(ranking) == 1:
             yield f"{lead} There is no other model to compare it with."
-        elif DUMMY in (found.best, *found.tied):
+        elif DUMMY in ranking and DUMMY not in found.clearly_worse:
             hint = " If one class is rare, rank by roc_auc." if metric == "accuracy" else ""
             yield f"{lead} No model clearly beats the dummy, which ignores the features, so none is recommended.{hint}"
         else:
-            reason = "the fastest of these" if found.tied else "which beats every other"
+            score = tables.number(ranking[found.fastest])
+            reason = f"the fastest of these, at {score}" if found.tied else "as no other is tied with it"
             yield f"{lead} Recommended: {found.fastest}, {reason}."
         if unranked := [name for name, each in contest.entrants.items() if each.folds and name not in ranking]:
             yield f"Not ranked for {contest.target}, having no {metric}: {tables.listed(unranked)}."
@@ -180,7 +181,8 @@ class ComparisonResults(TableResults):
 def _standing(model: str, found: Recommendation) -> str:
     if model == found.best:
         return "best"
-    return f"{'tied' if model in found.tied else 'worse'}, p {tables.p_value(found.p_values[model])}"
+    standing = "tied" if model in found.tied else "worse" if model in found.clearly_worse else "likely worse"
+    return f"{standing}, p {tables.p_value(found.p_values[model])}"
 
 
 def _gain_in_words(gain: Any) -> str:

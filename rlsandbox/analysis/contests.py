@@ -57,7 +57,9 @@ class Recommendation:
     fastest: str
     """Of the best and those tied with it."""
     p_values: dict[str, float]
-    """Of each other model against the best, Holm-corrected."""
+    """Of each other model against the best."""
+    clearly_worse: list[str]
+    """Those that are still worse after Holm's correction for the number of models."""
 
 
 @dataclass
@@ -95,11 +97,12 @@ class Contest:
         if not (ranking := self.ranking(metric)):
             return None
         best, *others = ranking
-        corrected = holm([self.advantage(best, other, metric).p_value for other in others])
-        p_values = dict(zip(others, corrected.tolist(), strict=True))
+        p_values = {other: self.advantage(best, other, metric).p_value for other in others}
+        # Ties go by the plain p-values: with Holm's, each added model would let a poorer one be recommended.
         tied = [name for name, p_value in p_values.items() if math.isnan(p_value) or p_value >= ALPHA]
         fastest = min([best, *tied], key=lambda name: self.entrants[name].seconds)
-        return Recommendation(metric, best, tied, fastest, p_values)
+        worse = [name for name, p_value in zip(others, holm(list(p_values.values())), strict=True) if p_value < ALPHA]
+        return Recommendation(metric, best, tied, fastest, p_values, worse)
 
 
 def gather_contests(all_series: Iterable[Series]) -> list[Contest]:

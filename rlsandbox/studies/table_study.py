@@ -29,6 +29,7 @@ class Reading(TypedDict, total=False):
 class TableStudy(Study[ResultsT]):
     def __init__(self, source: TableLike, table: Table, plan: str, jobs: list[Job], **notes: object) -> None:
         self.name = "table" if isinstance(source, pd.DataFrame) else Path(source).stem
+        self._title = "a DataFrame" if isinstance(source, pd.DataFrame) else Path(source).name
         self._table, self._plan, self._jobs, self._notes = table, plan, jobs, notes
 
     def describe(self) -> str:
@@ -37,7 +38,7 @@ class TableStudy(Study[ResultsT]):
 
     def execute(self, launch: Launch) -> None:
         launch.manifest.notes = {
-            "table": self.name,
+            "table": self._title,
             "account": [*self._table.overview(), *self._plan.split("\n")],
             "columns": {name: column.describe() for name, column in self._table.columns.items()},
             **self._notes,

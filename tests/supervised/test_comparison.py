@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlsandbox import Comparison, InputError, load_results
+from rlsandbox.analysis.contests import Contest, Entrant
 from rlsandbox.analysis.fold_statistics import corrected_t_test
 from rlsandbox.runner import job
 
@@ -55,11 +56,24 @@ def test_equal_models_tie_and_the_faster_is_recommended(tmp_path):
     results = compare(tmp_path, models=["svm", "cart"])
     found = results.recommendation()
     assert (found.best, found.tied, found.fastest) == ("svm", ["cart"], "cart")
-    assert "Recommended: cart, the fastest of these." in repr(results)
+    assert "Recommended: cart, the fastest of these, at 1.00." in repr(results)
     stored = pd.read_csv(tmp_path / "comparison.csv").set_index(["model", "metric"])
     assert stored.loc[("dummy", "accuracy"), ["mean", "std", "folds"]].tolist() == [0.5, 0, 3]
     assert stored.loc[("svm", "fit_seconds"), "mean"] > 0
     assert results.confusion("cart").to_numpy().tolist() == [[30, 0], [0, 30]]
+
+
+def test_a_difference_that_holms_correction_removes_is_neither_a_tie_nor_clear():
+    def entrant(*accuracies):
+        record = {"train_rows": 30, "test_rows": 20}
+        times = {"fit_seconds": 1, "predict_seconds": 1}
+        folds = {(0, fold): record | {"metrics": {"accuracy": value, **times}} for fold, value in enumerate(accuracies)}
+        return Entrant(None, folds)
+
+    # Against a, b has t = 5 and p = 0.038, which Holm doubles; c has t = 1.
+    entrants = {"a": entrant(0.9, 0.9, 0.9), "b": entrant(0.5, 0.4, 0.3), "c": entrant(0.9, 0.8, 0.7)}
+    found = Contest("y", ["no", "yes"], entrants).recommend("accuracy")
+    assert (found.best, found.tied, found.clearly_worse) == ("a", ["c"], [])
 
 
 def test_nothing_is_recommended_on_noise(tmp_path):
