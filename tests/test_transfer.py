@@ -25,12 +25,12 @@ def test_sharing_reaches_the_threshold_sooner_on_rooms(tmp_path):
 
 
 class ShortTeacher(Teacher):
-    sizes = (16, 64)
+    sizes = (64, 128)
 
 
 @pytest.mark.parametrize(("relatedness", "helps"), [(1, True), (0, False)])
 def test_sharing_helps_only_related_teachers(relatedness, helps, tmp_path):
-    study = TransferStudy(ShortTeacher(relatedness), arms=["shared"], seeds=3, rates=0.01, settings={"max_epochs": 15})
+    study = TransferStudy(ShortTeacher(relatedness), arms=["shared"], seeds=3, rates=0.01)
     assert (study.run(tmp_path, **QUIET).transfer().verdict[0] == "helped") == helps
 
 

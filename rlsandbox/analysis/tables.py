@@ -26,7 +26,9 @@ def number(value: float) -> str:
         return "-"
     if value == 0 or not 1e-4 <= abs(value) < 1e9:
         return f"{value + 0.0:.3g}"
-    return f"{value:,.{max(0, min(6, (3 if abs(value) >= 100 else 2) - math.floor(math.log10(abs(value)))))}f}"
+    digits = 4 if abs(value) >= 99.95 else 3
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:,.{max(0, digits - 1 - magnitude)}f}"
 
 
 def interval(estimate: float, low: float, high: float) -> str:

@@ -18,9 +18,7 @@ _MOST_MAPS = 8
 
 
 def charts(all_series: Sequence[Series]) -> list[Chart]:
-    caption = (
-        "Each cell's highest value and greedy action, for the first seed. Grey cells are never acted in."
-    )
+    caption = "Each cell's highest value and greedy action, for the first seed. Grey cells are never acted in."
     return [Chart(f"values {env}", f"{env}. {caption}", _figure(maps)) for env, maps in _maps(all_series).items()]
 
 

@@ -11,54 +11,58 @@ from rlsandbox.envs.table import TransitionTable
 
 def optimal_return(table: TransitionTable, horizon: int, gamma: float = 1.0) -> float:
     """The best that any policy can expect, even one that knows how much time is left."""
-    return _expected(table, table.reward, np.empty((0, 0)), 0.0, horizon, gamma)
+    return _expected(table, table.probability, table.reward, 0.0, horizon, gamma)
 
 
 def policy_return(table: TransitionTable, policy: np.ndarray, horizon: int, gamma: float = 1.0) -> float:
     """`policy` holds the probability of each action in each state."""
-    return _expected(table, table.reward, policy, 0.0, horizon, gamma)
+    return _expected(table, _following(policy, table), table.reward, 0.0, horizon, gamma)
 
 
 def chance_of_outlasting(table: TransitionTable, policy: np.ndarray, horizon: int) -> float:
     """The probability that an episode has not ended after `horizon` steps."""
-    return _expected(table, np.zeros_like(table.reward), policy, 1.0, horizon, 1.0)
+    return _expected(table, _following(policy, table), np.zeros_like(table.reward), 1.0, horizon, 1.0)
+
+
+def _following(policy: np.ndarray, table: TransitionTable) -> np.ndarray:
+    """Under a policy each state has a single choice, whose outcomes are those of all its actions."""
+    return np.reshape(policy[:, :, None] * table.probability, (len(policy), 1, -1))
 
 
 def _expected(
-    table: TransitionTable, reward: np.ndarray, policy: np.ndarray, final: float, horizon: int, gamma: float
+    table: TransitionTable, chances: np.ndarray, reward: np.ndarray, final_value: float, horizon: int, gamma: float
 ) -> float:
-    discount = gamma * ~table.terminated
-    values = _state_values(table.probability, table.next_state, reward, discount, policy, final, horizon)
+    """`chances` is [states, choices, outcomes], and the best choice is made at every step."""
+    rewards = (chances * reward.reshape(chances.shape)).sum(axis=2)
+    weights = gamma * chances.ravel() * ~table.terminated.ravel()
+    onward = np.flatnonzero(weights)
+    edges = onward // chances.shape[2], table.next_state.ravel()[onward], weights[onward]
+    values = _backward_induction(rewards, *edges, np.full(len(chances), final_value), horizon)
     return round(float((table.start * values).sum()), 12)  # 7.93, not 7.929999999999999
 
 
 @njit(cache=True)
-def _state_values(
-    probability: np.ndarray,
-    next_state: np.ndarray,
-    reward: np.ndarray,
-    discount: np.ndarray,
-    policy: np.ndarray,
-    final_value: float,
+def _backward_induction(
+    rewards: np.ndarray,
+    choices: np.ndarray,
+    successors: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
     horizon: int,
 ) -> np.ndarray:
-    """Backward induction. An empty `policy` stands for the best action at every step."""
-    n_states, n_actions, n_outcomes = probability.shape
-    optimal = policy.size == 0
-    later, values = np.full(n_states, final_value), np.empty(n_states)
+    """Edge i adds `weights[i]` times the value of `successors[i]` to the flat choice number `choices[i]`."""
+    n_states, n_choices = rewards.shape
     for _ in range(horizon):
+        worth = rewards.flatten()
+        for edge in range(len(weights)):
+            worth[choices[edge]] += weights[edge] * values[successors[edge]]
         settled = True
-        for s in range(n_states):
-            value = -np.inf if optimal else 0.0
-            for a in range(n_actions):
-                if optimal or policy[s, a] > 0:
-                    q = 0.0
-                    for k in range(n_outcomes):
-                        q += probability[s, a, k] * (reward[s, a, k] + discount[s, a, k] * later[next_state[s, a, k]])
-                    value = max(value, q) if optimal else value + policy[s, a] * q
-            settled = settled and value == later[s]
-            values[s] = value
-        later, values = values, later
+        for state in range(n_states):
+            best = worth[state * n_choices]
+            for choice in range(1, n_choices):
+                best = max(best, worth[state * n_choices + choice])
+            settled &= best == values[state]
+            values[state] = best
         if settled:
             break
-    return later
+    return values

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,11 @@ def own_source_digest(*parts: str) -> str:
     return digest([file.read_text(encoding="utf-8") for file in files])
 
 
-def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+@functools.lru_cache(maxsize=1024)
+def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
     """The bytecode of a function, and of the functions and comprehensions inside it."""
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from instructions(constant)
+    inner = [instructions(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return sum(inner, tuple(dis.get_instructions(code)))
 
 
 def mentioned_names(code: types.CodeType) -> set[str]:
@@ -150,8 +149,9 @@ class _Walk:
         kind = type(value)
         self._visit(kind)
         package = _module_of(kind).partition(".")[0]
-        if package == "pandas":
-            self._visit(np.asarray(value))
+        if package == "pandas" and hasattr(value, "to_numpy"):
+            row_hashes = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
+            self._visit((list(getattr(value, "columns", ())), row_hashes))
         # Loggers, locks and files change from launch to launch without changing a result.
         elif package not in sys.stdlib_module_names or kind.__name__ in ("Namespace", "SimpleNamespace"):
             slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}

@@ -24,7 +24,7 @@ class DataTask(NamedTuple):
 class DataFamily(Family):
     sizes: tuple[int, ...]
     """The numbers of samples for each task at which the learner is fitted and scored."""
-    candidate_rates = (1e-3, 3e-3, 1e-2, 3e-2)
+    candidate_rates = (1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 
     @abstractmethod
     def tasks(self, role: Role, seed: int) -> list[DataTask]:
@@ -40,7 +40,7 @@ class Teacher(DataFamily):
 
     name = "teacher"
     threshold = 0.7
-    sizes = (8, 16, 32, 64, 128, 256)
+    sizes: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (32,), "kinds": "regression", "standardize": False}
 
     def __init__(self, relatedness: float = 1.0) -> None:
@@ -72,7 +72,7 @@ class Digits(DataFamily):
 
     name = "digits"
     threshold = 0.8
-    sizes = (12, 18, 27, 40, 64, 100)
+    sizes: tuple[int, ...] = (12, 18, 27, 40, 64, 100)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (64,), "kinds": "classification", "standardize": False}
 
     def tasks(self, role: Role, seed: int) -> list[DataTask]:

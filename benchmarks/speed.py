@@ -1,0 +1,179 @@
+"""Speed, side by side in one run on one core, as medians. Run it with nothing else going on.
+
+Usage: python benchmarks/speed.py [tabular] [dqn] [runner] [scale]
+"""
+
+import os
+
+os.environ.pop("OPENBLAS_CORETYPE", None)  # where set, these two slow BLAS up to threefold
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import functools
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlsandbox import Experiment, Linear, train
+from rlsandbox.agents import Agent, QLearning, Sarsa
+
+REPEATS = 3
+Work = Callable[[int], object]
+
+
+class Cautious(QLearning):
+    caution: float = 0.1
+
+    def next_value(self, state: int, action: int) -> float:
+        values = self.q[state]
+        return float((1 - self.caution) * values.max() + self.caution * values.min())
+
+
+def seconds(work: Callable[..., object], *arguments: Any) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def compare(name: str, ours: Work, our_steps: int, theirs: Work, their_steps: int) -> None:
+    """The first call compiles, or loads what an earlier launch compiled, so it is shown apart."""
+    first_call, _ = seconds(ours, 1100), theirs(1100)
+    pairs = [(our_steps / seconds(ours, our_steps), their_steps / seconds(theirs, their_steps)) for _ in range(REPEATS)]
+    our_rate, their_rate = map(statistics.median, zip(*pairs, strict=True))
+    print(
+        f"| {name} | {our_rate:,.0f} | {their_rate:,.0f} | {our_rate / their_rate:.1f}x | {first_call:.1f} s |",
+        flush=True,
+    )
+
+
+def plain_loop(env_id: str, rule: str, steps: int) -> None:
+    """What one would write by hand, with the agents' default settings."""
+    env: Any = gymnasium.make(env_id)
+    rng, q = np.random.default_rng(0), np.zeros((env.observation_space.n, env.action_space.n))
+
+    def choose(state: int, epsilon: float) -> int:
+        return int(rng.integers(q.shape[1]) if rng.random() < epsilon else q[state].argmax())
+
+    state, action = env.reset(seed=0)[0], 0
+    for step in range(steps):
+        left = 1 - step / steps
+        next_state, reward, terminated, truncated, _ = env.step(action)
+        if rule == "Sarsa":
+            future = q[next_state, (next_action := choose(next_state, left))]
+        elif rule == "Cautious":
+            future = 0.9 * q[next_state].max() + 0.1 * q[next_state].min()
+        else:
+            future = q[next_state].max()
+        q[state, action] += 0.5 * left * (reward + (0 if terminated else 0.99 * future) - q[state, action])
+        state = env.reset()[0] if terminated or truncated else next_state
+        action = next_action if rule == "Sarsa" and not (terminated or truncated) else choose(state, left)
+
+
+def tabular() -> None:
+    print("| work | our steps/s | plain loop's | ratio | first call |\n|---|---|---|---|---|")
+    for kind in (QLearning, Sarsa, Cautious):
+        for env in ("Taxi-v4", "FrozenLake8x8-v1"):
+            ours = functools.partial(train, kind(), env, engine="compiled")
+            compare(
+                f"{kind.__name__}, {env}", ours, 20_000_000, functools.partial(plain_loop, env, kind.__name__), 60_000
+            )
+
+
+def dqn() -> None:
+    import stable_baselines3
+    from torch import nn
+
+    from agents.soft_dqn import SoftDQN
+    from rlsandbox.agents import DQN
+
+    class OwnModule(DQN):
+        def make_trunk(self, shape: tuple[int, ...]) -> nn.Module:
+            first, second = self.hidden
+            return nn.Sequential(nn.Linear(shape[0], first), nn.ReLU(), nn.Linear(first, second), nn.ReLU())
+
+    same: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
+    same |= {"buffer_size": 100_000, "target_update_interval": 500, "max_grad_norm": 10}
+
+    def theirs(width: int, steps: int) -> None:
+        network = {"net_arch": [width, width]}
+        stable_baselines3.DQN("MlpPolicy", "CartPole-v1", policy_kwargs=network, device="cpu", seed=0, **same).learn(
+            steps
+        )
+
+    print("| work | our steps/s | Stable-Baselines3's | ratio | first call |\n|---|---|---|---|---|")
+    for kind, width, steps in ((DQN, 64, 60_000), (DQN, 256, 15_000), (SoftDQN, 64, 30_000), (OwnModule, 64, 10_000)):
+        agent = kind(**same, hidden=[width, width], loss="huber", epsilon=Linear(1, 0.05, 0.1))
+        ours = functools.partial(train, agent, "CartPole-v1", engine="reference" if kind is OwnModule else "compiled")
+        compare(f"{kind.__name__}, {width}x{width}", ours, steps, functools.partial(theirs, width), 5_000)
+
+
+def experiment(agent: Agent, env: str, steps: int, seeds: int = 1, workers: int = 1, evaluations: int = 0) -> None:
+    """Without evaluations there is one at the end, of one episode."""
+    with tempfile.TemporaryDirectory() as folder:
+        episodes = None if evaluations else 1
+        study = Experiment(env, agent, steps=steps, seeds=seeds, evaluations=evaluations, eval_episodes=episodes)
+        study.run(folder, workers=workers, progress=False, report=False)
+
+
+def runner() -> None:
+    from rlsandbox.agents import DQN
+
+    for agent, env, steps in ((QLearning(), "Taxi-v4", 40_000_000), (DQN(), "CartPole-v1", 100_000)):
+        experiment(agent, env, 2000)
+        timings = [
+            (
+                seconds(train, agent, env, steps),
+                seconds(experiment, agent, env, steps),
+                seconds(experiment, agent, env, steps, 1, 1, 20),
+            )
+            for _ in range(REPEATS)
+        ]
+        bare, logged, evaluated = map(statistics.median, zip(*timings, strict=True))
+        print(f"{agent.name}: Experiment keeps {bare / logged:.0%} of train's speed ({bare:.1f} s)", end="; ")
+        print(f"the default evaluations add {evaluated - logged:.1f} s")
+        print(f"  10x the steps take {logged / seconds(experiment, agent, env, steps // 10):.1f}x the time")
+    few, many = (seconds(experiment, QLearning(), "Taxi-v4", 2_000_000, seeds) for seeds in (4, 40))
+    print(f"10x the seeds take {many / few:.1f}x the time")
+    one, two = (seconds(experiment, DQN(), "CartPole-v1", 100_000, 20, workers) for workers in (1, 2))
+    print(f"Two workers give {one / two:.2f}x one, on {one:.0f} s of DQN runs")
+    print(f"Peak memory of a worker: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+
+
+def scale() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "rlsandbox", "run", "--env=Taxi-v4", "--agent=q-learning", "--steps=5000"]
+        waits = []
+        for attempt in range(REPEATS):
+            started = time.perf_counter()
+            with subprocess.Popen(
+                [*command, f"--out={folder}/{attempt}"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            ) as launch:
+                assert launch.stdout is not None
+                launch.stdout.readline()
+                waits.append(time.perf_counter() - started)
+                launch.stdout.read()
+        print(f"A 5,000-step command prints its table after {statistics.median(waits):.1f} s")
+
+        started = time.perf_counter()
+        study = Experiment("Taxi-v4", ["q-learning", "sarsa"], steps=5_000, seeds=500)
+        results = study.run(Path(folder, "many"), workers=1, progress=False, report=False)
+        print(f"1,000 runs of 5,000 steps take {time.perf_counter() - started:.0f} ms each, evaluations included")
+        took, size = seconds(results.report), (results.folder / "report.html").stat().st_size
+        events = sum(path.stat().st_size for path in results.folder.rglob("events.*"))
+        print(f"  Their report takes {took:.0f} s and {size / 1e3:.0f} kB, and their events {events / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    for part in (tabular, dqn, runner, scale):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()
+            print()
