@@ -19,13 +19,13 @@ class DQN(QNetworkAgent):
 
     learning_rate: NonNegative = Linear(2e-3, 0.0)
     gamma: Probability = 0.99
-    epsilon: Probability = Linear(1.0, 0.05, fraction=0.15)
-    batch_size: Count = 64
-    buffer_size: Count = 100_000
+    epsilon: Probability = Linear(1.0, 0.01, fraction=0.15)
+    batch_size: Count = 128
+    buffer_size: Count = 25_000
     learning_starts: CountFromZero = 1_000
     train_freq: Count = 4
     gradient_steps: Count = 1
-    target_update_interval: Count = 500
+    target_update_interval: Count = 400
     n_steps: Count = 1
     double: bool = False
     prioritized: bool = False
@@ -136,7 +136,12 @@ class DQN(QNetworkAgent):
 
 
 class DQNPlus(DQN):
-    """DQN with the defaults that learn most reliably: double Q-learning and 5-step returns."""
+    """DQN with the defaults that learn most reliably, among them double Q-learning and 5-step returns."""
 
     double = True
     n_steps = 5
+    gamma = 0.995
+    learning_rate = Linear(4e-3, 0.0)
+    buffer_size = 50_000
+    target_update_interval = 500
+    max_grad_norm = 10.0

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from rlsandbox.records.digests import is_ours, mentioned_names
 
 
-def overrides(cls: type, hook: str) -> bool:
-    """Whether the user's code supplies `hook`."""
-    return not is_ours(next(base for base in cls.__mro__ if hook in vars(base)))
+def overrides(cls: type, name: str) -> bool:
+    """Whether the user's code supplies this hook, or this setting's default."""
+    return not is_ours(next(base for base in cls.__mro__ if name in vars(base)))
 
 
 def reachable_methods(cls: type, *roots: str) -> dict[str, types.FunctionType]:

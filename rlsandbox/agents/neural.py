@@ -35,7 +35,8 @@ class QNetworkAgent(Agent):
     stretch_inputs: bool = True
     """Stretch observation dimensions that are narrower than [-1, 1] to that range."""
     loss: Literal["squared", "huber"] = "squared"
-    max_grad_norm: Positive = 10.0
+    max_grad_norm: Positive = 1000.0
+    """Loose, since clipping at every step mutes the rare large errors that end an episode."""
     balance: str | tuple[float, ...] | nn.Module = "equal"
     device: str = "cpu"
 

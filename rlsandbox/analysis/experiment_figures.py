@@ -33,7 +33,9 @@ def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = F
             runs = series.having("finished") or series.having("unfinished")
             if not series.having("failed") and not (values := by_seed(runs, tag)).empty:
                 times = by_seed(runs, "seconds").mean()[values.columns].tolist() if seconds else None
-                figures.draw_band(axes, values, styles[series.learner], times)
+                # The first training episodes can be thousands of times worse than all that follow.
+                early = values.shape[1] // 10 if tag == "train/episode_return" else 0
+                figures.draw_band(axes, values, styles[series.learner], times, skip_for_scale=early)
         total = sum(series.problem == env for series in all_series)
         part = f": the best {len(shown[env])} of {total}" if total > len(shown[env]) else ""
         axes.set_title(figures.text(env, 50) + part)
@@ -60,8 +62,12 @@ def sensitivity(all_series: Sequence[Series]) -> Figure | None:
             plots.setdefault((series.problem, setting), {}).setdefault(line, []).append((value, series))
     if not plots:
         return None
-    lines = figures.styles(line for plot in plots.values() for line in plot)
-    styles = {line: style | {"marker": "o"} for line, style in lines.items()}
+    # Told apart by marker and dashes: a colour here would be taken for the agent that has it in other figures.
+    lines = dict.fromkeys(line for plot in plots.values() for line in plot)
+    styles = {
+        line: {"color": "#333333", "marker": "osD^vP"[index % 6], "linestyle": ("-", "--", ":", "-.")[index % 4]}
+        for index, line in enumerate(lines)
+    }
     figure, panels = figures.panels(len(plots))
     for axes, ((env, setting), plot) in zip(panels, plots.items(), strict=True):
         _draw_sensitivity(axes, plot, styles)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import FillBetweenPolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, NullFormatter
@@ -54,12 +55,23 @@ def panels(count: int, *, columns: int = 2, width: float = 5.0, height: float = 
     return figure, axes
 
 
-def draw_band(axes: Axes, by_seed: pd.DataFrame, style: Style, x: Sequence[float] | None = None) -> None:
-    """The mean and its 95% t interval, from a row for each seed and a column for each point."""
-    mean, low, high = t_intervals(by_seed.to_numpy(dtype=float))
+def draw_band(
+    axes: Axes, by_seed: pd.DataFrame, style: Style, x: Sequence[float] | None = None, *, skip_for_scale: int = 0
+) -> None:
+    """The mean and its 95% t interval, from a row for each seed and a column for each point.
+
+    The y axis reaches no further than the runs did, as a band on few seeds can dwarf the curves, and it may
+    leave the first points off the chart.
+    """
+    values = by_seed.to_numpy(dtype=float)
+    mean, low, high = t_intervals(values)
     positions = np.asarray(by_seed.columns if x is None else x, dtype=float)
-    axes.plot(positions, mean, linewidth=1.8, marker="o" if len(positions) < 8 else "", markersize=4, **style)
-    axes.fill_between(positions, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    axes.add_artist(Line2D(positions, mean, linewidth=1.8, marker="o" * (len(mean) < 8), markersize=4, **style))
+    band = FillBetweenPolyCollection("x", positions, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    axes.add_collection(band, autolim=False)
+    in_view = np.clip([mean, low, high], np.nanmin(values, axis=0), np.nanmax(values, axis=0))[:, skip_for_scale:]
+    axes.update_datalim([(positions.min(), np.nanmin(in_view)), (positions.max(), np.nanmax(in_view))])
+    axes.autoscale()
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if positions.max() >= 1000 else "{x:g}")
 
 

@@ -95,6 +95,6 @@ def final_scores(series: Series) -> np.ndarray:
 
 
 def by_seed(runs: list[RunRecord], tag: str) -> pd.DataFrame:
-    """A row for each seed and a column for each position."""
+    """A row for each seed, and a column for each position that at least half of them logged."""
     rows = {run.seed: dict(run.metrics.series[tag]) for run in runs if tag in run.metrics}
-    return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis="columns")
+    return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1).dropna(axis=1, thresh=(len(rows) + 1) // 2)

@@ -174,13 +174,13 @@ class TransferResults(LearningResults):
             (
                 self._label(series),
                 f"{series.group.notes['rate']:g}",
-                series.group.notes["rate_origin"],
                 f"{median:,.0f}" if math.isfinite(median) else "-" if math.isnan(median) else "never",
                 tables.interval(row["mean"], row["ci_low"], row["ci_high"]),
             )
             for series, row in zip(self.series, self.summary().to_dict("records"), strict=True)
             for median in [float(np.median(_needed(series))) if series.scored else math.nan]
         ]
+        origins = list(dict.fromkeys(series.group.notes["rate_origin"] for series in self.series))
         return [
             Table(
                 "Start, end and harm",
@@ -189,10 +189,8 @@ class TransferResults(LearningResults):
             ),
             Table(
                 "Arms",
-                "Samples are counted for each task.",
-                pd.DataFrame(
-                    arms, columns=["arm", "learning rate", "chosen by", "median samples to threshold", "final score"]
-                ),
+                f"Samples are counted for each task. The rates were chosen by {tables.listed(origins)}.",
+                pd.DataFrame(arms, columns=["arm", "learning rate", "median samples to threshold", "final score"]),
             ),
         ]
 

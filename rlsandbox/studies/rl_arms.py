@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.hooks import voids
+from rlsandbox.agents.hooks import overrides, voids
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.analysis.transfer_results import task_tag
 from rlsandbox.envs.families import EnvFamily, Role, Task
@@ -97,7 +97,7 @@ class EnvProtocol(Protocol):
 def _is_default(agent: DQN, name: str) -> bool:
     """Whether neither the user nor their subclass has had a say about a setting."""
     kind, hook = type(agent), agent.setting_hooks.get(name)
-    untouched = name not in agent.given_settings() and getattr(kind, name) == getattr(DQN, name)
+    untouched = name not in agent.given_settings() and not overrides(kind, name)
     return untouched and not (hook and voids(kind, hook, name))
 
 
