@@ -136,6 +136,7 @@ class ArrayEncoder:
         self.shape: tuple[int, ...]
         self.dtype: np.dtype[Any]
         self._scale: np.ndarray | None = None
+        self._centre: np.ndarray | None = None
         if isinstance(space, spaces.Box) and len(space.shape) == 3:
             self.shape, self.dtype = space.shape, space.dtype
             return
@@ -158,6 +159,16 @@ class ArrayEncoder:
         if set(scales) != {1.0}:
             self._scale = np.array(scales, dtype=np.float32)
             self._centre = np.array(centres, dtype=np.float32) if any(centres) else None
+
+    @property
+    def is_float_vector(self) -> bool:
+        return self._is_box and len(self.shape) == 1 and self.dtype == np.float32
+
+    @property
+    def stretch(self) -> tuple[np.ndarray, np.ndarray]:
+        """What is subtracted from each dimension, and what it is then multiplied by."""
+        centre = np.zeros(self.shape, np.float32) if self._centre is None else self._centre
+        return centre, np.ones(self.shape, np.float32) if self._scale is None else self._scale
 
     def batch(self, observations: np.ndarray) -> np.ndarray:
         if self._is_box and self._scale is None:

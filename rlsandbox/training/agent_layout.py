@@ -1,4 +1,4 @@
-"""Lays a tabular agent's attributes out in one block of 8-byte slots, which compiled code reads and writes.
+"""Lays an agent's attributes out in one block of 8-byte slots, which compiled code reads and writes.
 
 A number takes a slot. An array stays where it is, and its slots hold its address and shape; so does a
 random generator. Text and tuples are compiled in as constants. Anything else is left out, so a hook that
@@ -9,6 +9,7 @@ import ctypes
 import inspect
 import random
 import types
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,9 +41,9 @@ class Layout:
     """Changes with anything that the compiled code depends on, the values of globals included."""
 
     @classmethod
-    def of(cls, agent: Agent) -> "Layout":
+    def of(cls, agent: Any, called: Sequence[str] = ("act", "learn", "begin_episode")) -> "Layout":
         kind = type(agent)
-        layout = cls(reachable_methods(kind, "act", "learn", "begin_episode"))
+        layout = cls(reachable_methods(kind, *called))
         for name in list(layout.methods):
             if name in vars(agent):
                 raise NotCompilableError(f"its {name} is replaced on the instance")
@@ -50,22 +51,22 @@ class Layout:
                 layout.properties.add(name)
                 if is_ours(layout.methods[name]):  # such as n_actions: fixed for the run, so a plain number
                     del layout.methods[name]
-        schedules = agent.follow_schedules()
+        schedules = agent.follow_schedules() if isinstance(agent, Agent) else {}
         for name, method in layout.methods.items():
             layout._inspect(name, method, set(schedules))
-        names = {"progress", *schedules}.union(*(mentioned_names(m.__code__) for m in layout.methods.values()))
+        names = {"progress"}.union(*(mentioned_names(m.__code__) for m in layout.methods.values()))
         for name in sorted(names - layout.methods.keys()):
             if hasattr(agent, name):
                 layout._place(name, getattr(agent, name))
         parts = layout.methods, layout.scalars, layout.arrays, layout.generators, layout.constants
-        layout.key = digest(own_source_digest("agents", "training", "envs"), *parts)
+        layout.key = digest(own_source_digest("envs", "networks", "agents", "training"), *parts)
         return layout
 
     @property
     def has_user_code(self) -> bool:
         return not all(map(is_ours, self.methods.values()))
 
-    def pack(self, agent: Agent) -> np.ndarray:
+    def pack(self, agent: Any) -> np.ndarray:
         slots = np.zeros(self.size, np.int64)
         for name, (slot, kind) in self.scalars.items():
             (slots.view(float) if kind is float else slots)[slot] = kind(getattr(agent, name))
@@ -80,7 +81,7 @@ class Layout:
             slots[slot : slot + len(addresses)] = addresses
         return slots
 
-    def unpack(self, slots: np.ndarray, agent: Agent) -> None:
+    def unpack(self, slots: np.ndarray, agent: Any) -> None:
         for name in self.assigned & self.scalars.keys():
             slot, kind = self.scalars[name]
             setattr(agent, name, kind((slots.view(float) if kind is float else slots)[slot]))

@@ -11,8 +11,9 @@ from rlsandbox.envs.table import TransitionTable
 from rlsandbox.errors import NonFiniteError
 from rlsandbox.training.agent_layout import Layout
 from rlsandbox.training.budget import Budget, Stop
+from rlsandbox.training.kernel_parts import schedule_table
 from rlsandbox.training.loop import Loop
-from rlsandbox.training.tabular_kernel import CURSOR, OUTCOME, SCHEDULE, kernel_for
+from rlsandbox.training.tabular_kernel import CURSOR, OUTCOME, kernel_for
 
 _STEPS_PER_CALL = 200_000  # Ctrl-C is only noticed between calls
 _EPISODES_PER_CALL = 20_000
@@ -40,13 +41,7 @@ class CompiledLoop(Loop):
         self._log = np.empty((_EPISODES_PER_CALL, 3))
         agent.begin_episode()
         self.layout = Layout.of(agent)
-        self._schedules = np.array(
-            [
-                (self.layout.scalars[name][0], plan.start, plan.end, plan.fraction, plan.geometric)
-                for name, plan in agent.follow_schedules().items()
-            ],
-            SCHEDULE,
-        )
+        self._schedules = schedule_table(agent, self.layout)
         self._kernel = kernel_for(self.layout, self._arguments(self.layout.pack(agent), Stop(0)))
         self._make_python_loop = make_python_loop if self.layout.has_user_code else None
         self._known_good: dict[str, Any] | None = None
@@ -78,10 +73,10 @@ class CompiledLoop(Loop):
         self.agent.follow_schedules()
 
     def _arguments(self, slots: np.ndarray, stop: Stop) -> tuple[Any, ...]:
-        agent = slots, slots.view(float), self._schedules
         env = self._outcomes, self._starts, self._time_limit, self._env_rng
         limits = min(stop.step, self.step + _STEPS_PER_CALL), stop.episode
-        return *agent, *env, self._cursor, self._log, *limits, self.budget.total, self.budget.unit == "step"
+        budget = self.budget.total, self.budget.unit == "step"
+        return slots, self._schedules, *env, self._cursor, self._log, *limits, *budget
 
     def _redo_in_python(self, steps_before_error: int) -> None:
         """Compiled code has no traceback. Go back to just before the error, and take that step in Python.

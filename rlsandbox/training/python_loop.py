@@ -71,9 +71,12 @@ class PythonLoop(Loop):
         task.episode_return += reward
         task.episode_length += 1
         if terminated or truncated:
-            self.episodes.add(task.index, self.step + 1, task.episode_return, task.episode_length)
-            self.episode += 1
-            self._begin_episode(task, task.env.reset())
+            self._end_episode(task)
+
+    def _end_episode(self, task: _Task) -> None:
+        self.episodes.add(task.index, self.step + 1, task.episode_return, task.episode_length)
+        self.episode += 1
+        self._begin_episode(task, task.env.reset())
 
     def _begin_episode(self, task: _Task, observation: Any) -> None:
         task.state, task.episode_return, task.episode_length = task.encode(observation), 0.0, 0

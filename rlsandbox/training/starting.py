@@ -62,14 +62,14 @@ def start_loop(
     agent.start_training(engine)
     seeds = [derive_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
 
-    def python_loop() -> Loop:
+    def python_loop(kind: type[PythonLoop] = PythonLoop) -> Loop:
         seeded = [
             (StoredEnv if source.table else SeededEnv if envs else ReplayedEnv)(
                 envs[task] if envs else source.make(), seeds[task]
             )
             for task, source in enumerate(sources)
         ]
-        return PythonLoop(agent, seeded, budget)
+        return kind(agent, seeded, budget)
 
     if engine == "stable-baselines3":
         from rlsandbox.training.sb3_loop import SB3Loop
@@ -78,4 +78,9 @@ def start_loop(
     if engine == "compiled" and isinstance(agent, TabularAgent):
         assert sources[0].table is not None
         return CompiledLoop(agent, sources[0].table, seeds[0], budget, python_loop)
+    if engine == "compiled":
+        from rlsandbox.training.fused_dqn import can_fuse
+        from rlsandbox.training.fused_loop import FusedLoop
+
+        return python_loop(FusedLoop if can_fuse(agent) else PythonLoop)
     return python_loop()

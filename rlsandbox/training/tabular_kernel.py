@@ -11,20 +11,18 @@ import numpy as np
 from numba import njit
 from numba.core.errors import NumbaWarning
 
-from rlsandbox.agents.schedules import interpolate
 from rlsandbox.training.agent_layout import Layout, NotCompilableError
 from rlsandbox.training.agent_view import Program, view_of
+from rlsandbox.training.kernel_parts import cached_kernel, follow_schedules
 
 CURSOR = np.dtype(
     [("step", "i8"), ("episode", "i8"), ("state", "i8"), ("length", "i8"), ("total", "f8"), ("logged", "i8")]
 )
 """Where the loop stands. It is kept current, so that after an error it tells the step."""
-SCHEDULE = np.dtype([("slot", "i8"), ("start", "f8"), ("end", "f8"), ("fraction", "f8"), ("geometric", "i8")])
 OUTCOME = np.dtype(
     [("cumulative", "f8"), ("next_state", "i8"), ("reward", "f8"), ("reward_std", "f8"), ("terminated", "i8")]
 )
 
-_interpolate = njit(forceinline=True)(interpolate)
 _kernels: dict[str, Callable[..., None] | str] = {}
 
 
@@ -48,7 +46,6 @@ def kernel_for(layout: Layout, example_arguments: tuple[Any, ...]) -> Callable[.
 def _make_kernel(key: str) -> Callable[..., None]:
     def train(
         slots: np.ndarray,
-        floats: np.ndarray,
         schedules: np.ndarray,
         outcomes: np.ndarray,
         starts: np.ndarray,
@@ -89,13 +86,9 @@ def _make_kernel(key: str) -> Callable[..., None]:
                 agent.begin_episode()
             at.step += 1
             agent.progress = progress = (at.step if counts_steps else at.episode) / budget
-            for each in range(len(schedules)):
-                plan = schedules[each]
-                floats[plan.slot] = _interpolate(plan.start, plan.end, plan.fraction, plan.geometric != 0, progress)
+            follow_schedules(slots, schedules, progress)
 
-    # Numba names its cache files after the function. With a name for each key, none is ever stale or shared.
-    train.__qualname__ = f"train_{key}"
-    return njit(cache=True, nogil=True, error_model="numpy")(train)
+    return cached_kernel(train, key)
 
 
 @njit(forceinline=True)
