@@ -65,6 +65,12 @@ def test_settings_reach_every_agent_or_the_one_named(cli):
         (f"{RUN} --steps 9 --agent sb3:PP0", "Did you mean 'sb3:PPO'?"),
         (f"{RUN} --steps 9 --agent sb3:SAC", "only supports"),
         (f"{RUN} --steps 9 --agent sb3:PPO --set gamma=2", "gamma=2 is not allowed"),
+        (f"{RUN} --steps 9 --agent sb3:PPO --set device=cuda:99", "cannot be used"),
+        (f"{RUN} --steps 9 --agent sb3:DQN --set train_freq=0", "train_freq=0"),
+        (f"{RUN} --steps 9 --agent dqn --set hidden=[1e6,1e6]", "Lower hidden"),
+        (f"{RUN} --steps 9 --agent sarsa --set agent=1", "no setting 'agent'"),
+        (f"{RUN} --steps 9 --agent sarsa --env-arg success_rate=2", "no valid MDP"),
+        ("transfer teacher --set hidden=32", "list of widths"),
         (f"{RUN} --episodes 9 --agent sb3:PPO", "budget of steps"),
         (f"{RUN} --steps 0.5 --agent sarsa", "--steps must be a whole number"),
         (f"{RUN} --agent sarsa", "either steps or episodes"),
@@ -113,6 +119,10 @@ def test_a_bug_in_a_file_agent_exits_1_with_a_traceback_into_that_file(cli, in_t
     assert code == 1
     assert "1 of 1 runs failed" in out
     assert 'mine.py", line 3, in next_value' in err
+    assert cli(f"{RUN} --agent sarsa --steps 100 --out", str(*in_tmp.glob("runs/*")))[0] == 0  # its own runs finished
+    (in_tmp / "mine.py").write_text(f"{source}import nothing_at_all\n")
+    code, _, err = cli(f"{RUN} --agent mine.py:Mine --steps 100")
+    assert (code, "mine.py, line 4: ModuleNotFoundError" in err) == (2, True)
 
 
 def test_each_launch_gets_a_new_folder_and_a_tabular_one_never_imports_torch(in_tmp):

@@ -89,6 +89,11 @@ class AddsFloatsToAnInt(QLearning):
         return self.q[state].max()
 
 
+class HalvesLate(QLearning):
+    def next_value(self, state, action):
+        return 2 ** -(self.backups // 1000) * self.q[state].max()
+
+
 class DrawsGlobally(QLearning):
     def next_value(self, state, action):
         return self.q[state].max() + 0 * np.random.rand()
@@ -102,6 +107,7 @@ class DrawsGlobally(QLearning):
         (CallsSuper, "calls super()"),
         (CallsScipy, "logsumexp"),
         (AddsFloatsToAnInt, "self.total starts as int"),
+        (HalvesLate, "write 2.0 ** n"),
         (DrawsGlobally, "instead of self.rng"),
     ],
 )
@@ -115,11 +121,11 @@ def test_what_cannot_compile_runs_in_python_with_one_line_that_says_why(kind, ca
 
 
 def test_code_that_numba_computes_differently_is_caught(caplog):
-    class NegativePower(QLearning):
+    class Overflowing(QLearning):
         def next_value(self, state, action):
-            return self.q[state].max() + 2 ** (-1 - action)  # Numba's integer power gives 0
+            return self.q[state].max() + ((action + 4) * 2**62 > 0)  # Numba's integers have 64 bits
 
-    assert np.array_equal(train(NegativePower(), ENV, 200).q, train(NegativePower(), ENV, 200, engine="reference").q)
+    assert np.array_equal(train(Overflowing(), ENV, 200).q, train(Overflowing(), ENV, 200, engine="reference").q)
     assert "another q than in Python" in caplog.text
 
 

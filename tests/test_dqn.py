@@ -52,7 +52,7 @@ def test_ties_are_broken_at_random_in_training_and_by_the_lowest_in_predict():
 
 def test_a_name_means_its_algorithm():
     assert (DQN().double, DQN().n_steps) == (False, 1)
-    assert not [name for name, value in vars(DQNPlus).items() if callable(value)]
+    assert {name for name in vars(DQNPlus) if not name.startswith("_")} <= DQN().settings().keys()
 
 
 @pytest.mark.parametrize(
@@ -178,6 +178,15 @@ def test_a_next_value_of_the_wrong_shape_is_refused_instead_of_broadcast():
 
     with pytest.raises(InputError, match=r"shape \[8, 1\]"):
         train(Column(**SMALL_DQN), "CartPole-v1", 30)
+
+
+def test_a_loss_that_is_already_averaged_is_refused():
+    class Averaged(DQN):
+        def td_loss(self, values, targets):
+            return nn.functional.smooth_l1_loss(values, targets)
+
+    with pytest.raises(InputError, match="for each row"):
+        train(Averaged(**SMALL_DQN), "CartPole-v1", 30)
 
 
 @ENGINES

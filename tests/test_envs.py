@@ -226,6 +226,15 @@ def test_every_copy_of_a_random_lake_has_the_same_map(source):
     assert len({env.unwrapped.desc.tobytes() for env in (source.original, source.make(), source.make())}) == 1
 
 
+def test_an_instance_is_the_same_env_whatever_episode_it_was_left_in():
+    envs = [gymnasium.make("CartPole-v1") for _ in range(3)]
+    envs[2].unwrapped.length = 1.0
+    for env in envs:
+        env.reset()
+    first, second, longer = (EnvSource(env).identity() for env in envs)
+    assert first == second != longer
+
+
 def test_streams_differ_from_each_other_and_from_other_seeds():
     seeds = [derive_seed(seed, stream, index) for seed in range(20) for stream in Stream for index in range(3)]
     assert len({*seeds, *range(20)}) == len(seeds) + 20

@@ -83,7 +83,11 @@ class Counting(Agent):
     """It has no `greedy`, so evaluation calls its `choose`, which counts and draws."""
 
     def setup(self):
-        self.q = np.zeros(self.n_actions)
+        self.nested = {"counts": np.zeros(self.n_actions)}
+
+    @property
+    def q(self):
+        return self.nested["counts"]
 
     def choose(self, state):
         action = np.random.randint(self.n_actions)
@@ -132,6 +136,17 @@ def test_workers_and_neighbours_change_nothing_and_local_classes_reach_them(tmp_
     for env in envs:
         for name in agents:
             assert np.array_equal(weights(together.agent(env, name, 1)), weights(alone.agent("Corridor-v0", name, 1)))
+
+
+def test_a_container_on_the_class_does_not_leak_between_seeds(tmp_path):
+    class Leaky(QLearning):
+        seen = []  # noqa: RUF012
+
+        def begin_episode(self):
+            self.seen.append(1)
+
+    results = Experiment("FrozenLake-v1", Leaky(), episodes=5, seeds=2).run(tmp_path, **QUIET)
+    assert (len(results.agent("FrozenLake-v1", "Leaky", seed=1).seen), Leaky.seen) == (6, [])
 
 
 def test_evaluation_scales_observations_as_training_did(tmp_path):

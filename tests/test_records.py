@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rlsandbox.records.archive import read_archive, write_archive
 from rlsandbox.records.digests import digest
 from rlsandbox.records.files import file_name
-from rlsandbox.records.snapshots import UnsavableError, capture, restore
+from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, restore, restore_attributes
 
 KEYS = st.integers() | st.text() | st.tuples(st.integers(), st.booleans()) | st.sampled_from(["$array", "items", "a/b"])
 STATE = st.recursive(
@@ -34,8 +34,24 @@ def test_arrays_keep_their_values_whatever_their_layout(tmp_path):
 
 
 def test_restoring_keeps_special_dicts_what_they_are():
-    assert restore(capture({1: [2]}, "x"), defaultdict(list))[5] == []
+    assert restore(capture(defaultdict(list, {1: [2]}), "x"), defaultdict(list))[5] == []
     assert restore(capture(Counter("aab"), "x"), Counter()).most_common(1) == [("a", 2)]
+
+
+def test_nested_defaultdicts_come_back_from_their_factory():
+    outer = defaultdict(lambda: defaultdict(int))
+    outer[1][2] = 3
+    assert restore(capture(outer, "x"), defaultdict(outer.default_factory))[1][9] == 0
+
+
+def test_two_names_for_one_array_stay_so_and_a_view_is_not_checkpointed():
+    first, second = np.zeros(2), np.zeros(2)
+    attributes = {"a": first, "b": second, "current": first}
+    learned = {"a": np.ones(2), "b": (other := np.full(2, 2.0)), "current": other}
+    restore_attributes(capture_attributes(learned, "x", exact=True), attributes)
+    assert (attributes["a"][0], attributes["b"][0], attributes["current"] is attributes["b"]) == (1, 2, True)
+    with pytest.raises(UnsavableError, match="view the same memory"):
+        capture_attributes({"q": first, "row": first[1:]}, "x", exact=True)
 
 
 def test_state_that_needs_pickle_is_named():
@@ -73,6 +89,22 @@ class Agent:
 @pytest.mark.parametrize(("old", "new"), [("2}", "5}"), ("offset=1", "offset=0"), ("* y", "/ y"), ("= 3", "= 4")])
 def test_an_edit_anywhere_that_a_class_reaches_changes_its_digest(old, new):
     assert defined(SOURCE.replace(old, new)) != defined(SOURCE)
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        "collections.defaultdict(lambda: {})",
+        "numpy.random.default_rng({})",
+        "functools.cached_property(lambda self: {})",
+        "functools.partialmethod(max, {})",
+        "fractions.Fraction({}, 7)",
+        "array.array('i', [{}])",
+    ],
+)
+def test_so_does_a_value_inside_a_library_object(held):
+    source = f"import array, collections, fractions, functools, numpy\nclass Agent:\n    held = {held}"
+    assert defined(source.format(1)) == defined(source.format(1)) != defined(source.format(2))
 
 
 def test_comments_and_unrelated_code_do_not():

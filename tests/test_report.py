@@ -53,6 +53,16 @@ def test_the_report_is_self_contained_and_says_when_agents_are_alike(awkward):
     assert set(awkward.differences().verdict) == {"not distinguishable"}
 
 
+@pytest.mark.parametrize("name", ["table.tex", "report.html", "figures/evaluation.pdf"])
+def test_a_report_never_replaces_a_file_that_it_did_not_write(name, tmp_path):
+    results = Experiment("Taxi-v4", "sarsa", steps=10, seeds=1).run(tmp_path / "run", **QUIET)
+    (tmp_path / "figures").mkdir()
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=name):
+        results.report(tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def test_a_learner_beats_random_on_every_measure_and_keeps_its_colour(tmp_path):
     agents = {"random": RandomAgent(), **grid(QLearning(), gamma=[0.9, 0.99])}
     results = Experiment(["FrozenLake-v1", "Taxi-v4"], agents, steps=200_000, seeds=5, evaluations=2).run(

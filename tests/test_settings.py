@@ -71,6 +71,36 @@ def test_a_setting_that_an_override_voids_is_refused():
     with pytest.raises(InputError, match=r"epsilon=0\.2 would do nothing"):
         Uniform(epsilon=0.2)
 
+    class Replacing(QLearning):
+        def update(self, state, action, target):
+            self.q[state, action] = target
+
+    with pytest.raises(InputError, match=r"learning_rate=0\.2 would do nothing"):
+        Replacing(learning_rate=0.2)
+
+
+def test_a_variant_keeps_what_a_constructor_or_an_assignment_gave():
+    class Built(QLearning):
+        def __init__(self, bonus=0.0, **settings):
+            super().__init__(**settings)
+            self.bonus = bonus
+
+    agent = Built(5.0, initial_value=1)
+    agent.epsilon, agent.note = 0.3, "kept"
+    variant = agent.replace(gamma=0.5)
+    assert (variant.bonus, variant.initial_value, variant.epsilon, variant.note, variant.gamma) == (
+        5,
+        1,
+        0.3,
+        "kept",
+        0.5,
+    )
+
+
+def test_a_setting_that_shaped_the_table_cannot_change_after_training():
+    with pytest.raises(InputError, match="bins cannot change"):
+        train(QLearning(), "FrozenLake-v1", 10).bins = 3
+
 
 def test_a_hook_reads_a_schedule_as_its_current_float():
     seen = []

@@ -1,10 +1,11 @@
 """What every agent is: settings, learned state, and hooks that a loop calls."""
 
 import copy
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from gymnasium import Space
@@ -15,9 +16,11 @@ from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
 from rlsandbox.envs.spaces import ArrayEncoder
 from rlsandbox.errors import InputError, suggestion
-from rlsandbox.records.snapshots import capture, restore
+from rlsandbox.records.snapshots import capture_attributes, restore_attributes
 
-_BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given"})
+_BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})
+
+AgentT = TypeVar("AgentT", bound="Agent")
 
 
 class TaskSpaces(NamedTuple):
@@ -38,6 +41,8 @@ class Agent(ABC):
     """Set where another library's loop does the training."""
     setting_hooks: ClassVar[dict[str, str]] = {}
     """For a setting, the hook that gives it effect. Overriding that hook must not void it silently."""
+    built_in_setup: ClassVar[frozenset[str]] = frozenset()
+    """Settings that shape the learned state, so that a later change could not take effect."""
     rebuilt: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders"})
     """Attributes that are not saved, because they follow from the settings and the spaces."""
 
@@ -47,6 +52,14 @@ class Agent(ABC):
     task: Learned[int] = 0
     progress: Learned[float] = 0.0
     """The share of the budget that is spent."""
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        if dataclasses.is_dataclass(cls):
+            raise InputError(f"{cls.__name__}: remove @dataclass. Its annotated attributes are settings already.")
+        agent = super().__new__(cls)
+        agent._arguments = arguments, keywords  # so that `replace` can call a subclass's own constructor again
+        return agent
 
     def __init__(self, **settings: Any) -> None:
         declared = settings_of(type(self))
@@ -54,7 +67,7 @@ class Agent(ABC):
             raise InputError(f"{self.name}: no setting {name!r}. {self._advice_on(name)}")
         self._schedules: dict[str, Schedule] = {}
         self._setting_names = tuple(declared)
-        self._given = frozenset(settings)
+        self._given, self._assigned = frozenset(settings), frozenset[str]()
         for name, setting in declared.items():
             value = settings.get(name, setting.default)
             if value is REQUIRED:
@@ -123,7 +136,14 @@ class Agent(ABC):
 
     def replace(self, **settings: Any) -> Self:
         """An untrained agent like this one, with some settings changed."""
-        return type(self)(**self.given_settings() | settings)
+        arguments, keywords = self._arguments
+        agent = type(self)(*arguments, **keywords | settings)
+        for name in self._assigned - settings.keys():
+            setattr(agent, name, self.settings()[name])
+        if not self.spaces:
+            for name, value in (self.starting_state() or {}).items():
+                vars(agent).setdefault(name, copy.deepcopy(value))
+        return agent
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file that `load_agent` reads."""
@@ -139,7 +159,9 @@ class Agent(ABC):
         if name in state.get("_setting_names", ()):
             self._schedules.pop(name, None)
             if state.setdefault(name, value) is not value:
-                state["_given"] = self._given | {name}
+                if self.spaces and name in self.built_in_setup:
+                    raise InputError(f"{self.name}: {name} cannot change once it is trained. Use replace({name}=...).")
+                state.update(_given=self._given | {name}, _assigned=self._assigned | {name})
         state[name] = value
 
     # For loops and studies
@@ -214,19 +236,15 @@ class Agent(ABC):
     def starting_state(self) -> Any:
         """What training starts from besides the settings: earlier learning, or attributes that were assigned."""
         if self.spaces:
-            return self.state_dict(exact=True)
+            return self._learned(exact=True)
         return {name: value for name, value in vars(self).items() if name not in {*_BOOKKEEPING, *self._setting_names}}
 
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         """The learned state as plain data. A checkpoint is `exact`; a saved agent may leave things out."""
-        return {
-            name: capture(value, f"{self.name}.{name}", exact=exact)
-            for name, value in sorted(self._learned(exact=exact).items())
-        }
+        return capture_attributes(self._learned(exact=exact), self.name, exact=exact)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, snapshot in state.items():
-            self.__dict__[name] = restore(snapshot, self.__dict__.get(name))
+        restore_attributes(state, vars(self))
 
     def _learned(self, *, exact: bool) -> dict[str, Any]:
         return {

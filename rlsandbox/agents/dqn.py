@@ -37,6 +37,8 @@ class DQN(QNetworkAgent):
         "double": "next_value",
     }
 
+    built_in_setup = QNetworkAgent.built_in_setup | {"buffer_size", "prioritized", "priority_exponent"}
+
     replays: Learned[list[Replay]]
     steps: Learned[int] = 0
     updates: Learned[int] = 0

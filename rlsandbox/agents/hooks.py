@@ -2,7 +2,7 @@
 
 import inspect
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from rlsandbox.records.digests import is_ours, mentioned_names
 
@@ -27,15 +27,17 @@ def reachable_methods(cls: type, *roots: str) -> dict[str, types.FunctionType]:
 
 
 def voids(cls: type, hook: str, setting: str) -> bool:
-    """Whether `hook` is overridden by code that neither reads `setting` nor calls the hook it replaces."""
+    """Whether `hook` is overridden by code that does not call the hook it replaces, and none reads `setting`."""
     if not overrides(cls, hook):
         return False
-    names = {name for function in _users_functions(cls, hook) for name in mentioned_names(function.__code__)}
-    return not names & {hook, setting}
+    behind_hook = reachable_methods(cls, hook).values()
+    users_own = [member for base in cls.__mro__ if not is_ours(base) for member in vars(base).values()]
+    return hook not in _names_in(behind_hook) and setting not in _names_in([*behind_hook, *users_own])
 
 
-def _users_functions(cls: type, hook: str) -> Iterator[types.FunctionType]:
-    for method in reachable_methods(cls, hook).values():
-        yield method
-        helpers = (method.__globals__.get(name) for name in mentioned_names(method.__code__))
-        yield from (helper for helper in helpers if isinstance(helper, types.FunctionType))
+def _names_in(members: Iterable[object]) -> set[str]:
+    """The names in the functions among `members`, and in the plain functions that they call."""
+    functions = [member for member in members if isinstance(member, types.FunctionType)]
+    helpers = [function.__globals__.get(name) for function in functions for name in mentioned_names(function.__code__)]
+    functions += [helper for helper in helpers if isinstance(helper, types.FunctionType)]
+    return set[str]().union(*(mentioned_names(function.__code__) for function in functions))

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,7 +27,7 @@ BUILT_IN = {
 AgentLike = Agent | str | type
 
 
-def as_agent(agent: AgentLike, **settings: Any) -> Agent:
+def as_agent(agent: AgentLike, /, **settings: Any) -> Agent:
     if isinstance(agent, Agent):
         return agent.replace(**settings) if settings else agent
     if isinstance(agent, str) and agent.startswith("sb3:"):
@@ -78,5 +79,10 @@ def _import(location: str) -> ModuleType:
         sys.path.append(str(path.parent))  # like a script, it may import its neighbours
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # From the source: cached bytecode misses an edit made within the same second.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f", line {lines[-1]}" if lines else ""
+        raise InputError(f"cannot load {location}{place}: {type(error).__name__}: {error}") from error
     return module

@@ -14,7 +14,6 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.hooks import overrides
 from rlsandbox.agents.settings import Count, Learned, Positive
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.errors import InputError
 from rlsandbox.networks import kernels
 from rlsandbox.networks.balancing import fixed_weights, hides_state
 from rlsandbox.networks.compiled_learner import CompiledLearner, FlatNetwork
@@ -22,7 +21,7 @@ from rlsandbox.networks.learner import Learner
 from rlsandbox.networks.losses import point_loss
 from rlsandbox.networks.pretrained import Trunk
 from rlsandbox.networks.shared_trunk import MLP, ConvTrunk, DuelingHead, Shape, SharedTrunk, needs_input_layers
-from rlsandbox.networks.torch_learner import TorchLearner, adam
+from rlsandbox.networks.torch_learner import TorchLearner, adam, require_device
 
 _TORCH_HOOKS = ("make_trunk", "make_head", "td_loss", "make_optimizer")
 
@@ -42,6 +41,9 @@ class QNetworkAgent(Agent):
 
     multi_task = True
     setting_hooks: ClassVar[dict[str, str]] = {"hidden": "make_trunk", "dueling": "make_head", "loss": "td_loss"}
+    built_in_setup = frozenset(
+        {"hidden", "dueling", "head_scale", "stretch_inputs", "loss", "max_grad_norm", "balance", "device"}
+    )
     rebuilt = Agent.rebuilt | {"engine", "flat_target", "_paths", "_pretrained"}
 
     network: Learned[SharedTrunk]
@@ -113,18 +115,9 @@ class QNetworkAgent(Agent):
 
     # For loops and studies
 
-    def replace(self, **settings: Any) -> Self:
-        agent = super().replace(**settings)
-        agent._pretrained = self._pretrained
-        return agent
-
     def check_settings(self) -> None:
         super().check_settings()
-        try:
-            torch.zeros(1, device=self.device).item()
-        except (RuntimeError, AssertionError, ImportError) as error:
-            reason = str(error).splitlines()[0]
-            raise InputError(f"{self.name}: device={self.device!r} cannot be used: {reason}. Set device=cpu.") from None
+        require_device(self.device, self.name)
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
         return ArrayEncoder(observations, stretch=self.stretch_inputs)

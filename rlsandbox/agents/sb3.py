@@ -21,6 +21,7 @@ from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting
 from rlsandbox.envs.spaces import ArrayEncoder
 from rlsandbox.errors import InputError, require_memory, suggestion
+from rlsandbox.networks.torch_learner import require_device
 from rlsandbox.records.snapshots import capture, restore
 
 _SET_BY_US = {"env", "seed", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"}
@@ -28,7 +29,9 @@ _TAKE_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf"}
 _BOUNDS: dict[str, Any] = {
     **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_fraction"), Probability),
     **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps"), Probability),
-    **dict.fromkeys(("batch_size", "buffer_size", "n_epochs", "n_steps", "target_update_interval"), Count),
+    **dict.fromkeys(
+        ("batch_size", "buffer_size", "n_epochs", "n_steps", "target_update_interval", "train_freq"), Count
+    ),
     **dict.fromkeys(("learning_rate", "clip_range", "max_grad_norm"), NonNegative),
     "learning_starts": CountFromZero,
 }
@@ -46,6 +49,8 @@ class SB3(Agent):
         for name in settings.keys() - self._defaults.keys():
             raise InputError(f"{self.name}: no setting {name!r}. {suggestion(name, self._defaults)}")
         self._chosen = {name: self._validate(name, value) for name, value in settings.items()}
+        if (device := self.settings()["device"]) != "auto":  # the library would fall back to the CPU without a word
+            require_device(device, self.name)
         self._model: Any = None
         self._unloaded: dict[str, Any] | None = None
         self.memory: Any = None  # of a recurrent policy, within an episode
@@ -69,6 +74,9 @@ class SB3(Agent):
     def given_settings(self) -> dict[str, Any]:
         is_known = self._algorithm.__module__.partition(".")[0] in ("stable_baselines3", "sb3_contrib")
         return {"algorithm": self._algorithm.__name__ if is_known else self._algorithm, **self._chosen}
+
+    def replace(self, **settings: Any) -> Self:
+        return type(self)(self._algorithm, **self._chosen | settings)
 
     def revalidate(self) -> None:
         """Its settings cannot be assigned, so they are as they were validated."""
@@ -144,7 +152,8 @@ class SB3(Agent):
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         model = self.model
         tensors = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
-        return {"parameters": capture(model.get_parameters(), self.name), "tensors": capture(tensors, self.name)}
+        state = {"parameters": model.get_parameters(), "tensors": tensors} | ({"memory": self.memory} if exact else {})
+        return {name: capture(value, self.name) for name, value in state.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._model.set_parameters(restore(state["parameters"]), device=self._model.device)
@@ -163,11 +172,12 @@ class SB3(Agent):
 
     def _validate(self, name: str, value: Any) -> Any:
         default = self._defaults[name]
-        hint = _BOUNDS.get(name) or (type(default) if isinstance(default, bool | float) else None)
-        if isinstance(value, list) and name == "train_freq":
+        hint = _BOUNDS.get(name) or (type(default) if isinstance(default, bool | int | float) else None)
+        if name == "train_freq" and isinstance(value, list | tuple):  # such as (1, "episode")
             return tuple(value)
-        if hint is None or value == default or (callable(value) and not isinstance(value, Schedule)):
-            return int(value) if type(default) is int and isinstance(value, float) and value.is_integer() else value
+        is_function = callable(value) and not isinstance(value, Schedule)
+        if hint is None or is_function or (value is None and default is None):
+            return value
         value = Setting.of(name, default, [hint]).validate(value, self.name)
         if isinstance(value, Schedule) and name not in _TAKE_SCHEDULES:
             raise InputError(f"{self.name}: {name} cannot follow a schedule. Give a number.")

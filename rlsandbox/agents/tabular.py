@@ -32,7 +32,8 @@ class TabularAgent(Agent):
     """Whether the action that `next_value` was shown is the one then taken."""
     tables: ClassVar[int] = 1
     """How many arrays the size of `q` the agent keeps, for the memory check."""
-    setting_hooks: ClassVar[dict[str, str]] = {"epsilon": "choose"}
+    setting_hooks: ClassVar[dict[str, str]] = {"epsilon": "choose", "learning_rate": "update", "gamma": "learn"}
+    built_in_setup = frozenset({"initial_value", "bins", "bounds"})
 
     q: Learned[np.ndarray]
     next_action: Learned[int] = NO_ACTION

@@ -33,7 +33,7 @@ class ExpectedSarsa(TabularAgent):
     """Backs up the epsilon-greedy policy's expected value (van Seijen et al., 2009)."""
 
     on_policy = False
-    setting_hooks: ClassVar[dict[str, str]] = {}
+    setting_hooks: ClassVar[dict[str, str]] = {"learning_rate": "update", "gamma": "learn"}
 
     def next_value(self, state: int, action: int) -> float:
         total = 0.0
@@ -80,6 +80,7 @@ class SarsaLambda(Sarsa):
     """Lambda. At 0 this is SARSA."""
 
     tables = 4
+    setting_hooks: ClassVar[dict[str, str]] = Sarsa.setting_hooks | {"trace_decay": "update"}
     traces: Learned[np.ndarray]
     trail: Learned[np.ndarray]
     """The first `trail_length` rows are the (state, action) pairs whose trace is not 0."""
@@ -122,6 +123,7 @@ class DynaQ(QLearning):
     planning_steps: CountFromZero = 10
 
     tables = 7
+    setting_hooks: ClassVar[dict[str, str]] = QLearning.setting_hooks | {"planning_steps": "learn"}
     model: Learned[np.ndarray]
     """A row for each pair tried: state, action, reward, next state, terminated."""
     model_rows: Learned[np.ndarray]

@@ -55,13 +55,14 @@ def play(agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed
     buffer = io.BytesIO()
     durations = [max(20, 1000 * stride // fps)] * (len(frames) - 1) + [1000]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_whole(Path(out), buffer.getvalue())
     return Path(out)
 
 
 def play_run(
     path: Path,
-    agent: Agent | None,
+    agent: type[Agent] | None,
     env: str | None,
     arguments: dict[str, Any],
     *,

@@ -50,6 +50,8 @@ class StudyResults(ABC):
         self.series = [series for series in everything if not series.group.notes.get("search")]
         self.searches = [series for series in everything if series.group.notes.get("search")]
         """Runs that only served to choose settings. They are never reported as results."""
+        self.succeeded = True
+        """False where these come from a launch that left a run of its own failed or unfinished."""
 
     @property
     def folder(self) -> Path:
@@ -113,14 +115,11 @@ class StudyResults(ABC):
         if out is None and len(self.folders) > 1:
             raise InputError("a report on several folders needs a folder of its own: report(out).")
         folder = self.folder if out is None else Path(out)
-        folder.mkdir(parents=True, exist_ok=True)
         launches = {launch.command: launch for manifest in self.manifests for launch in manifest.launches}
         settings = [(f"{s.learner} on {s.problem}", _described(s)) for s in self.series]
         all_tables = [self.main_table(), *self.other_tables()]
         report = Report(self.title(), self.verdict(), all_tables, self.charts(), settings, list(launches.values()))
-        if for_papers or (folder / "table.tex").exists():  # earlier ones must not outlive their results
-            report.write_for_papers(folder)
-        return report.write_page(folder)
+        return report.write(folder, for_papers=for_papers)
 
     def find(self, problem: str, learner: str) -> Series:
         for kind, label, known in (

@@ -25,10 +25,6 @@ class TuningResults(Results):
             raise InputError("the search has no winner yet.")
         return self._searched(winner)
 
-    @property
-    def incomplete(self) -> bool:
-        return super().incomplete or self._winner() is None
-
     def trials(self) -> pd.DataFrame:
         """Each trial's settings and score. The best of these scores is too high: it was chosen for being so."""
         rows = [

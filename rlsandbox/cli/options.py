@@ -33,7 +33,7 @@ EnvArguments = Annotated[
     typer.Option("--env-arg", metavar="KEY=VALUE", help="Passed to the env, such as is_slippery=false."),
 ]
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
 
 
 def value_of(text: str) -> Any:

@@ -30,7 +30,7 @@ def print_tensorboard_line(folder: Path) -> None:
 
 
 def exit_on_failure(*all_results: "StudyResults") -> None:
-    if any(results.incomplete for results in all_results):
+    if not all(results.succeeded for results in all_results):
         raise typer.Exit(1)
 
 

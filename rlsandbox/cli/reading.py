@@ -37,11 +37,11 @@ def play(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: play.gif in the run's folder]")] = None,
 ) -> None:
     """Write a GIF of a trained agent, which TensorBoard shows too. Needs no screen."""
-    from rlsandbox.agents.names import as_agent
+    from rlsandbox.agents.names import find_class
     from rlsandbox.analysis.replays import play_run
 
     arguments = options.values("--env-arg", env_arguments)
-    path = play_run(run, as_agent(agent) if agent else None, env, arguments, episodes=episodes, seed=seed, out=out)
+    path = play_run(run, find_class(agent) if agent else None, env, arguments, episodes=episodes, seed=seed, out=out)
     print(f"Replay: {printable(str(path))}")
 
 

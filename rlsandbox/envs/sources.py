@@ -17,7 +17,7 @@ from rlsandbox.envs import trust
 from rlsandbox.envs.protocol import checked_env, name_of, try_out
 from rlsandbox.envs.randomness import GlobalRandomness
 from rlsandbox.envs.trust import Env
-from rlsandbox.errors import InputError, missing_extra, suggestion
+from rlsandbox.errors import InputError, missing_extra, notices, suggestion
 from rlsandbox.records.digests import digest
 
 _USE_A_FUNCTION = "Pass a function that makes the env instead."
@@ -26,7 +26,7 @@ _USE_A_FUNCTION = "Pass a function that makes the env instead."
 class EnvSource:
     """Makes copies of one env, in any process. Keyword arguments go to the id's or the function's env."""
 
-    def __init__(self, env: "EnvLike", **arguments: Any) -> None:
+    def __init__(self, env: "EnvLike", /, **arguments: Any) -> None:
         self.id = env if isinstance(env, str) else None
         self.arguments = arguments
         self._maker: Callable[..., Any] | None = None
@@ -77,14 +77,20 @@ class EnvSource:
         fingerprint = _fingerprint(self.original)
         if self._maker is None:
             self._frozen = self._freeze(fingerprint, _USE_A_FUNCTION)
+            # What an earlier episode left in it is no part of what it is.
+            fingerprint = _after_reset(*(cloudpickle.loads(self._frozen) for _ in range(2))) or fingerprint
         elif (second := self._construct()).unwrapped is self.original.unwrapped:
             self._frozen = self._freeze(fingerprint, "Let the function build a new env at each call.")
         elif _fingerprint(second) != fingerprint:
-            # It is drawn at random when built. Keep one draw, and know it by what a seeded reset leaves.
             self._frozen = self._freeze(fingerprint, "Seed whatever its constructor draws.")
-            settled = cloudpickle.loads(self._frozen)
-            settled.reset(seed=0)
-            fingerprint = _fingerprint(settled)
+            if settled := _after_reset(cloudpickle.loads(self._frozen), second):
+                fingerprint = settled
+            else:
+                notices.warning(
+                    "%s comes out differently each time it is built, so all runs use one copy, and a later launch "
+                    "cannot add to them. Seed what its constructor draws.",
+                    self.name,
+                )
         self._fingerprint = digest(fingerprint, None if self.id else self._maker)
         if self.table is None:
             try_out(self.make())
@@ -183,11 +189,23 @@ def _draws_a_map(arguments: dict[str, Any]) -> bool:
     return arguments.get("desc") is None and arguments.get("map_name", "4x4") is None
 
 
+def _after_reset(one: Env, other: Env) -> str | None:
+    """The fingerprint that a seeded reset leaves in both, or None if they still differ."""
+    try:
+        for env in (one, other):
+            with GlobalRandomness(0):
+                env.reset(seed=0)
+    except Exception:  # for the run to report, with its traceback
+        return None
+    return fingerprint if (fingerprint := _fingerprint(one)) == _fingerprint(other) else None
+
+
 def _fingerprint(env: Env) -> str:
     bookkeeping = ("env", "spec", "_cached_spec", "_np_random", "_np_random_seed")
     return digest(
         [
             (type(layer), {name: value for name, value in vars(layer).items() if name not in bookkeeping})
             for layer in trust.layers(env)
+            if type(layer) is not gymnasium.wrappers.PassiveEnvChecker  # it keeps the first data that it saw
         ]
     )

@@ -11,6 +11,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.gridworld import MOVES, GridWorld
 from rlsandbox.envs.table import TransitionTable
+from rlsandbox.errors import InputError
 
 Env = gymnasium.Env[Any, Any]
 
@@ -63,7 +64,12 @@ def transition_table(env: Env) -> TransitionTable | None:
     if isinstance(core, FiniteMDP):
         return core.table._replace(time_limit=time_limit(env))
     outcomes = [[core.P[s][a] for a in range(core.action_space.n)] for s in range(core.observation_space.n)]
-    return TransitionTable.from_outcomes(outcomes, core.initial_state_distrib, time_limit(env))
+    table = TransitionTable.from_outcomes(outcomes, core.initial_state_distrib, time_limit(env))
+    try:
+        table.check()
+    except InputError as error:
+        raise InputError(f"{type(core).__name__} is no valid MDP with these arguments: {error}") from None
+    return table
 
 
 def grid_layout(env: Env) -> dict[str, Any] | None:

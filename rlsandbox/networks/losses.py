@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rlsandbox.errors import InputError
+
 LossName = Literal["squared", "huber", "cross_entropy"]
 PointLoss = Callable[[Tensor, Tensor], Tensor]
 """Predictions and targets to one loss per row."""
@@ -33,6 +35,10 @@ def batch_loss(outputs: Tensor, batch: Batch, loss: LossName | PointLoss) -> tup
     predictions = outputs.gather(1, columns[:, None])[:, 0]
     if callable(loss):
         losses = loss(predictions, targets)
+        if losses.shape != predictions.shape:
+            raise InputError(
+                f'a loss must be given for each row, not as shape {list(losses.shape)}. Use reduction="none".'
+            )
     elif loss == "cross_entropy":
         losses = functional.cross_entropy(outputs, columns, reduction="none")
     else:

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from rlsandbox.errors import InputError
+from rlsandbox.errors import InputError, require_memory
 
 Shape = tuple[int, ...]
 
@@ -17,6 +17,8 @@ class MLP(nn.Sequential):
     """Linear layers of these widths, each followed by a ReLU."""
 
     def __init__(self, *widths: int) -> None:
+        size = sum(4 * 5 * math.prod(pair) for pair in pairwise(widths))  # with target, gradient and Adam's moments
+        require_memory(size, f"a network with layers of {list(widths)}", "Lower hidden.")
         super().__init__(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())))
 
     @property

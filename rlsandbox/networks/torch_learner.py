@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlsandbox.errors import InputError
 from rlsandbox.networks.balancing import Balance, fixed_weights, is_aggregator, make_balancer
 from rlsandbox.networks.learner import Learner
 from rlsandbox.networks.losses import Batch, LossName, PointLoss, as_tensor, batch_loss
@@ -17,6 +18,14 @@ _SAME_IN_BOTH_MODES = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Se
 
 def adam(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, fused=True)
+
+
+def require_device(device: str, owner: str) -> None:
+    try:
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{owner}: device={device!r} cannot be used: {reason}. Set device=cpu.") from None
 
 
 class TorchLearner(Learner):
@@ -94,7 +103,7 @@ class TorchLearner(Learner):
                 parameter.grad = part.view_as(parameter)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": self.balancer.state_dict()}
+        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": dict(self.balancer.state_dict())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]})

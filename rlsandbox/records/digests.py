@@ -21,7 +21,10 @@ import numpy as np
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, Path, np.generic, np.dtype)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, Path, np.generic, np.dtype)
+# The standard library's objects that hold data or code, by module.
+_BY_VALUE = ("array", "datetime", "decimal", "fractions", "operator", "re")
+_BY_ATTRIBUTES = ("argparse", "functools", "types")
 
 
 def digest(*values: Any) -> str:
@@ -118,7 +121,7 @@ class _Walk:
             for item in value:
                 self._visit(item)
         elif isinstance(value, Mapping) and not _is_environment(value):
-            self._visit(list(value.items()))
+            self._visit((getattr(value, "default_factory", None), list(value.items())))
         elif isinstance(value, set | frozenset):
             self._note(sorted(digest(item) for item in value))
         elif isinstance(value, types.CodeType):
@@ -152,8 +155,13 @@ class _Walk:
         if package == "pandas" and hasattr(value, "to_numpy"):
             row_hashes = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
             self._visit((list(getattr(value, "columns", ())), row_hashes))
+        elif isinstance(value, np.random.Generator):
+            seed = getattr(value.bit_generator.seed_seq, "entropy", None)
+            self._visit("unseeded" if isinstance(seed, int) and seed.bit_length() > 100 else seed)
+        elif package in _BY_VALUE:
+            self._note(getattr(value, "pattern", value))
         # Loggers, locks and files change from launch to launch without changing a result.
-        elif package not in sys.stdlib_module_names or kind.__name__ in ("Namespace", "SimpleNamespace"):
+        elif package not in sys.stdlib_module_names or package in _BY_ATTRIBUTES:
             slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
             self._visit(sorted((getattr(value, "__dict__", {}) | slots).items()))
 
@@ -176,10 +184,12 @@ class _Walk:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._visit(function.__code__)
-        names = mentioned_names(function.__code__)
+        names, imported = mentioned_names(function.__code__), ""
         for instruction in instructions(function.__code__):
             if instruction.opname == "IMPORT_NAME":
-                self._visit_source_of(instruction.argval)
+                self._visit_source_of(imported := instruction.argval)
+            elif instruction.opname == "IMPORT_FROM":
+                self._visit_source_of(f"{imported}.{instruction.argval}")
             elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in function.__globals__:
                 self._visit_global(function.__globals__[instruction.argval], names)
         for cell in function.__closure__ or ():
@@ -199,7 +209,7 @@ class _Walk:
             return
         try:
             spec = importlib.util.find_spec(module_name)
-        except (ImportError, ValueError):
+        except (ImportError, ValueError, AttributeError):  # not a module
             return
         if spec and spec.origin and spec.origin.endswith(".py"):
             self.hash.update(Path(spec.origin).read_bytes())

@@ -3,8 +3,9 @@
 A snapshot names no class. Objects are restored into a template: the same object as set-up builds it.
 """
 
+import itertools
 import sys
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,37 @@ import numpy as np
 from rlsandbox.errors import InputError
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}
+_SHAREABLE = (np.ndarray, list, dict, set, deque)
 
 
 class UnsavableError(InputError):
     """Some state cannot be stored without pickle."""
+
+
+def capture_attributes(attributes: dict[str, Any], owner: str, *, exact: bool) -> dict[str, Any]:
+    """Like `capture` for each, but two names for one array or container stay two names for one."""
+    snapshots: dict[str, Any] = {}
+    first_names: dict[int, str] = {}
+    for name, value in sorted(attributes.items()):
+        first = first_names.setdefault(id(value), name) if isinstance(value, _SHAREABLE) else name
+        snapshots[name] = capture(value, f"{owner}.{name}", exact=exact) if first == name else {"same_as": first}
+    arrays = [name for name in first_names.values() if exact and isinstance(attributes[name], np.ndarray)]
+    for one, other in itertools.combinations(arrays, 2):
+        if np.may_share_memory(attributes[one], attributes[other]):
+            raise UnsavableError(f"{owner}.{one} and {other} view the same memory. Keep an index instead of a view.")
+    return snapshots
+
+
+def restore_attributes(snapshots: dict[str, Any], attributes: dict[str, Any]) -> None:
+    templates, reused = dict(attributes), set()
+    for name, snapshot in snapshots.items():
+        if isinstance(snapshot, dict) and "same_as" in snapshot:
+            attributes[name] = attributes[snapshot["same_as"]]
+        else:
+            template = templates.get(name)
+            attributes[name] = restore(snapshot, None if id(template) in reused else template)
+            reused.add(id(template))
 
 
 def capture(value: Any, name: str, *, exact: bool = False) -> Any:
@@ -40,9 +68,10 @@ def capture(value: Any, name: str, *, exact: bool = False) -> Any:
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return {"state_dict": part(value.state_dict())}
     if isinstance(value, dict):
+        kind = {} if type(value) is dict else {"mapping": type(value).__name__}
         if all(isinstance(key, str) and key.replace(".", "_").isidentifier() for key in value):
-            return {"named": {key: part(item, f".{key}") for key, item in value.items()}}
-        return {"pairs": [[part(key), part(item)] for key, item in value.items()]}
+            return {"named": {key: part(item, f".{key}") for key, item in value.items()}, **kind}
+        return {"pairs": [[part(key), part(item)] for key, item in value.items()], **kind}
     if type(value) is deque:
         return {"deque": [part(item) for item in value], "maxlen": value.maxlen}
     if type(value) in _CONTAINERS.values():
@@ -76,9 +105,9 @@ def restore(snapshot: Any, template: Any = None) -> Any:
             template.load_state_dict(restore(state))
             return template
         case {"named": named}:
-            return _refill(template, list(named.items()))
+            return _refill(template, snapshot.get("mapping", "dict"), list(named.items()))
         case {"pairs": pairs}:
-            return _refill(template, [(restore(key), item) for key, item in pairs])
+            return _refill(template, snapshot.get("mapping", "dict"), [(restore(key), item) for key, item in pairs])
         case {"deque": items, "maxlen": maxlen}:
             return deque(map(restore, items), maxlen)
         case {"items": items, "kind": kind}:
@@ -96,10 +125,13 @@ def _restore_tensor(array: np.ndarray, template: Any) -> Any:
     return torch.tensor(array)
 
 
-def _refill(template: Any, pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Refilling the template keeps a defaultdict or a Counter what it is."""
-    mapping = template if isinstance(template, dict) else {}
-    restored = [(key, restore(item, mapping.get(key))) for key, item in pairs]
+def _refill(template: Any, kind: str, pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A defaultdict's factory cannot be stored, so it comes from the template, as do its items' templates."""
+    if type(template).__name__ != kind and kind not in _MAPPINGS:
+        raise UnsavableError(f"A {kind} can only be restored if setup() creates it.")
+    mapping: dict[Any, Any] = template if type(template).__name__ == kind else _MAPPINGS[kind]()
+    fills_itself = isinstance(mapping, defaultdict) and mapping.default_factory
+    restored = [(key, restore(item, mapping[key] if fills_itself else mapping.get(key))) for key, item in pairs]
     mapping.clear()
     for key, item in restored:
         mapping[key] = item

@@ -25,7 +25,13 @@ def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, ove
         lines = [f"  {stored.title}: {'; '.join(found)}" for stored, found in changed[:10]]
         remedy = "Choose another folder or label, or replace those runs with --overwrite (overwrite=True)."
         raise InputError("\n".join([f"{root} holds runs that differ from those asked for:", *lines, remedy]))
-    for stored, _ in changed:  # all their seeds go, or old ones would be averaged with new
+    for name in ("curves.csv", "summary.csv", "report.html") if changed else ():
+        (root / name).unlink(missing_ok=True)  # or an interrupted launch would leave the old ones standing
+    replaced = [stored for stored, _ in changed]
+    labels = [[group.problem, group.learner] for group in replaced]
+    orphans = [group for group in manifest.groups if group.notes.get("starts_from") in labels and group not in replaced]
+    manifest.groups = [group for group in manifest.groups if group not in orphans]
+    for stored in (*replaced, *orphans):  # all their seeds go, or old ones would be averaged with new
         for seed in stored.seeds:
             RunFolder.of(root, stored, seed).clear()
         clear_mean_run(root, stored)

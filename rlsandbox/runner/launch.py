@@ -49,6 +49,8 @@ class Launch:
         self._overwrite, self._scheduler, self._progress = overwrite, scheduler, progress
         self._entry: LaunchEntry | None = LaunchEntry.now(command_line())
         self._shown_tracebacks: set[str] = set()
+        self.succeeded = True
+        """Whether every run that was asked for has finished. A search may lose some: that is how it rules them out."""
 
     def __enter__(self) -> "Launch":
         with contextlib.ExitStack() as stack:
@@ -133,6 +135,7 @@ class Launch:
         for remark in outcome.remarks:
             notices.warning("%s: %s", title, printable(remark))
         if outcome.error:
+            self.succeeded &= bool(group.notes.get("search"))
             details = "" if outcome.details in self._shown_tracebacks else outcome.details
             self._shown_tracebacks.add(outcome.details)
             notices.error("%s failed: %s%s", title, printable(outcome.error), details and f"\n{details.rstrip()}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rlsandbox.analysis.statistics import t_intervals
+from rlsandbox.records.digests import digest
 from rlsandbox.records.events import EventFile, band_tags, event_files
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics
@@ -39,7 +40,9 @@ def write_mean_run(root: Path, group: Group, records: Sequence[RunRecord]) -> No
             means.series[name] = list(zip(positions.tolist(), column.tolist(), strict=True))
     with EventFile(mean_folder(root, group)) as events:
         settings = group.identity.get("settings", {})
-        events.hparams(group.folder, {**settings, "env": group.problem, "agent": group.learner, "seeds": len(finished)})
+        # TensorBoard averages rows that share an id, also across the folders under one logdir.
+        trial = f"{group.folder} {digest(group.identity, group.seeds)[:6]}"
+        events.hparams(trial, {**settings, "env": group.problem, "agent": group.learner, "seeds": len(finished)})
         if banded:
             events.band_charts(banded)
         for position, row in means.by_position().items():

@@ -1,6 +1,5 @@
 """One agent on one env: the work behind each run of an experiment or a search."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from rlsandbox.envs.sources import EnvSource
 from rlsandbox.records.digests import digest
 from rlsandbox.records.manifest import Group
 from rlsandbox.runner import Job, Run
-from rlsandbox.studies.recording import agent_identity, train_and_record
+from rlsandbox.studies.recording import agent_identity, private_copy, train_and_record
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
@@ -33,7 +32,7 @@ def agent_job(
     **notes: Any,
 ) -> Job:
     """`labels` are the env's and the agent's. Raises InputError where the agent cannot use the env."""
-    agent = copy.deepcopy(agent)  # what the user does to theirs from now on is not part of this job
+    agent = private_copy(agent)
     env_identity = source.identity()
     chosen = choose_engine(agent, [source], budget, engine, labels[1])
     identity = agent_identity(agent, "studies/agent_run.py") | {

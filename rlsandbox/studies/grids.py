@@ -21,6 +21,8 @@ class Variant(NamedTuple):
 def grid(agent: AgentLike, label: str | None = None, /, **values: Iterable[Any]) -> dict[str, Variant]:
     """Every mix of `values`, by label, for an Experiment's agents: `grid(QLearning(), gamma=[0.9, 0.99])`."""
     base, label = as_agent(agent), label or default_label(agent)
+    if base.spaces:
+        raise InputError("a grid starts from an untrained agent. Pass agent.replace().")
     if not values:
         raise InputError("a grid needs a setting and its values, such as learning_rate=[0.1, 0.5].")
     choices = {}

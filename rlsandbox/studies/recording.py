@@ -1,12 +1,18 @@
 """Drives a training loop for a run: evaluates on a grid, logs, checkpoints and resumes."""
 
 import contextlib
+import copy
+import inspect
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rlsandbox.agents.base import Agent
+import numpy as np
+
+from rlsandbox.agents.base import Agent, AgentT
+from rlsandbox.agents.hooks import overrides
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.envs.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
@@ -14,7 +20,7 @@ from rlsandbox.errors import NonFiniteError
 from rlsandbox.records.archive import write_archive
 from rlsandbox.records.digests import digest, own_source_digest
 from rlsandbox.records.manifest import library_versions
-from rlsandbox.records.snapshots import UnsavableError
+from rlsandbox.records.snapshots import UnsavableError, capture
 from rlsandbox.runner.job import Run, RunError
 from rlsandbox.training.budget import Stop
 from rlsandbox.training.loop import Loop
@@ -23,6 +29,19 @@ _LOG_POINTS = 100
 _SLICE_SECONDS = 0.2
 
 Evaluate = Callable[[Loop], dict[str, float]]
+
+
+def private_copy(agent: AgentT) -> AgentT:
+    """A copy that later edits do not reach. A list or dict on its class becomes its own, or runs would share it."""
+    agent = copy.deepcopy(agent)
+    for name in dir(type(agent)):
+        value = inspect.getattr_static(agent, name)
+        is_shared = name not in vars(agent) and not name.startswith("__") and overrides(type(agent), name)
+        if is_shared and isinstance(value, list | dict | set | deque | np.ndarray):
+            with contextlib.suppress(UnsavableError):  # a table of functions, say, is no state
+                capture(value, name)
+                setattr(agent, name, copy.deepcopy(value))
+    return agent
 
 
 def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:

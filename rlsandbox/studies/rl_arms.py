@@ -19,7 +19,7 @@ from rlsandbox.networks.torch_learner import gradient_cosines
 from rlsandbox.records.digests import digest
 from rlsandbox.runner import Run
 from rlsandbox.studies.arms import Arm, Protocol, Source
-from rlsandbox.studies.recording import agent_identity, train_and_record
+from rlsandbox.studies.recording import agent_identity, private_copy, train_and_record
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
@@ -46,7 +46,7 @@ class EnvProtocol(Protocol):
             raise InputError(f"{family.name} needs an agent with a trunk: DQN() or a subclass of it, not {agent!r}.")
         if steps is None and not hasattr(family, "steps"):
             raise InputError("give the number of steps for each task, such as steps=20_000.")
-        chosen = (agent or DQN()).replace(**settings)
+        chosen = private_copy((agent or DQN()).replace(**settings))
         if agent is not None and agent.spaces:
             raise InputError("a transfer study starts from an untrained agent. Pass agent.replace().")
         self.is_standard = type(chosen) is DQN and not chosen.given_settings()

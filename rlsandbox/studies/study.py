@@ -45,6 +45,7 @@ class Study(ABC, Generic[ResultsT]):
         with Launch(study, self.name, out, **options) as launch:
             self.execute(launch)
             results = self.read(launch.folder)
+            results.succeeded = launch.succeeded
             results.write_csv_files()
             if report:
                 results.report(for_papers=False)

@@ -160,6 +160,7 @@ class TransferStudy(Study[TransferResults]):
             }
         notes = dataclasses.asdict(arm) | {
             "search": search,
+            "starts_from": [source.group.problem, source.group.learner] if source else None,
             "tasks": tasks[:1] if arm.one_task else tasks,
             "unit": protocol.unit,
             "threshold": self._threshold,

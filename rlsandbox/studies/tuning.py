@@ -56,6 +56,8 @@ class Tuning(Study[TuningResults]):
             )
         self._optuna = import_extra("optuna", "optuna", "Tuning")
         self._agent, self._source, self._engine = as_agent(agent), as_source(env), engine
+        if self._agent.spaces:
+            raise InputError("a search starts from an untrained agent. Pass agent.replace().")
         self._budget = Budget.of(steps, episodes, self._source.time_limit)
         self._plan, self._trials = EvaluationPlan.of(20, eval_episodes), whole_number("trials", trials)
         self._seeds = seed_list(seeds)
@@ -94,6 +96,7 @@ class Tuning(Study[TuningResults]):
             launch.enter(finalists[-1:], overwrite=True)  # more trials may have found another winner
         else:
             notices.error("Every trial failed, so there is no winner.")
+            launch.succeeded = False
         launch.execute(finalists, title="fresh seeds")
 
     def read(self, folder: Path) -> TuningResults:

@@ -142,6 +142,8 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
         for name in ("batch_size", "max_epochs", "patience"):
             whole_number(name, getattr(self, name))
         whole_number("random_state", self.random_state, least=0)
+        if not isinstance(self.hidden, list | tuple):
+            raise InputError(f"hidden must be a list of widths, such as [64, 64], not {self.hidden!r}.")
         for width in self.hidden:
             whole_number("each width in hidden", width)
         if not (isinstance(self.learning_rate, int | float) and 0 < self.learning_rate < math.inf):

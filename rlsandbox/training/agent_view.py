@@ -8,6 +8,7 @@ Numba's extension API is untyped, hence the many `Any`.
 """
 
 import linecache
+import operator
 import re
 from typing import Any
 
@@ -54,7 +55,9 @@ class Program:
         try:
             plain = tuple(map(types.unliteral, arguments))
             signature: Any = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
-            self._refuse_lossy_assignments(dispatcher.overloads[signature.args].type_annotation)
+            annotation = dispatcher.overloads[signature.args].type_annotation
+            self._refuse_lossy_assignments(annotation)
+            _refuse_integer_powers(annotation)
         except Exception as error:
             self.failure = self.failure or self._explain(name, error)
             raise
@@ -82,6 +85,21 @@ class Program:
         source = linecache.getline(place.filename, place.line).strip() if place and place.line else ""
         reason = re.sub(r" from '[^']*'| at 0x\w+", "", reason)[:120]
         return f"Numba cannot compile {f'`{source}` in ' if source else ''}its {name} ({reason})"
+
+
+def _refuse_integer_powers(annotation: Any) -> None:
+    """To Numba, `2 ** -n` is 0 and `2 ** n` overflows, and either may first happen long after any trial."""
+    for expression in (each for block in annotation.blocks.values() for each in block.find_exprs()):
+        if expression.op in ("binop", "inplace_binop") and expression.fn in (operator.pow, operator.ipow):
+            operands = [expression.lhs, expression.rhs]
+        elif expression.op == "call" and getattr(annotation.typemap[expression.func.name], "typing_key", 0) is pow:
+            operands = expression.args
+        else:
+            continue
+        base, exponent = (annotation.typemap[operand.name] for operand in operands)
+        is_safe = getattr(exponent, "literal_value", -1) >= 0
+        if isinstance(base, types.Integer) and isinstance(exponent, types.Integer) and not is_safe:
+            raise TypingError("a power of two integers can come out wrong, so write 2.0 ** n", loc=expression.loc)
 
 
 _programs: dict[str, Program] = {}

@@ -9,6 +9,7 @@ import numpy as np
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.table import TransitionTable
 from rlsandbox.errors import NonFiniteError
+from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.agent_layout import Layout
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.kernel_parts import schedule_table
@@ -49,7 +50,10 @@ class CompiledLoop(Loop):
     def run(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
             if self._make_python_loop and self._known_good is None:
-                self._known_good = copy.deepcopy(self.state_dict())
+                try:
+                    self._known_good = copy.deepcopy(self.state_dict())
+                except UnsavableError:  # then there is no going back, and an error is raised as Numba words it
+                    self._make_python_loop = None
             while not self.reached(stop):
                 try:
                     self._advance(stop)

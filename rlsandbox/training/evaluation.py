@@ -22,12 +22,11 @@ from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.envs.trust import Env, layers
 from rlsandbox.errors import NonFiniteError, notices, whole_number
 from rlsandbox.records.digests import digest, is_ours
+from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.starting import require_fit
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
-
-_MUTABLE = (list, dict, set, deque, np.ndarray, np.random.Generator)
 
 
 class EvaluationPlan(NamedTuple):
@@ -150,12 +149,11 @@ class Evaluator:
 
     def _stand_in(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a `choose` that counts or stores leaves the agent as it was."""
-        player = copy.copy(agent)
-        if not _only_reads(agent):
-            for name, value in vars(agent).items():
-                if isinstance(value, _MUTABLE):
-                    is_generator = isinstance(value, np.random.Generator)
-                    vars(player)[name] = copy.deepcopy(value) if is_generator else copy.copy(value)
+        if _only_reads(agent) or agent.own_engine:
+            player = copy.copy(agent)
+        else:
+            # A tensor in an autograd graph cannot be copied, and acting does not change one.
+            player = copy.deepcopy(agent, {id(tensor): tensor for tensor in _graph_tensors(vars(agent))})
         player.rng = np.random.default_rng(self._agent_seed)
         return player
 
@@ -168,17 +166,20 @@ def _only_reads(agent: Agent) -> bool:
     )
 
 
-def _memory(player: Agent, randomness: GlobalRandomness) -> str:
-    """A digest of what acting could change. Networks and other objects are left out."""
+def _memory(player: Agent, randomness: GlobalRandomness) -> object:
+    """A digest of all that acting could change. Where that cannot be told, a value that equals no other."""
+    try:
+        return digest(player.state_dict(exact=True), randomness.state_dict())
+    except UnsavableError:
+        return object()
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.random.Generator):
-            return value.bit_generator.state
-        if isinstance(value, list | dict | set | deque | tuple):
-            return len(value), [item for item in value if isinstance(item, int | float | np.ndarray)]
-        return value if isinstance(value, int | float | np.ndarray) else None
 
-    return digest({name: plain(value) for name, value in vars(player).items()}, randomness.state_dict())
+def _graph_tensors(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple | deque):
+        return [
+            found for item in (value.values() if isinstance(value, dict) else value) for found in _graph_tensors(item)
+        ]
+    return [value] if getattr(value, "grad_fn", None) is not None else []
 
 
 def _share_normalisation(training: Env, evaluation: Env) -> None:

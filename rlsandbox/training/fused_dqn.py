@@ -32,7 +32,8 @@ class FusedDQN:
 
     def __init__(self, agent: Any, state: np.ndarray) -> None:
         replay, learner, encoder = agent.replays[0], agent.learner, agent.encoders[0]
-        self.rng, self.state, self.centre, self.scale = agent.rng, state, *encoder.stretch
+        self.rng, self.state = agent.rng, state
+        self.centre, self.scale = encoder.stretch
         self.epsilon, self.learning_rate, self.gamma = agent.epsilon, agent.learning_rate, agent.gamma
         self.batch_size, self.n_steps, self.double = agent.batch_size, agent.n_steps, agent.double
         self.train_freq, self.gradient_steps = agent.train_freq, agent.gradient_steps

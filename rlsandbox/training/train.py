@@ -1,19 +1,16 @@
 """Training one agent in the calling process, with nothing written."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import gymnasium
 
-from rlsandbox.agents.base import Agent
+from rlsandbox.agents.base import Agent, AgentT
 from rlsandbox.envs.randomness import repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.errors import InputError, notices, whole_number
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine, choose_engine
 from rlsandbox.training.starting import attached_copy, start_loop
-
-AgentT = TypeVar("AgentT", bound=Agent)
 
 
 def train(
