@@ -40,6 +40,10 @@ class Family(ABC):
     rates: ClassVar[Mapping[str, float]] = {}
     """For each arm, as found by `rlsandbox transfer NAME --search-rates` with the family's own settings."""
 
+    def shipped_rates(self) -> Mapping[str, float]:
+        """A subclass has other tasks, so it does not inherit them."""
+        return self.rates if "rates" in vars(type(self)) else {}
+
     def fingerprint(self) -> object:
         """What decides the tasks, so that a changed family is noticed."""
         return self
@@ -69,6 +73,15 @@ class CartPoles(EnvFamily):
         "target_update_interval": 100,
     }
     candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2)
+    rates: ClassVar[Mapping[str, float]] = {
+        "separate": 0.01,
+        "shared": 0.01,
+        "one-task": 0.01,
+        "scratch": 0.003,
+        "fine-tuned": 0.01,
+        "frozen": 0.001,
+        "one-task-fine-tuned": 0.01,
+    }
 
     def tasks(self, role: Role, seed: int) -> list[Task]:
         factors = 2 ** np.random.default_rng(derive_seed(seed, Stream.TASKS)).uniform(-1, 1, (6, 3))

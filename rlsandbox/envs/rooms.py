@@ -111,7 +111,7 @@ class Rooms(EnvFamily):
         "target_update_interval": 40,
         "learning_starts": 100,
     }
-    candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+    candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2)
     rates: ClassVar[Mapping[str, float]] = {
         "separate": 1e-3,
         "shared": 3e-3,

@@ -110,8 +110,8 @@ class TransferStudy(Study[TransferResults]):
         self._rate_origin = "the user"
         if isinstance(rates, Mapping | int | float):
             self._rates = dict(rates) if isinstance(rates, Mapping) else dict.fromkeys(ARMS, rates)
-        elif rates is None and family.rates and self._protocol.is_standard:
-            self._rates, self._rate_origin = dict(family.rates), "the family's own search"
+        elif rates is None and family.shipped_rates() and self._protocol.is_standard:
+            self._rates, self._rate_origin = dict(family.shipped_rates()), "the family's own search"
         else:
             self._candidates = self._candidates if rates in (None, "search") else list(rates or ())
             self._rate_origin = f"a search of {self._candidates} on {len(self._search_seeds)} other seeds"

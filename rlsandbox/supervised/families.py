@@ -42,11 +42,26 @@ class Teacher(DataFamily):
     threshold = 0.7
     sizes: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (32,), "kinds": "regression", "standardize": False}
+    rates: ClassVar[Mapping[str, float]] = {
+        "separate": 0.03,
+        "shared": 0.1,
+        "unrelated-separate": 0.03,
+        "unrelated-shared": 0.003,
+        "one-task": 0.001,
+        "scratch": 0.1,
+        "fine-tuned": 0.03,
+        "frozen": 0.03,
+        "unrelated-fine-tuned": 0.1,
+        "one-task-fine-tuned": 0.03,
+    }
 
     def __init__(self, relatedness: float = 1.0) -> None:
         if not isinstance(relatedness, int | float) or not 0 <= relatedness <= 1:
             raise InputError(f"relatedness must be a number from 0 to 1, not {relatedness!r}.")
         self.relatedness = float(relatedness)
+
+    def shipped_rates(self) -> Mapping[str, float]:
+        return super().shipped_rates() if self.relatedness == 1 else {}
 
     def tasks(self, role: Role, seed: int) -> list[DataTask]:
         rng = np.random.default_rng(derive_seed(seed, Stream.TASKS))
@@ -74,6 +89,18 @@ class Digits(DataFamily):
     threshold = 0.8
     sizes: tuple[int, ...] = (12, 18, 27, 40, 64, 100)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (64,), "kinds": "classification", "standardize": False}
+    rates: ClassVar[Mapping[str, float]] = {
+        "separate": 0.03,
+        "shared": 0.03,
+        "unrelated-separate": 0.03,
+        "unrelated-shared": 0.03,
+        "one-task": 0.001,
+        "scratch": 0.01,
+        "fine-tuned": 0.03,
+        "frozen": 0.1,
+        "unrelated-fine-tuned": 0.03,
+        "one-task-fine-tuned": 0.03,
+    }
 
     def tasks(self, role: Role, seed: int) -> list[DataTask]:
         from sklearn.datasets import load_digits
