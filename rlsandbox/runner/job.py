@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -30,6 +31,8 @@ class Job:
     """Does the run for `run.seed`, and returns its outputs as plain values and arrays."""
     weight: float = 1.0
     """Roughly what one run costs beside the others, for the progress bar."""
+    seconds: float = math.inf
+    """Roughly how long one run takes, where that can be told beforehand."""
 
 
 @dataclass

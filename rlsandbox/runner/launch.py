@@ -22,6 +22,7 @@ from rlsandbox.runner.progress import ProgressBar
 from rlsandbox.runner.workers import InProcess, LocalProcesses, Pending, Workers
 
 _MEAN_REFRESH_SECONDS = 5.0
+_WORKER_START_SECONDS = 2.0
 
 
 class Launch:
@@ -79,9 +80,10 @@ class Launch:
     def execute(self, *stages: Sequence[Job], title: str = "") -> dict[tuple[str, str], list[RunRecord]]:
         """Run each stage after the one before, skipping finished runs. Returns the records by problem and learner."""
         jobs = [job for stage in stages for job in stage]
-        # Starting a process takes longer than many a run, so a lone run stays here unless workers are asked for.
-        is_lone = sum(len(job.group.seeds) for job in jobs) == 1
-        workers = InProcess() if is_lone and not self._workers_chosen else self._workers
+        # Starting workers takes seconds, so a lone run or a quick job stays here unless workers are asked for.
+        seconds = [job.seconds for job in jobs for _ in job.group.seeds]
+        stays_here = not self._workers_chosen and (len(seconds) == 1 or sum(seconds) < _WORKER_START_SECONDS)
+        workers = InProcess() if stays_here else self._workers
         workers.prepare(jobs)
         self.enter(jobs)
         groups = [self._stored(job) for job in jobs]

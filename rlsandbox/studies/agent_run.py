@@ -18,7 +18,8 @@ from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.starting import attached_copy, start_loop
 
-_SECONDS_PER_STEP = {"compiled": 3e-5, "reference": 2e-4, "stable-baselines3": 6e-4}
+_TYPICAL_EPISODE = 50
+_SECONDS_PER_STEP = {"compiled": 5e-5, "reference": 2e-4, "stable-baselines3": 6e-4}
 
 
 def agent_job(
@@ -43,8 +44,12 @@ def agent_job(
     }
     notes |= {"unit": budget.unit, "protocol": {"budget": str(budget), "env": digest(env_identity, plan.cap)}}
     group = Group(problem=labels[0], learner=labels[1], identity=identity, notes=notes, seeds=seeds)
-    weight = budget.total * _SECONDS_PER_STEP[chosen] / (30 if isinstance(agent, TabularAgent) else 1)
-    return Job(group, _AgentRun(agent, source, budget, plan, chosen), weight)
+    steps = budget.total * (1 if budget.unit == "step" else _TYPICAL_EPISODE)
+    work = _AgentRun(agent, source, budget, plan, chosen)
+    if isinstance(agent, TabularAgent) and chosen == "compiled":
+        seconds = 0.03 + steps * 2e-7
+        return Job(group, work, weight=seconds, seconds=seconds)
+    return Job(group, work, weight=steps * _SECONDS_PER_STEP[chosen])  # too rough a guess for more than the bar
 
 
 @dataclass(frozen=True)
