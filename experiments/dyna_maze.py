@@ -10,7 +10,7 @@ agents = grid(DynaQ(learning_rate=0.1, epsilon=0.1, gamma=0.95), planning_steps=
 results = Experiment(DynaMaze, agents, episodes=50, seeds=100).run()
 
 lengths = results.episodes().pivot_table("length", "episode", "agent")
-print("Mean steps in an episode", lengths.loc[[1, 2, 3, 5, 10, 25, 50]].round(), sep="\n")
+print("Mean steps in an episode", lengths.loc[[1, 2, 3, 5, 10, 25, 50]].round().to_string(), sep="\n")
 print(
     f"\nFirst episode with a mean under {NEAR_OPTIMAL} steps", (lengths < NEAR_OPTIMAL).idxmax().to_string(), sep="\n"
 )

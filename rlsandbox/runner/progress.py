@@ -24,8 +24,8 @@ class ProgressBar:
             redirect_stdout=False,
             disable=not visible,
         )
-        self._runs, self._total = len(runs), sum(run.job.weight for run in runs)
-        self._task = self._display.add_task(printable(title), total=self._total, ended=0, runs=self._runs)
+        self._runs, total = len(runs), sum(run.job.weight for run in runs)
+        self._task = self._display.add_task(printable(title), total=total, ended=0, runs=self._runs)
         self._shares: dict[Pending, float] = {}
         self._ended = 0
 
@@ -46,4 +46,4 @@ class ProgressBar:
         self._ended += 1
         self.advance(run, 1.0)
         if self._ended == self._runs:  # the shares, as floats, may add up to a sliver less
-            self._display.update(self._task, completed=self._total)
+            self._display.update(self._task, total=1, completed=1)
