@@ -145,9 +145,8 @@ def runner() -> None:
     print(f"10x the seeds take {many / few:.1f}x the time")
     one, two = (seconds(experiment, DQN(), "CartPole-v1", 100_000, 20, workers) for workers in (1, 2))
     print(f"Two workers give {one / two:.2f}x one, on {one:.0f} s of DQN runs")
-    print(
-        f"Peak memory of this process, which did every run but those two workers': {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"Peak memory of this process, which did every run but those of the two workers: {peak:.0f} MB")
 
 
 def scale() -> None:

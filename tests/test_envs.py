@@ -235,6 +235,15 @@ def test_an_instance_is_the_same_env_whatever_episode_it_was_left_in():
     assert first == second != longer
 
 
+def test_an_env_on_numpys_legacy_generator_trains_repeatably():
+    from minatar.gym import BaseEnv
+
+    agent = DQN(**SMALL_DQN, buffer_size=50)
+    first, second = (train(agent, lambda: BaseEnv("breakout"), 40) for _ in range(2))
+    assert np.array_equal(first.replays[0].next_states, second.replays[0].next_states)
+    assert evaluate(first, lambda: BaseEnv("breakout"), episodes=1).mean >= 0
+
+
 def test_streams_differ_from_each_other_and_from_other_seeds():
     seeds = [derive_seed(seed, stream, index) for seed in range(20) for stream in Stream for index in range(3)]
     assert len({*seeds, *range(20)}) == len(seeds) + 20
