@@ -13,7 +13,12 @@ from rlsandbox.analysis.statistics import t_interval
 from rlsandbox.analysis.study_results import Series
 from rlsandbox.errors import InputError, suggestion
 
-_AXIS_LABELS = {"eval/return": "greedy return", "eval/regret": "regret", "train/episode_return": "training return"}
+_AXIS_LABELS = {
+    "eval/return": "greedy return",
+    "eval/regret": "regret",
+    "train/episode_return": "training return",
+    "train/episode_length": "steps per episode",
+}
 _MOST_CURVES = 14
 """More than this cannot be told apart, so a panel shows the ones that end highest."""
 
