@@ -44,6 +44,7 @@ def test_the_files_hold_the_last_evaluation_on_one_grid(cliff):
     assert curves.groupby(["agent", "seed"]).episode.apply(tuple).unique().tolist() == [tuple(range(0, 501, 25))]
     last = curves.query("episode == 500").groupby("agent", sort=False).eval_return
     assert summary["mean"].tolist() == pytest.approx(last.mean().tolist())
+    assert summary["median"].tolist() == last.median().tolist()
     pd.testing.assert_frame_equal(load_results(cliff.folder).curves(), cliff.curves())
     manifest = json.loads((cliff.folder / "manifest.json").read_text())
     assert manifest["format_version"] == 1

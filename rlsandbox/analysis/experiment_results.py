@@ -105,6 +105,7 @@ class Results(LearningResults):
         summary = self.summary()
         cells = summary[["env", "agent", "seeds"]].copy()
         cells["last evaluation"] = list(map(tables.interval, summary["mean"], summary.ci_low, summary.ci_high))
+        cells["median"] = summary["median"].map(tables.number)
         cells["training return"] = list(
             map(tables.interval, summary.train_return, summary.train_ci_low, summary.train_ci_high)
         )
@@ -117,7 +118,7 @@ class Results(LearningResults):
                 cells[count] = summary[count]
         caption = (
             "Means over seeds with 95% t intervals: the greedy policy's return at the last evaluation, and the "
-            "return of all training episodes, exploration included."
+            "return of all training episodes, exploration included. The median is of the last evaluation."
         )
         return Table("Results", caption, cells)
 

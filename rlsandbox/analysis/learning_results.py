@@ -74,6 +74,7 @@ class LearningResults(StudyResults):
             "mean": mean.estimate,
             "ci_low": mean.low,
             "ci_high": mean.high,
+            "median": np.median(final_scores(series)) if runs else np.nan,
             "regret": t_interval([last(run, "eval/regret") for run in runs]).estimate,
             "capped": t_interval([last(run, "capped") for run in runs]).estimate,
             "train_return": train.estimate,
