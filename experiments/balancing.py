@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from rlsandbox import MultiTaskNetwork, TransferStudy, load_results
-from rlsandbox.supervised.families import Digits
+from rlsandbox.studies.transfer.data_families import Digits
 
 
 class FewDigits(Digits):

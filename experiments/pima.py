@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.datasets import fetch_openml
 
 from rlsandbox import Comparison
-from rlsandbox.supervised.table import read_table
+from rlsandbox.tables.table import read_table
 
 MODELS = ["logistic-regression", "lda", "svm", "naive-bayes", "knn", "cart"]
 OPENML_ID = 37

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from rlsandbox import TransferStudy
-from rlsandbox.supervised.families import Teacher
+from rlsandbox.studies.transfer.data_families import Teacher
 
 folder = Path("runs", time.strftime("relatedness-%Y%m%d-%H%M%S"))
 studies = {

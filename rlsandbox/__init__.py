@@ -9,37 +9,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlsandbox.agents.schedules import Exponential, Linear
     from rlsandbox.agents.storage import load_agent
-    from rlsandbox.analysis.replays import play
-    from rlsandbox.errors import InputError
+    from rlsandbox.core.errors import InputError
+    from rlsandbox.networks.estimator import MultiTaskNetwork
     from rlsandbox.networks.pretrained import load_trunk
-    from rlsandbox.studies.comparison import Comparison
-    from rlsandbox.studies.experiment import Experiment
-    from rlsandbox.studies.exploration import Exploration
-    from rlsandbox.studies.grids import grid
+    from rlsandbox.studies.comparison.study import Comparison
+    from rlsandbox.studies.experiment.gifs import play
+    from rlsandbox.studies.experiment.grids import grid
+    from rlsandbox.studies.experiment.study import Experiment
+    from rlsandbox.studies.exploration.study import Exploration
     from rlsandbox.studies.loading import load_results
-    from rlsandbox.studies.transfer import TransferStudy
-    from rlsandbox.studies.tuning import tune
-    from rlsandbox.supervised.multitask import MultiTaskNetwork
+    from rlsandbox.studies.transfer.study import TransferStudy
+    from rlsandbox.studies.tuning.study import tune
     from rlsandbox.training.evaluation import evaluate
     from rlsandbox.training.train import train
 
 _HOMES = {
-    "Comparison": "studies.comparison",
-    "Experiment": "studies.experiment",
-    "Exploration": "studies.exploration",
+    "Comparison": "studies.comparison.study",
+    "Experiment": "studies.experiment.study",
+    "Exploration": "studies.exploration.study",
     "Exponential": "agents.schedules",
-    "InputError": "errors",
+    "InputError": "core.errors",
     "Linear": "agents.schedules",
-    "MultiTaskNetwork": "supervised.multitask",
-    "TransferStudy": "studies.transfer",
+    "MultiTaskNetwork": "networks.estimator",
+    "TransferStudy": "studies.transfer.study",
     "evaluate": "training.evaluation",
-    "grid": "studies.grids",
+    "grid": "studies.experiment.grids",
     "load_agent": "agents.storage",
     "load_results": "studies.loading",
     "load_trunk": "networks.pretrained",
-    "play": "analysis.replays",
+    "play": "studies.experiment.gifs",
     "train": "training.train",
-    "tune": "studies.tuning",
+    "tune": "studies.tuning.study",
 }
 
 __all__ = [

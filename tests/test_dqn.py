@@ -13,9 +13,9 @@ from agents.layer_norm_dqn import LayerNormDQN
 from agents.soft_dqn import SoftDQN
 from rlsandbox import InputError, evaluate, load_agent, load_trunk, train
 from rlsandbox.agents import DQN, DQNPlus
-from rlsandbox.errors import NonFiniteError
-from rlsandbox.records.digests import digest
-from rlsandbox.training.fused_dqn import can_fuse
+from rlsandbox.compiled.fused_dqn import can_fuse
+from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.fingerprints import digest
 
 ENGINES = pytest.mark.parametrize("engine", ["compiled", "reference"])
 

@@ -12,10 +12,10 @@ from envs.dyna_maze import DynaMaze
 from envs.maximization_bias import MaximizationBias
 from rlsandbox import Experiment, InputError, evaluate, load_agent, train
 from rlsandbox.agents import DQN, SB3, QLearning, RandomAgent, Sarsa
+from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs import EnvSource, FiniteMDP, GridWorld, exact
-from rlsandbox.envs.randomness import Stream, derive_seed
 from rlsandbox.envs.spaces import ArrayEncoder, IndexEncoder
-from rlsandbox.errors import NonFiniteError
 
 LEARNERS = [QLearning(), Sarsa(), DQN(**SMALL_DQN), SB3("DQN", learning_starts=10, buffer_size=100)]
 EVERY_LEARNER = pytest.mark.parametrize("agent", LEARNERS, ids=lambda agent: agent.name)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.records.archive import read_archive, write_archive
-from rlsandbox.records.digests import digest
 from rlsandbox.records.files import file_name
 from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, restore, restore_attributes
 

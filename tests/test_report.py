@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rlsandbox import Experiment, InputError, grid, load_results, play, train
 from rlsandbox.agents import QLearning, RandomAgent, Sarsa
-from rlsandbox.analysis import tables
 from rlsandbox.envs import GridWorld
+from rlsandbox.reports import formatting
 
 AWKWARD = ["<script>x</script>", "=1+1", r"_$\bad{$ 50% & #", "../x", "q", "Q", "[red]\x1b[2J"]
 
@@ -123,5 +123,5 @@ def test_play_needs_an_env_that_renders(tmp_path):
 
 def test_numbers_keep_three_or_four_digits():
     values = [-13, 0.744190, 499.96, 12345.6, 0.00123, -0.0, float("nan")]
-    assert list(map(tables.number, values)) == ["-13.0", "0.744", "500.0", "12,346", "0.00123", "0", "-"]
-    assert tables.to_text(pd.DataFrame({"a": ["long"], "b": [1]})) == "a     b\n----  -\nlong  1"
+    assert list(map(formatting.number, values)) == ["-13.0", "0.744", "500.0", "12,346", "0.00123", "0", "-"]
+    assert formatting.to_text(pd.DataFrame({"a": ["long"], "b": [1]})) == "a     b\n----  -\nlong  1"

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rlsandbox.analysis import statistics
-from rlsandbox.analysis.transfer_measures import area, gain, samples_to_threshold, task_gains
+from rlsandbox.reports import statistics
+from rlsandbox.studies.transfer.measures import area, gain, samples_to_threshold, task_gains
 
 STEPS = np.arange(0, 1001, 100)
 

@@ -8,7 +8,7 @@ from rlsandbox import InputError, TransferStudy, load_results, load_trunk
 from rlsandbox.agents import DQN
 from rlsandbox.envs import GridWorld
 from rlsandbox.envs.rooms import Rooms
-from rlsandbox.supervised.families import Digits, Teacher
+from rlsandbox.studies.transfer.data_families import Digits, Teacher
 
 TINY = {"steps": 160, "seeds": 2, "evaluations": 2}
 

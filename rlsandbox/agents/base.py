@@ -14,8 +14,8 @@ from gymnasium.spaces import Discrete
 from rlsandbox.agents.hooks import voids
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
+from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.errors import InputError, suggestion
 from rlsandbox.records.snapshots import capture_attributes, restore_attributes
 
 _BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})

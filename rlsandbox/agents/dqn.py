@@ -10,7 +10,7 @@ from rlsandbox.agents.neural import QNetworkAgent
 from rlsandbox.agents.replay import PrioritizedReplay, Replay
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Probability
-from rlsandbox.errors import InputError, NonFiniteError, require_memory
+from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.networks.losses import Batch, as_tensor
 
 

@@ -4,7 +4,7 @@ import inspect
 import types
 from collections.abc import Iterable
 
-from rlsandbox.records.digests import is_ours, mentioned_names
+from rlsandbox.core.fingerprints import is_ours, mentioned_names
 
 
 def overrides(cls: type, name: str) -> bool:

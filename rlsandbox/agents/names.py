@@ -10,7 +10,7 @@ from typing import Any
 
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent
-from rlsandbox.errors import InputError, suggestion
+from rlsandbox.core.errors import InputError, suggestion
 
 BUILT_IN = {
     "q-learning": "QLearning",

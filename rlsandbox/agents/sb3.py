@@ -19,8 +19,8 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.replay import Replay
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting
+from rlsandbox.core.errors import InputError, require_memory, suggestion
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.errors import InputError, require_memory, suggestion
 from rlsandbox.networks.torch_learner import require_device
 from rlsandbox.records.snapshots import capture, restore
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 if TYPE_CHECKING:
     _Number = float  # a schedule may stand wherever a float setting does, and hooks only ever see the float

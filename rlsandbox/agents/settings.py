@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from rlsandbox.agents.schedules import Schedule, parse_schedule
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 _T = TypeVar("_T")
 _LEARNED = "learned state"

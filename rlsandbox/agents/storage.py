@@ -8,12 +8,12 @@ import numpy as np
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.schedules import Schedule
-from rlsandbox.envs.randomness import GlobalRandomness
-from rlsandbox.envs.sources import as_plain
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.fingerprints import is_ours
+from rlsandbox.core.plain import as_plain
+from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.spaces import space_from_tree, space_to_tree
-from rlsandbox.errors import InputError
 from rlsandbox.records.archive import read_archive, write_archive
-from rlsandbox.records.digests import is_ours
 
 
 def plain_settings(agent: Agent) -> dict[str, Any]:

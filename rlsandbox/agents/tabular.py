@@ -10,8 +10,8 @@ from gymnasium import Space
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, Learned, Probability
+from rlsandbox.core.errors import NonFiniteError, require_memory
 from rlsandbox.envs.spaces import IndexEncoder
-from rlsandbox.errors import NonFiniteError, require_memory
 
 NO_ACTION = -1
 

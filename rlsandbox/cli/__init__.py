@@ -5,7 +5,7 @@ import sys
 import typer
 
 from rlsandbox.cli import demo, experiments, reading, studies, tables
-from rlsandbox.errors import InputError, printable
+from rlsandbox.core.errors import InputError, printable
 
 app = typer.Typer(
     help="A sandbox for reinforcement learning and multi-task research.",

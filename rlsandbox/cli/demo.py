@@ -17,7 +17,7 @@ def demo(
     """Q-learning and SARSA on the cliff, DQN on CartPole, and a shared trunk against separate networks."""
     from rlsandbox import Experiment, TransferStudy
     from rlsandbox.agents import QLearning, Sarsa
-    from rlsandbox.errors import whole_number
+    from rlsandbox.core.errors import whole_number
     from rlsandbox.runner.output_folder import new_folder
 
     textbook = {"learning_rate": 0.5, "epsilon": 0.1, "gamma": 1.0}

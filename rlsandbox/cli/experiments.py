@@ -6,7 +6,7 @@ import typer
 
 from rlsandbox.cli import options
 from rlsandbox.cli.output import run_study
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 
 def run(
@@ -35,7 +35,7 @@ def run(
 ) -> None:
     """Train agents on envs over several seeds. A --set or --grid key such as sarsa.gamma is for one agent."""
     from rlsandbox.envs import EnvSource
-    from rlsandbox.studies.experiment import Experiment
+    from rlsandbox.studies.experiment.study import Experiment
 
     arguments = options.values("--env-arg", env_arguments)
     experiment = Experiment(
@@ -54,7 +54,7 @@ def run(
 
 def _agents(names: list[str], settings: dict[str, Any], grids: dict[str, str]) -> dict[str, Any]:
     from rlsandbox.agents.names import as_agent, default_label
-    from rlsandbox.studies.grids import grid
+    from rlsandbox.studies.experiment.grids import grid
 
     labels = [default_label(name) for name in names]
     if both := settings.keys() & grids.keys():

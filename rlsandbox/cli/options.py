@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlsandbox.errors import InputError, suggestion, whole_number
+from rlsandbox.core.errors import InputError, suggestion, whole_number
 
 Out = Annotated[
     Path | None,

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from rlsandbox.errors import printable
+from rlsandbox.core.errors import printable
 
 if TYPE_CHECKING:
-    from rlsandbox.analysis.study_results import StudyResults
+    from rlsandbox.reports.study_results import StudyResults
     from rlsandbox.studies.study import Study
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rlsandbox.cli import options
-from rlsandbox.errors import printable
+from rlsandbox.core.errors import printable
 
 
 def report(
@@ -38,7 +38,7 @@ def play(
 ) -> None:
     """Write a GIF of a trained agent, which TensorBoard shows too. Needs no screen."""
     from rlsandbox.agents.names import find_class
-    from rlsandbox.analysis.replays import play_run
+    from rlsandbox.studies.experiment.gifs import play_run
 
     arguments = options.values("--env-arg", env_arguments)
     path = play_run(run, find_class(agent) if agent else None, env, arguments, episodes=episodes, seed=seed, out=out)
@@ -53,7 +53,7 @@ def list_names(
 
     from rlsandbox.agents.names import BUILT_IN, as_agent, find_class
     from rlsandbox.agents.storage import plain_settings
-    from rlsandbox.studies.transfer import FAMILIES, built_in_family
+    from rlsandbox.studies.transfer.study import FAMILIES, built_in_family
 
     if agent is not None:
         for name, value in plain_settings(as_agent(agent)).items():

@@ -6,7 +6,7 @@ import typer
 
 from rlsandbox.cli import options
 from rlsandbox.cli.output import run_study
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 
 def transfer(
@@ -33,7 +33,7 @@ def transfer(
 ) -> None:
     """Measure whether sharing a trunk helps, against matched baselines and controls."""
     from rlsandbox.agents.names import as_agent
-    from rlsandbox.studies.transfer import TransferStudy, built_in_family
+    from rlsandbox.studies.transfer.study import TransferStudy, built_in_family
 
     study = TransferStudy(
         built_in_family(family, **options.values("--family-arg", family_arguments)),
@@ -72,7 +72,7 @@ def tune(
     """Search an agent's settings, then run the winner and the defaults on fresh --seeds."""
     from rlsandbox.agents.names import as_agent
     from rlsandbox.envs import EnvSource
-    from rlsandbox.studies.tuning import Tuning
+    from rlsandbox.studies.tuning.study import Tuning
 
     tuning = Tuning(
         as_agent(agent, **options.values("--set", settings)),

@@ -7,7 +7,7 @@ import typer
 
 from rlsandbox.cli import options
 from rlsandbox.cli.output import run_study
-from rlsandbox.errors import InputError, printable
+from rlsandbox.core.errors import InputError, printable
 
 if TYPE_CHECKING:
     from rlsandbox.studies.table_study import TableStudy
@@ -67,7 +67,7 @@ def compare(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Find which learner suits a table, by cross-validation."""
-    from rlsandbox.studies.comparison import Comparison
+    from rlsandbox.studies.comparison.study import Comparison
 
     comparison = Comparison(
         table,
@@ -107,7 +107,7 @@ def explore(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Cluster a table that has no target, and map it in two dimensions."""
-    from rlsandbox.studies.exploration import Exploration
+    from rlsandbox.studies.exploration.study import Exploration
 
     exploration = Exploration(
         table,

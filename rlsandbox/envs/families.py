@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.wrappers import TimeLimit
 
-from rlsandbox.envs.randomness import Stream, derive_seed
+from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.sources import EnvSource
 
 Role = Literal["training", "unrelated", "held-out"]

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.envs.table import Outcome, TransitionTable
-from rlsandbox.errors import InputError, whole_number
 
 __all__ = ["FiniteMDP", "Outcome"]
 

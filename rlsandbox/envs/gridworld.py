@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs.finite import FiniteMDP, Outcome
-from rlsandbox.errors import InputError, suggestion
 
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 """Rows and columns moved by the actions up, right, down and left."""

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs import exact
 from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.envs.sources import EnvSource
-from rlsandbox.errors import InputError, suggestion
 
 ScoreRange = tuple[float, float] | Mapping[str, tuple[float, float]] | None
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import gymnasium
 
-from rlsandbox.envs.randomness import GlobalRandomness
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.trust import Env
-from rlsandbox.errors import InputError
 
 _USE_GYMNASIUM = "Port it to Gymnasium, or wrap it with Shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
 

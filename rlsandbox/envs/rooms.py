@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
+from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs import exact
 from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.envs.gridworld import GridWorld
-from rlsandbox.envs.randomness import Stream, derive_seed
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.table import TransitionTable
 

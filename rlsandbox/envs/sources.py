@@ -13,12 +13,13 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
+from rlsandbox.core.errors import InputError, missing_extra, notices, suggestion
+from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.plain import as_plain
+from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs import trust
 from rlsandbox.envs.protocol import checked_env, name_of, try_out
-from rlsandbox.envs.randomness import GlobalRandomness
 from rlsandbox.envs.trust import Env
-from rlsandbox.errors import InputError, missing_extra, notices, suggestion
-from rlsandbox.records.digests import digest
 
 _USE_A_FUNCTION = "Pass a function that makes the env instead."
 
@@ -131,17 +132,6 @@ EnvLike = str | Callable[..., Env] | Env | EnvSource
 
 def as_source(env: EnvLike) -> EnvSource:
     return env if isinstance(env, EnvSource) else EnvSource(env)
-
-
-def as_plain(value: Any) -> Any:
-    """`value` as JSON can hold it. Any other object is reduced to its type and a digest."""
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | tuple):
-        return [as_plain(item) for item in value]
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: as_plain(item) for key, item in value.items()}
-    return {"$object": getattr(value, "__name__", type(value).__name__), "digest": digest(value)}
 
 
 def _find_spec(env_id: str) -> EnvSpec:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlsandbox.errors import InputError, NonFiniteError
+from rlsandbox.core.errors import InputError, NonFiniteError
 
 Bins = int | Sequence[int]
 Bounds = Sequence[tuple[float, float]] | None

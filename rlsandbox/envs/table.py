@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 
 class Outcome(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from rlsandbox.core.errors import InputError
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.gridworld import MOVES, GridWorld
 from rlsandbox.envs.table import TransitionTable
-from rlsandbox.errors import InputError
 
 Env = gymnasium.Env[Any, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from rlsandbox.errors import InputError, import_extra, suggestion
+from rlsandbox.core.errors import InputError, import_extra, suggestion
 
 Balance = str | Sequence[float] | nn.Module
 """`"equal"`, a weight for each task, `"uncertainty"`, or a TorchJD aggregator or its name."""

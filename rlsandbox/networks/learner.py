@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsandbox.errors import NonFiniteError
+from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.networks.losses import Batch
 
 

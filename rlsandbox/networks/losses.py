@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 LossName = Literal["squared", "huber", "cross_entropy"]
 PointLoss = Callable[[Tensor, Tensor], Tensor]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.networks.shared_trunk import MLP, SharedTrunk
 from rlsandbox.records.archive import read_archive, write_archive
 

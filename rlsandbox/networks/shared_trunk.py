@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from rlsandbox.errors import InputError, require_memory
+from rlsandbox.core.errors import InputError, require_memory
 
 Shape = tuple[int, ...]
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.networks.balancing import Balance, fixed_weights, is_aggregator, make_balancer
 from rlsandbox.networks.learner import Learner
 from rlsandbox.networks.losses import Batch, LossName, PointLoss, as_tensor, batch_loss

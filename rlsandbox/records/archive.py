@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.records.files import write_whole
 
 FORMAT_VERSION = 1

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.records.archive import FORMAT_VERSION, DamagedFileError, check_version
 from rlsandbox.records.files import file_name, write_json
 

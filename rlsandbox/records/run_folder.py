@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
 from rlsandbox.records.events import event_files
 from rlsandbox.records.files import partial_path, write_json

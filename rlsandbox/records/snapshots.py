@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}

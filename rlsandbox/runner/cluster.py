@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from rlsandbox.errors import InputError, import_extra
+from rlsandbox.core.errors import InputError, import_extra
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Outcome

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.records.manifest import Group, Manifest
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.mean_run import clear_mean_run

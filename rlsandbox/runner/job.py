@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlsandbox.errors import InputError, NonFiniteError, whole_number
+from rlsandbox.core.errors import InputError, NonFiniteError, whole_number
 from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
 from rlsandbox.records.events import EventFile
 from rlsandbox.records.manifest import Group

@@ -11,7 +11,7 @@ from typing import Any
 
 import joblib
 
-from rlsandbox.errors import InputError, notices, printable, whole_number
+from rlsandbox.core.errors import InputError, notices, printable, whole_number
 from rlsandbox.records.manifest import Group, LaunchEntry
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.runner.identity import enter_groups

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rlsandbox.analysis.statistics import t_intervals
-from rlsandbox.records.digests import digest
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.records.events import EventFile, band_tags, event_files
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics
 from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.reports.statistics import t_intervals
 
 
 def mean_folder(root: Path, group: Group) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.records.files import file_name
 from rlsandbox.records.manifest import MANIFEST, REPORT_FILES, Manifest
 

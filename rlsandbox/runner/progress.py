@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from rlsandbox.errors import printable
+from rlsandbox.core.errors import printable
 from rlsandbox.runner.workers import Pending
 
 

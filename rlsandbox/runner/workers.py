@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 from joblib.externals import loky
 
-from rlsandbox.errors import InputError
-from rlsandbox.records.digests import user_modules
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.fingerprints import user_modules
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Job, Outcome, perform
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 
 T = TypeVar("T")
 

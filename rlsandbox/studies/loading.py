@@ -4,15 +4,15 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from rlsandbox.errors import InputError
+from rlsandbox.core.errors import InputError
 from rlsandbox.records.manifest import Manifest
 
 _READERS = {
-    "comparison": ("comparison_results", "ComparisonResults"),
-    "experiment": ("experiment_results", "Results"),
-    "exploration": ("exploration_results", "ExplorationResults"),
-    "transfer": ("transfer_results", "TransferResults"),
-    "tuning": ("tuning_results", "TuningResults"),
+    "comparison": "ComparisonResults",
+    "experiment": "Results",
+    "exploration": "ExplorationResults",
+    "transfer": "TransferResults",
+    "tuning": "TuningResults",
 }
 
 
@@ -24,5 +24,4 @@ def load_results(folder: str | Path, *more: str | Path) -> Any:
         raise InputError(f"these folders hold different kinds of study ({', '.join(studies)}). Read them apart.")
     if studies[0] not in _READERS:
         raise InputError(f"{folder} holds a {studies[0]!r} study, which this rlsandbox does not know. Upgrade it.")
-    module, name = _READERS[studies[0]]
-    return getattr(importlib.import_module(f"rlsandbox.analysis.{module}"), name)(*folders)
+    return getattr(importlib.import_module(f"rlsandbox.studies.{studies[0]}.results"), _READERS[studies[0]])(*folders)

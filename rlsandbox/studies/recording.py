@@ -14,11 +14,11 @@ import numpy as np
 from rlsandbox.agents.base import Agent, AgentT
 from rlsandbox.agents.hooks import overrides
 from rlsandbox.agents.storage import plain_settings
-from rlsandbox.envs.randomness import GlobalRandomness, repeatable
+from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.fingerprints import digest, own_source_digest
+from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
-from rlsandbox.errors import NonFiniteError
 from rlsandbox.records.archive import write_archive
-from rlsandbox.records.digests import digest, own_source_digest
 from rlsandbox.records.manifest import library_versions
 from rlsandbox.records.snapshots import UnsavableError, capture
 from rlsandbox.runner.job import Run, RunError
@@ -54,7 +54,7 @@ def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:
         "the agent's code": digest(type(agent)),
         "inputs": {"(the agent's starting state)": digest(agent.starting_state())},
         "rlsandbox's code": own_source_digest(
-            "envs", "networks", "agents", "training", "studies/recording.py", *own_sources
+            "envs", "networks", "agents", "training", "compiled", "core", "studies/recording.py", *own_sources
         ),
         "version of": library_versions(*libraries),
     }

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from rlsandbox.analysis.study_results import StudyResults
+from rlsandbox.reports.study_results import StudyResults
 from rlsandbox.runner import Launch
 
 ResultsT = TypeVar("ResultsT", bound=StudyResults)

@@ -6,12 +6,12 @@ from typing import TypedDict
 
 import pandas as pd
 
-from rlsandbox.records.digests import digest
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.runner import Job, Launch
 from rlsandbox.studies.study import ResultsT, Study
-from rlsandbox.supervised.features import Features
-from rlsandbox.supervised.spelling import DecimalMark
-from rlsandbox.supervised.table import Table
+from rlsandbox.tables.features import Features
+from rlsandbox.tables.spelling import DecimalMark
+from rlsandbox.tables.table import Table
 
 TableLike = str | os.PathLike[str] | pd.DataFrame
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rlsandbox.errors import InputError, whole_number
+from rlsandbox.core.errors import InputError, whole_number
 
 STEPS_PER_EPISODE = 10_000
 """An episode budget ends after this many steps per episode, or the env's time limit if that is longer."""

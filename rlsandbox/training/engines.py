@@ -9,12 +9,12 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.envs.randomness import Stream, derive_seed, repeatable
+from rlsandbox.compiled.layout import Layout, NotCompilableError
+from rlsandbox.compiled.tabular_loop import CompiledLoop
+from rlsandbox.core.errors import InputError, notices, suggestion
+from rlsandbox.core.randomness import Stream, derive_seed, repeatable
 from rlsandbox.envs.sources import EnvSource
-from rlsandbox.errors import InputError, notices, suggestion
-from rlsandbox.training.agent_layout import Layout, NotCompilableError
 from rlsandbox.training.budget import Budget, Stop
-from rlsandbox.training.compiled_loop import CompiledLoop
 from rlsandbox.training.starting import attached_copy, start_loop
 
 Engine = Literal["auto", "compiled", "reference"]

@@ -15,13 +15,13 @@ from gymnasium.wrappers import NormalizeObservation
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.agents.textbook import RandomAgent
+from rlsandbox.core.errors import NonFiniteError, notices, whole_number
+from rlsandbox.core.fingerprints import digest, is_ours
+from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.envs import exact
 from rlsandbox.envs.protocol import first_observation
-from rlsandbox.envs.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.envs.trust import Env, layers
-from rlsandbox.errors import NonFiniteError, notices, whole_number
-from rlsandbox.records.digests import digest, is_ours
 from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.starting import require_fit
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.envs.resumable import SeededEnv
-from rlsandbox.errors import NonFiniteError
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.loop import Loop
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from rlsandbox.agents.sb3 import SB3, SpacesOnly
+from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.envs.protocol import first_observation
 from rlsandbox.envs.trust import Env
-from rlsandbox.errors import NonFiniteError
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.loop import Loop
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.envs.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
 from rlsandbox.training.budget import Stop
 from rlsandbox.training.loop import Loop
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.envs.randomness import Stream, derive_seed
+from rlsandbox.compiled.tabular_loop import CompiledLoop
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.resumable import ReplayedEnv, SeededEnv, StoredEnv
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.spaces import can_share_agent
 from rlsandbox.envs.trust import Env
-from rlsandbox.errors import InputError
 from rlsandbox.training.budget import Budget
-from rlsandbox.training.compiled_loop import CompiledLoop
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.python_loop import PythonLoop
 
@@ -79,8 +79,8 @@ def start_loop(
         assert sources[0].table is not None
         return CompiledLoop(agent, sources[0].table, seeds[0], budget, python_loop)
     if engine == "compiled":
-        from rlsandbox.training.fused_dqn import can_fuse
-        from rlsandbox.training.fused_loop import FusedLoop
+        from rlsandbox.compiled.fused_dqn import can_fuse
+        from rlsandbox.compiled.fused_loop import FusedLoop
 
         return python_loop(FusedLoop if can_fuse(agent) else PythonLoop)
     return python_loop()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import gymnasium
 
 from rlsandbox.agents.base import Agent, AgentT
-from rlsandbox.envs.randomness import repeatable
+from rlsandbox.core.errors import InputError, notices, whole_number
+from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
-from rlsandbox.errors import InputError, notices, whole_number
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine, choose_engine
 from rlsandbox.training.starting import attached_copy, start_loop

@@ -1,1 +1,0 @@
-"""Reading results: statistics, transfer measures, figures and the report."""

@@ -1,0 +1,130 @@
+"""Lays an agent's attributes out in one block of 8-byte slots, which compiled code reads and writes.
+
+A number takes a slot. An array stays where it is, and its slots hold its address and shape; so does a
+random generator. Text and tuples are compiled in as constants. Anything else is left out, so a hook that
+uses it does not compile, and runs on the reference engine.
+"""
+
+import ctypes
+import inspect
+import random
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.hooks import reachable_methods
+from rlsandbox.core.fingerprints import digest, instructions, is_ours, mentioned_names, own_source_digest
+
+GENERATOR_SLOTS = ("state", "next_uint64", "next_uint32", "next_double")
+
+
+class NotCompilableError(Exception):
+    """Says in one line why an agent needs the reference engine."""
+
+
+@dataclass
+class Layout:
+    methods: dict[str, types.FunctionType]
+    properties: set[str] = field(default_factory=set)
+    scalars: dict[str, tuple[int, type]] = field(default_factory=dict)
+    arrays: dict[str, tuple[int, np.dtype[Any], int]] = field(default_factory=dict)
+    generators: dict[str, int] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    assigned: set[str] = field(default_factory=set)
+    size: int = 0
+    key: str = ""
+    """Changes with anything that the compiled code depends on, the values of globals included."""
+
+    @classmethod
+    def of(cls, agent: Any, called: Sequence[str] = ("act", "learn", "begin_episode")) -> "Layout":
+        kind = type(agent)
+        layout = cls(reachable_methods(kind, *called))
+        for name in list(layout.methods):
+            if name in vars(agent):
+                raise NotCompilableError(f"its {name} is replaced on the instance")
+            if isinstance(inspect.getattr_static(kind, name), property):
+                layout.properties.add(name)
+                if is_ours(layout.methods[name]):  # such as n_actions: fixed for the run, so a plain number
+                    del layout.methods[name]
+        schedules = agent.follow_schedules() if isinstance(agent, Agent) else {}
+        for name, method in layout.methods.items():
+            layout._inspect(name, method, set(schedules))
+        names = {"progress"}.union(*(mentioned_names(m.__code__) for m in layout.methods.values()))
+        for name in sorted(names - layout.methods.keys()):
+            if hasattr(agent, name):
+                layout._place(name, getattr(agent, name))
+        parts = layout.methods, layout.scalars, layout.arrays, layout.generators, layout.constants
+        layout.key = digest(own_source_digest("envs", "networks", "agents", "compiled"), *parts)
+        return layout
+
+    @property
+    def has_user_code(self) -> bool:
+        return not all(map(is_ours, self.methods.values()))
+
+    def pack(self, agent: Any) -> np.ndarray:
+        slots = np.zeros(self.size, np.int64)
+        for name, (slot, kind) in self.scalars.items():
+            (slots.view(float) if kind is float else slots)[slot] = kind(getattr(agent, name))
+        for name, (slot, dtype, ndim) in self.arrays.items():
+            array = getattr(agent, name)
+            if (array.dtype, array.ndim, array.flags.carray) != (dtype, ndim, True):
+                raise TypeError(f"{agent.name}.{name} changed its dtype or its dimensions during the run.")
+            slots[slot : slot + 1 + ndim] = array.ctypes.data, *array.shape
+        for name, slot in self.generators.items():
+            interface = getattr(agent, name).bit_generator.ctypes
+            addresses = [ctypes.cast(getattr(interface, part), ctypes.c_void_p).value or 0 for part in GENERATOR_SLOTS]
+            slots[slot : slot + len(addresses)] = addresses
+        return slots
+
+    def unpack(self, slots: np.ndarray, agent: Any) -> None:
+        for name in self.assigned & self.scalars.keys():
+            slot, kind = self.scalars[name]
+            setattr(agent, name, kind((slots.view(float) if kind is float else slots)[slot]))
+
+    def _place(self, name: str, value: Any) -> None:
+        kind = {"b": bool, "i": int, "f": float}.get(np.asarray(value).dtype.kind) if np.isscalar(value) else None
+        if kind and np.asarray(value).dtype in (np.bool_, np.int64, np.float64):
+            self.scalars[name] = self._take(1), kind
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.flags.carray:
+            self.arrays[name] = self._take(1 + value.ndim), value.dtype, value.ndim
+        elif isinstance(value, np.random.Generator):
+            self.generators[name] = self._take(len(GENERATOR_SLOTS))
+        elif _is_constant(value) and name not in self.assigned:
+            self.constants[name] = value
+        else:
+            self.left_out[name] = type(value).__name__
+
+    def _take(self, count: int) -> int:
+        self.size += count
+        return self.size - count
+
+    def _inspect(self, name: str, method: types.FunctionType, scheduled: set[str]) -> None:
+        """Refuse what Numba would accept but do differently, and what it would explain badly."""
+        loaded: Any = None
+        for instruction in instructions(method.__code__):
+            word = instruction.argval
+            if instruction.opname == "STORE_ATTR":
+                if word in scheduled:
+                    raise NotCompilableError(f"its {name} assigns to {word}, which has a schedule")
+                self.assigned.add(word)
+            if instruction.opname == "LOAD_GLOBAL":
+                if word in ("print", "super", "breakpoint"):
+                    raise NotCompilableError(f"its {name} calls {word}()")
+                loaded = method.__globals__.get(word)
+            elif isinstance(loaded, types.ModuleType) and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                loaded = getattr(loaded, word, None)
+            else:
+                loaded = None
+            if loaded is random or loaded is np.random:
+                raise NotCompilableError(f"its {name} draws from a global generator instead of self.rng")
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(isinstance(item, int | float) or _is_constant(item) for item in value)
+    return value is None or isinstance(value, str)

@@ -1,0 +1,101 @@
+"""The frames of any study whose runs have a learning curve."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.storage import load_agent
+from rlsandbox.core.errors import InputError
+from rlsandbox.records.archive import read_archive
+from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.reports.statistics import t_interval
+from rlsandbox.reports.study_results import Series, StudyResults
+
+_CURVE_TAGS = {"eval_return": "eval/return", "regret": "eval/regret", "capped": "capped"}
+
+
+class LearningResults(StudyResults):
+    prototypes: dict[str, Agent] = {}  # noqa: RUF012 (replaced, never changed)
+    """The user's agents by label, where these results come straight from their study."""
+
+    def curves(self, *, seconds: bool = False) -> pd.DataFrame:
+        """A row for each evaluation of each run. `seconds` adds the training time, which is not repeatable."""
+        names = ["step", "episode", *_CURVE_TAGS, *(["seconds"] if seconds else [])]
+        rows = []
+        for series in self.series:
+            for run in series.runs:
+                if run.status != "failed":
+                    logged = [dict(run.metrics.series.get(_CURVE_TAGS.get(name, name), [])) for name in names]
+                    rows += [
+                        (series.problem, series.learner, run.seed, *(tag.get(position, np.nan) for tag in logged))
+                        for position in run.metrics.positions("eval/return").tolist()
+                    ]
+        frame = pd.DataFrame(rows, columns=["env", "agent", "seed", *names])
+        return frame.astype({"seed": int, "step": int, "episode": int})
+
+    def episodes(self) -> pd.DataFrame:
+        """A row for each training episode of each finished run. `step` is the step that ended it."""
+        frames = []
+        for series in self.series:
+            for run in series.having("finished"):
+                if run.folder.episodes.exists():
+                    log = read_archive(run.folder.episodes)
+                    labels = {"env": series.problem, "agent": series.learner, "seed": run.seed}
+                    frames.append(pd.DataFrame({**labels, "episode": np.arange(1, len(log["step"]) + 1), **log}))
+        columns = ["env", "agent", "seed", "task", "episode", "step", "return", "length"]
+        return pd.concat(frames, ignore_index=True)[columns] if frames else pd.DataFrame(columns=columns)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each env and agent: the last evaluation over seeds, with its 95% t interval."""
+        return pd.DataFrame([self._summarise(series) for series in self.series])
+
+    def agent(
+        self, env: str, agent: str, seed: int = 0, agent_class: type[Agent] | Agent | None = None, *, task: int = 0
+    ) -> Agent:
+        """A trained agent. `task` picks among separate networks. For a class of your own, pass it."""
+        runs = {run.seed: run for run in self.find(env, agent).having("finished")}
+        if seed not in runs:
+            raise InputError(f"{agent} on {env} has no finished run with seed {seed}. Finished: {list(runs)}.")
+        return load_agent(runs[seed].folder.model(task), agent_class or self.prototypes.get(agent))
+
+    def csv_files(self) -> dict[str, pd.DataFrame]:
+        return {"curves.csv": self.curves(), "summary.csv": self.summary()}
+
+    def _summarise(self, series: Series) -> dict[str, Any]:
+        runs = series.scored
+        mean = t_interval(final_scores(series))
+        train = t_interval([run.outputs.get("train_return", np.nan) for run in runs])
+        return {
+            "env": series.problem,
+            "agent": series.learner,
+            "seeds": len(series.having("finished")),
+            "mean": mean.estimate,
+            "ci_low": mean.low,
+            "ci_high": mean.high,
+            "median": np.median(final_scores(series)) if runs else np.nan,
+            "regret": t_interval([last(run, "eval/regret") for run in runs]).estimate,
+            "capped": t_interval([last(run, "capped") for run in runs]).estimate,
+            "train_return": train.estimate,
+            "train_ci_low": train.low,
+            "train_ci_high": train.high,
+            "failed": len(series.having("failed")),
+            "unfinished": len(series.having("unfinished")),
+            "engine": series.group.identity["engine"],
+        }
+
+
+def last(run: RunRecord, tag: str) -> float:
+    return run.metrics.series[tag][-1][1] if tag in run.metrics else np.nan
+
+
+def final_scores(series: Series) -> np.ndarray:
+    """The last evaluation of each seed, never the best."""
+    return np.array([last(run, "eval/return") for run in series.scored])
+
+
+def by_seed(runs: list[RunRecord], tag: str) -> pd.DataFrame:
+    """A row for each seed, and a column for each position that at least half of them logged."""
+    rows = {run.seed: dict(run.metrics.series[tag]) for run in runs if tag in run.metrics}
+    return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1).dropna(axis=1, thresh=(len(rows) + 1) // 2)

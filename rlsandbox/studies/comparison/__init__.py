@@ -1,0 +1,1 @@
+"""Which learner suits a table."""

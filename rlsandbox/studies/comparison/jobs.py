@@ -1,0 +1,132 @@
+"""Cross-validation as jobs. A run is one repeat, which its seed numbers, and it checkpoints between folds."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from rlsandbox.core.fingerprints import digest, own_source_digest
+from rlsandbox.core.plain import as_plain
+from rlsandbox.core.randomness import repeatable
+from rlsandbox.records.manifest import Group, library_versions
+from rlsandbox.runner import Job, Run
+from rlsandbox.studies.table_study import features_digest
+from rlsandbox.tables.learners import Learner
+from rlsandbox.tables.problem import Problem
+from rlsandbox.tables.scoring import FoldResult, score_fold
+
+if TYPE_CHECKING:
+    from rlsandbox.networks.estimator import MultiTaskNetwork
+
+_COMMON_CODE = ("features", "folds", "metrics", "problem", "scoring", "targets")
+_LEARNER_CODE = ("learners", "mixture", "partly_labelled", "transductive")
+_NETWORK_CODE = ("network_scoring",)
+
+
+class FoldJobs:
+    """Makes jobs that share one problem, and so its folds."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        targets = [(target.name, target.classes, target.values) for target in problem.targets.values()]
+        data = {
+            "features": features_digest(problem.features),
+            "targets": digest(targets),
+            "groups": digest(problem.groups),
+        }
+        self._protocol = {"data": data, "budget": f"{problem.folds} folds", "seed": problem.seed}
+
+    def for_learner(self, learner: Learner, target: str) -> Job:
+        code = _own_code(_LEARNER_CODE)
+        return self._job(learner, _LearnerRun(self._problem, [target], learner), code, libraries=())
+
+    def for_network(self, learner: Learner) -> Job:
+        work = _NetworkRun(self._problem, list(self._problem.targets), learner)
+        return self._job(learner, work, _own_code(_NETWORK_CODE, "networks"), libraries=("numba", "torch"))
+
+    def _job(self, learner: Learner, work: "_FoldRun", code: str, libraries: tuple[str, ...]) -> Job:
+        identity = {
+            **self._protocol,
+            "agent": type(learner.estimator).__name__,
+            "settings": _settings(learner.estimator),
+            "the model's code": digest(type(learner.estimator)),
+            "rlsandbox's code": code,
+            "version of": library_versions("numpy", "scikit-learn", "scipy", *libraries),
+        }
+        notes = {
+            "protocol": self._protocol,
+            "targets": [{"name": name, "classes": self._problem.targets[name].classes} for name in work.targets],
+            "baseline": learner.baseline,
+        }
+        repeats = list(range(self._problem.repeats))
+        problem = " + ".join(work.targets)
+        return Job(Group(problem=problem, learner=learner.name, identity=identity, notes=notes, seeds=repeats), work)
+
+
+@dataclass(frozen=True)
+class _FoldRun(ABC):
+    problem: Problem
+    targets: list[str]
+    learner: Learner
+
+    @abstractmethod
+    def score(self, repeat: int, fold: int) -> list[FoldResult]:
+        """A result for each target."""
+
+    def __call__(self, run: Run) -> dict[str, Any]:
+        done: list[list[dict[str, Any]]] = run.saved["folds"] if run.saved else []
+        for fold in range(len(done), self.problem.folds):
+            with repeatable(self.problem.fold_seed(run.seed, fold)):
+                done.append([_as_record(result) for result in self.score(run.seed, fold)])
+            run.log(len(done), self._scalars(done))
+            run.pulse(len(done) / self.problem.folds, lambda: {"folds": done})
+        return {"folds": done}
+
+    def _scalars(self, done: list[list[dict[str, Any]]]) -> dict[str, float]:
+        """TensorBoard's HParams tab shows a tag's last value, so score/ holds the mean of the folds so far."""
+        scalars: dict[str, float] = {}
+        for target, records in zip(self.targets, zip(*done, strict=True), strict=True):
+            suffix = f"/{target}" if len(self.targets) > 1 else ""
+            scalars |= {f"fold/{metric}{suffix}": value for metric, value in records[-1]["metrics"].items()}
+            for metric in dict.fromkeys(metric for record in records for metric in record["metrics"]):
+                values = [record["metrics"][metric] for record in records if metric in record["metrics"]]
+                scalars[f"score/{metric}{suffix}"] = float(np.mean(values))
+        return scalars
+
+
+class _LearnerRun(_FoldRun):
+    def score(self, repeat: int, fold: int) -> list[FoldResult]:
+        return [score_fold(self.problem, self.learner, target, repeat, fold) for target in self.targets]
+
+
+class _NetworkRun(_FoldRun):
+    def score(self, repeat: int, fold: int) -> list[FoldResult]:
+        from rlsandbox.tables.network_scoring import score_network_fold
+
+        network: MultiTaskNetwork = self.learner.estimator
+        return score_network_fold(self.problem, network, repeat, fold)
+
+
+def _as_record(result: FoldResult) -> dict[str, Any]:
+    record = asdict(result)
+    record |= record.pop("score")
+    record["metrics"] |= {name: record.pop(name) for name in ("fit_seconds", "predict_seconds")}
+    return record
+
+
+def _own_code(modules: tuple[str, ...], *folders: str) -> str:
+    files = [f"tables/{module}.py" for module in (*_COMMON_CODE, *modules)]
+    return own_source_digest("studies/comparison/jobs.py", *files, *folders)
+
+
+def _settings(estimator: BaseEstimator) -> dict[str, Any]:
+    """A pipeline's steps are one digest: their own settings follow by name, and are easier to read so."""
+    settings = as_plain(estimator.get_params())
+    return {
+        name: {"$object": "list", "digest": digest(value)}
+        if isinstance(value, list) and "$object" in repr(value)
+        else value
+        for name, value in settings.items()
+    }

@@ -1,0 +1,1 @@
+"""Envs x agents x seeds."""

@@ -1,0 +1,97 @@
+"""Learning curves, and sensitivity to the settings of a grid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.reports import figures
+from rlsandbox.reports.learning_results import by_seed, final_scores
+from rlsandbox.reports.statistics import t_interval
+from rlsandbox.reports.study_results import Series
+
+_AXIS_LABELS = {
+    "eval/return": "greedy return",
+    "eval/regret": "regret",
+    "train/episode_return": "training return",
+    "train/episode_length": "steps per episode",
+}
+_MOST_CURVES = 14
+"""More than this cannot be told apart, so a panel shows the ones that end highest."""
+
+
+def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = False) -> Figure:
+    known = {name for series in all_series for run in series.runs for name in run.metrics.series if "/" in name}
+    if known and tag not in known:
+        raise InputError(f"no run logged {tag!r}. {suggestion(tag, sorted(known))}")
+    envs = list(dict.fromkeys(series.problem for series in all_series))
+    shown = {env: _leaders([series for series in all_series if series.problem == env]) for env in envs}
+    drawn = {series.learner for chosen in shown.values() for series in chosen}
+    styles = figures.styles(series.learner for series in all_series if series.learner in drawn)
+    figure, panels = figures.panels(len(envs))
+    for axes, env in zip(panels, envs, strict=True):
+        for series in shown[env]:
+            # Runs that are under way would make the mean jump where each of them ends.
+            runs = series.having("finished") or series.having("unfinished")
+            if not series.having("failed") and not (values := by_seed(runs, tag)).empty:
+                times = by_seed(runs, "seconds").mean()[values.columns].tolist() if seconds else None
+                # The first training episodes can be thousands of times worse than all that follow.
+                early = values.shape[1] // 10 if tag == "train/episode_return" else 0
+                figures.draw_band(axes, values, styles[series.learner], times, skip_for_scale=early)
+        total = sum(series.problem == env for series in all_series)
+        part = f": the best {len(shown[env])} of {total}" if total > len(shown[env]) else ""
+        axes.set_title(figures.text(env, 50) + part)
+        axes.set_xlabel("seconds of training" if seconds else shown[env][0].group.notes["unit"] + "s")
+        axes.set_ylabel(figures.text(_AXIS_LABELS.get(tag, tag)))
+    failed = {series.learner for series in all_series if series.having("failed")}
+    figures.add_legend(figure, {name + " (failed)" * (name in failed): style for name, style in styles.items()})
+    return figure
+
+
+def _leaders(on_one_env: list[Series]) -> list[Series]:
+    ranked = sorted(on_one_env, key=lambda series: -final_scores(series).mean() if series.scored else np.inf)
+    return [series for series in on_one_env if any(series is leader for leader in ranked[:_MOST_CURVES])]
+
+
+def sensitivity(all_series: Sequence[Series]) -> Figure | None:
+    """A panel for each env and varied setting, with a line for each mix of the other settings."""
+    plots: dict[tuple[str, str], dict[str, list[tuple[Any, Series]]]] = {}
+    for series in all_series:
+        grid = series.group.notes.get("grid") or {"point": {}}
+        for setting, value in grid["point"].items() if series.scored else ():
+            others = [f"{name}={other}" for name, other in grid["point"].items() if name != setting]
+            line = " ".join([grid["base"], *others])
+            plots.setdefault((series.problem, setting), {}).setdefault(line, []).append((value, series))
+    if not plots:
+        return None
+    # Told apart by marker and dashes: a colour here would be taken for the agent that has it in other figures.
+    lines = dict.fromkeys(line for plot in plots.values() for line in plot)
+    styles = {
+        line: {"color": "#333333", "marker": "osD^vP"[index % 6], "linestyle": ("-", "--", ":", "-.")[index % 4]}
+        for index, line in enumerate(lines)
+    }
+    figure, panels = figures.panels(len(plots))
+    for axes, ((env, setting), plot) in zip(panels, plots.items(), strict=True):
+        _draw_sensitivity(axes, plot, styles)
+        axes.set(title=figures.text(env, 50), xlabel=figures.text(setting), ylabel="last evaluation")
+    figures.add_legend(figure, styles)
+    return figure
+
+
+def _draw_sensitivity(axes: Axes, plot: dict[str, list[tuple[Any, Series]]], styles: dict[str, figures.Style]) -> None:
+    values = list({str(value): value for points in plot.values() for value, _ in points}.values())
+    numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+    for line, points in plot.items():
+        placed = sorted(
+            (value if numeric else values.index(value), *t_interval(final_scores(series))[:3])
+            for value, series in points
+        )
+        x, mean, low, high = np.array(placed).T
+        axes.errorbar(x, mean, yerr=np.nan_to_num([mean - low, high - mean]), capsize=3, **styles[line])
+    if not numeric:
+        axes.set_xticks(range(len(values)), [figures.text(value, 20) for value in values])
+    elif min(values) > 0 and max(values) >= 20 * min(values):
+        figures.use_log_x(axes, sorted(values)[:: 1 + len(values) // 8])

@@ -1,0 +1,74 @@
+"""Envs x agents x seeds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from rlsandbox.agents.names import AgentLike, as_agent, default_label
+from rlsandbox.envs.sources import EnvLike, as_source
+from rlsandbox.runner import Launch, seed_list
+from rlsandbox.studies.experiment.grids import Variant
+from rlsandbox.studies.experiment.jobs import agent_job
+from rlsandbox.studies.experiment.results import Results
+from rlsandbox.studies.labels import labelled
+from rlsandbox.studies.study import Study
+from rlsandbox.training.budget import Budget
+from rlsandbox.training.engines import Engine
+from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
+
+
+class Experiment(Study[Results]):
+    """Trains every agent on every env with every seed, and evaluates all on one grid.
+
+    The budget is `steps` or `episodes`, and `seeds` a count or a list. The greedy policy is evaluated at the
+    start and `evaluations` more times: exactly where the env's table is known, and elsewhere over
+    `eval_episodes` (by default 10, and 100 the last time), each cut off at `eval_cap` steps if the env has
+    no time limit.
+    """
+
+    results_class = Results
+
+    def __init__(
+        self,
+        envs: EnvLike | Sequence[EnvLike] | Mapping[str, EnvLike],
+        agents: AgentLike | Sequence[AgentLike] | Mapping[str, AgentLike | Variant],
+        *,
+        steps: float | None = None,
+        episodes: float | None = None,
+        seeds: int | Iterable[int] = 5,
+        engine: Engine = "auto",
+        evaluations: int = 20,
+        eval_episodes: int | None = None,
+        eval_cap: int = EPISODE_CAP,
+    ) -> None:
+        Budget.of(steps, episodes)
+        plan, chosen_seeds = EvaluationPlan.of(evaluations, eval_episodes, eval_cap), seed_list(seeds)
+        sources = labelled(envs, "env", as_source, lambda _, source: source.name)
+        variants = labelled(agents, "agent", _as_variant, lambda given, _: default_label(given))
+        self.name = next(iter(sources)) if len(sources) == 1 else "experiment"
+        self._agents = {label: variant.agent for label, variant in variants.items()}
+        self._jobs = [
+            agent_job(
+                (env, label),
+                agent,
+                source,
+                Budget.of(steps, episodes, source.time_limit),
+                plan,
+                engine,
+                chosen_seeds,
+                grid={"base": base, "point": point} if point else None,
+            )
+            for env, source in sources.items()
+            for label, (agent, base, point) in variants.items()
+        ]
+
+    def execute(self, launch: Launch) -> None:
+        launch.execute(self._jobs)
+
+    def read(self, folder: Path) -> Results:
+        results = Results(folder)
+        results.prototypes = self._agents
+        return results
+
+
+def _as_variant(agent: AgentLike | Variant) -> Variant:
+    return agent if isinstance(agent, Variant) else Variant(as_agent(agent), "", {})

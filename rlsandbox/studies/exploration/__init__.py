@@ -1,0 +1,1 @@
+"""Clusters and maps of a table that has no target."""

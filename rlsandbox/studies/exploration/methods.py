@@ -1,0 +1,91 @@
+"""The structure of a table that has no target: clusters, and maps in two dimensions."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import silhouette_score
+from sklearn.neural_network import MLPRegressor
+
+from rlsandbox.core.errors import InputError
+from rlsandbox.tables.features import Features
+
+Floats = NDArray[np.float64]
+SAMPLE_ROWS = 3_000
+"""The silhouette is measured, and the autoencoder trained, on at most this many rows."""
+
+
+@dataclass(frozen=True)
+class Clustering:
+    k: int
+    labels: NDArray[np.int64]
+    silhouettes: dict[int, float]
+    """For each k that was tried."""
+
+
+@dataclass(frozen=True)
+class Map:
+    points: Floats
+    """[rows, 2]."""
+    explained_variance: float
+    """The share of the encoded table's variance that can be rebuilt from the points."""
+    reconstruction_error: float
+    """The mean squared error of an encoded cell, rebuilt from the points."""
+
+
+def encode_for_exploring(features: Features) -> Floats:
+    rows: Floats = features.encoder().fit_transform(features.frame)
+    if len(rows) < 3 or np.count_nonzero(np.ptp(rows, axis=0)) < 2:
+        raise InputError(
+            "Exploring needs at least 3 rows and 2 columns that vary. Add some, or drop fewer.\n" + features.describe()
+        )
+    return rows
+
+
+def find_clusters(rows: Floats, max_clusters: int, seed: int) -> Clustering:
+    """k-means, with the k whose clusters have the best mean silhouette (Rousseeuw, 1987)."""
+    sample = _sample(len(rows), seed)
+    most = min(max_clusters, len(np.unique(rows, axis=0)), len(rows) - 1)
+    labels, silhouettes = {}, {}
+    for k in range(2, most + 1):
+        labels[k] = KMeans(k, n_init=4, random_state=seed).fit_predict(rows).astype(np.int64)
+        # One row of each cluster, since a sample can miss a small one.
+        measured = np.union1d(sample, np.unique(labels[k], return_index=True)[1])
+        silhouettes[k] = float(silhouette_score(rows[measured], labels[k][measured]))
+    best = max(silhouettes, key=silhouettes.__getitem__)
+    return Clustering(best, labels[best], silhouettes)
+
+
+def pca_map(rows: Floats, seed: int) -> Map:
+    pca = PCA(2, random_state=seed)
+    points = pca.fit_transform(rows)
+    return _measured(points, rows, pca.inverse_transform(points))
+
+
+def autoencoder_map(rows: Floats, seed: int) -> Map:
+    """The middle layer of a network that is trained to give back its input through two units."""
+    network = MLPRegressor(
+        hidden_layer_sizes=(32, 2, 32), activation="tanh", solver="lbfgs", max_iter=500, random_state=seed
+    )
+    sample = rows[_sample(len(rows), seed)]
+    with warnings.catch_warnings():
+        # The budget is fixed on purpose, and the error that it leaves is reported.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        network.fit(sample, sample)
+    points = rows
+    for weights, biases in zip(network.coefs_[:2], network.intercepts_[:2], strict=True):
+        points = np.tanh(points @ weights + biases)
+    return _measured(points, rows, network.predict(rows))
+
+
+def _sample(rows: int, seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(rows)[:SAMPLE_ROWS]
+
+
+def _measured(points: Floats, rows: Floats, rebuilt: Floats) -> Map:
+    error = float(np.mean((rows - rebuilt) ** 2))
+    return Map(points, 1 - error / float(rows.var(axis=0).mean()), error)

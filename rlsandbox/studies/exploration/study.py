@@ -1,0 +1,92 @@
+"""Clusters and maps of a table that has no target."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, Unpack
+
+import numpy as np
+
+from rlsandbox.core.errors import whole_number
+from rlsandbox.core.fingerprints import own_source_digest
+from rlsandbox.core.randomness import repeatable
+from rlsandbox.records.manifest import Group, library_versions
+from rlsandbox.runner import Job, Run
+from rlsandbox.studies.exploration.methods import (
+    Floats,
+    Map,
+    autoencoder_map,
+    encode_for_exploring,
+    find_clusters,
+    pca_map,
+)
+from rlsandbox.studies.exploration.results import AUTOENCODER, K_MEANS, PCA, ExplorationResults
+from rlsandbox.studies.table_study import Reading, TableLike, TableStudy, features_digest
+from rlsandbox.tables.features import Features, Names, select_features
+from rlsandbox.tables.table import read_table
+
+_OWN_CODE = ("studies/exploration/study.py", "studies/exploration/methods.py", "tables/features.py")
+
+
+class Exploration(TableStudy[ExplorationResults]):
+    """Clusters a table (a path or a DataFrame) by k-means, and maps it by PCA and by an autoencoder.
+
+    k is the one from 2 to `max_clusters` with the best silhouette. `keep` spares columns that look like identifiers.
+    """
+
+    results_class = ExplorationResults
+
+    def __init__(
+        self,
+        table: TableLike,
+        *,
+        max_clusters: int = 10,
+        drop: Names = (),
+        keep: Names = (),
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> None:
+        max_clusters, seed = whole_number("max_clusters", max_clusters, 2), whole_number("seed", seed, 0)
+        read = read_table(table, **reading)
+        features = select_features(read, drop=drop, keep=keep)
+        rows = encode_for_exploring(features)
+        protocol = {"data": features_digest(features), "budget": f"{len(rows):,} rows"}
+
+        def job(method: str, work: Callable[..., dict[str, Any]], *arguments: Any, **settings: int) -> Job:
+            identity = {
+                **protocol,
+                "settings": settings,
+                "rlsandbox's code": own_source_digest(*_OWN_CODE),
+                "version of": library_versions("numpy", "scikit-learn", "scipy"),
+            }
+            group = Group(problem="table", learner=method, identity=identity, notes={"protocol": protocol}, seeds=[0])
+            return Job(group, functools.partial(work, rows, *arguments, **settings))
+
+        jobs = [
+            job(K_MEANS, _cluster, features, max_clusters=max_clusters, seed=seed),
+            job(PCA, _map, pca_map, seed=seed),
+            job(AUTOENCODER, _map, autoencoder_map, seed=seed),
+        ]
+        super().__init__(table, read, features.describe(), jobs)
+
+
+def _cluster(rows: Floats, features: Features, run: Run, *, max_clusters: int, seed: int) -> dict[str, Any]:
+    with repeatable(seed):
+        found = find_clusters(rows, max_clusters, seed)
+    for k, silhouette in found.silhouettes.items():
+        run.log(k, {"clusters/silhouette": silhouette})
+    members = [features.frame[found.labels == cluster] for cluster in np.unique(found.labels)]
+    typical = {name: [float(each[name].mean()) for each in members] for name in features.numbers}
+    commonest = {name: [str(each[name].fillna("").mode()[0]) for each in members] for name in features.categories}
+    return {"labels": found.labels, "typical": list((typical | commonest).items())}
+
+
+def _map(rows: Floats, method: Callable[[Floats, int], Map], run: Run, *, seed: int) -> dict[str, Any]:
+    with repeatable(seed):
+        found = method(rows, seed)
+    scores = {
+        "map/explained_variance": found.explained_variance,
+        "map/reconstruction_error": found.reconstruction_error,
+    }
+    run.log(0, scores)
+    return asdict(found)

@@ -1,0 +1,1 @@
+"""Whether sharing a trunk helps."""

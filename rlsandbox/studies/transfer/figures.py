@@ -1,0 +1,93 @@
+"""The figures of a transfer study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from rlsandbox.reports import figures
+from rlsandbox.reports.learning_results import by_seed
+from rlsandbox.reports.study_results import Series
+
+_PANEL_TITLES = {"training": "training tasks", "unrelated": "unrelated control", "held-out": "held-out tasks"}
+
+
+def _styles(all_series: Sequence[Series]) -> dict[str, figures.Style]:
+    """Baselines are grey or black, and differ by their dashes."""
+    shown = [series for series in all_series if not series.group.notes["pretraining_only"]]
+    arms = figures.styles(series.learner for series in shown if series.group.notes["baseline"])
+    baselines = dict.fromkeys(series.learner for series in shown if not series.group.notes["baseline"])
+    looks = [("#555555", "-"), ("#555555", "--"), ("#999999", "-"), ("#999999", "--")]
+    greys = {
+        name: dict(zip(("color", "linestyle"), looks[index % 4], strict=True)) for index, name in enumerate(baselines)
+    }
+    return {series.learner: (arms | greys)[series.learner] for series in shown}
+
+
+def curves(all_series: Sequence[Series]) -> Figure:
+    styles, by_panel = _styles(all_series), dict[tuple[str, str], list[Series]]()
+    for series in all_series:
+        if series.learner in styles:
+            by_panel.setdefault((series.problem, series.group.notes["role"]), []).append(series)
+    figure, panels = figures.panels(len(by_panel), columns=3, width=3.4)
+    for axes, ((family, role), arms) in zip(panels, by_panel.items(), strict=True):
+        notes = arms[0].group.notes
+        for series in arms:
+            runs = series.having("finished") or series.having("unfinished")
+            if not series.having("failed") and not (values := by_seed(runs, "eval/return")).empty:
+                figures.draw_band(axes, values, styles[series.learner])
+                if notes["unit"] == "sample":
+                    figures.use_log_x(axes, values.columns.to_numpy().tolist())
+        axes.axhline(notes["threshold"], color="black", linestyle=":", linewidth=1)
+        axes.set(
+            title=f"{figures.text(family, 24)}: {_PANEL_TITLES[role]}",
+            xlabel=f"{notes['unit']}s per task",
+            ylabel="score",
+        )
+        if axes is not panels[0]:
+            axes.sharey(panels[0])
+    panels[0].autoscale(axis="y")
+    figures.add_legend(figure, styles)
+    return figure
+
+
+def gain_per_task(tasks: pd.DataFrame, all_series: Sequence[Series]) -> Figure:
+    styles = _styles(all_series)
+    figure, panels = figures.panels(tasks.family.nunique(), columns=1, width=10)
+    for axes, (family, own) in zip(panels, tasks.groupby("family", sort=False), strict=True):
+        names = own.task.unique().tolist()
+        peers = own.groupby("task", sort=False)
+        places = own.task.map(names.index) + 0.16 * (peers.cumcount() - (peers.arm.transform("size") - 1) / 2)
+        for arm, rows in own.groupby("arm", sort=False):
+            errors = np.nan_to_num([rows.gain - rows.ci_low, rows.ci_high - rows.gain])
+            axes.errorbar(places[rows.index], rows.gain, errors, fmt="o", markersize=4, color=styles[str(arm)]["color"])
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set_xticks(range(len(names)), [figures.text(name, 24) for name in names], rotation=30, ha="right")
+        axes.set(title=figures.text(family), ylabel="gain in area")
+    figures.add_legend(figure, {arm: styles[arm] for arm in tasks.arm.unique()})
+    return figure
+
+
+def gradient_cosines(all_series: Sequence[Series]) -> Figure | None:
+    maps = [
+        (series, np.mean(found, axis=0))
+        for series in all_series
+        if (found := [run.outputs["cosines"] for run in series.scored if run.outputs.get("cosines") is not None])
+    ]
+    if not maps:
+        return None
+    limit = max(0.05, *(np.abs(values - np.diag(values.diagonal())).max() for _, values in maps))
+    figure, panels = figures.panels(len(maps), height=4.4)
+    for axes, (series, values) in zip(panels, maps, strict=True):
+        apart = ~np.eye(len(values), dtype=bool)  # a task agrees with itself, which would swamp the scale
+        colours = colormaps["RdBu"].with_extremes(bad="#d9d9d9")
+        image = axes.imshow(np.where(apart, values, np.nan), cmap=colours, vmin=-limit, vmax=limit)
+        names = [figures.text(name, 20) for name in series.group.notes["tasks"]]
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
+        axes.set_yticks(range(len(names)), names, fontsize=8)
+        axes.set_title(figures.text(series.learner, 40))
+        axes.grid(visible=False)
+        figure.colorbar(image, ax=axes, shrink=0.8, label="cosine")
+    return figure

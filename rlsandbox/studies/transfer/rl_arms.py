@@ -1,0 +1,184 @@
+"""The arms of a transfer study on envs."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.hooks import overrides, voids
+from rlsandbox.agents.schedules import Schedule
+from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.envs.families import EnvFamily, Role, Task
+from rlsandbox.networks.pretrained import load_trunk
+from rlsandbox.networks.torch_learner import gradient_cosines
+from rlsandbox.runner import Run
+from rlsandbox.studies.recording import agent_identity, private_copy, train_and_record
+from rlsandbox.studies.transfer.arms import Arm, Protocol, Source
+from rlsandbox.studies.transfer.results import task_tag
+from rlsandbox.training.budget import Budget
+from rlsandbox.training.engines import choose_engine
+from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
+from rlsandbox.training.loop import Loop
+from rlsandbox.training.side_by_side import SideBySide
+from rlsandbox.training.starting import attached_copy, start_loop
+
+_COSINE_MEASUREMENTS = 20
+
+
+class EnvProtocol(Protocol):
+    unit = "step"
+
+    def __init__(
+        self,
+        family: EnvFamily,
+        agent: Any,
+        settings: dict[str, Any],
+        steps: float | None,
+        plan: EvaluationPlan,
+        engine: str,
+    ) -> None:
+        if agent is not None and not isinstance(agent, DQN):
+            raise InputError(f"{family.name} needs an agent with a trunk: DQN() or a subclass of it, not {agent!r}.")
+        if steps is None and not hasattr(family, "steps"):
+            raise InputError("give the number of steps for each task, such as steps=20_000.")
+        chosen = private_copy((agent or DQN()).replace(**settings))
+        if agent is not None and agent.spaces:
+            raise InputError("a transfer study starts from an untrained agent. Pass agent.replace().")
+        self.is_standard = type(chosen) is DQN and not chosen.given_settings()
+        rate = chosen.settings()["learning_rate"]
+        self.own_rate = (
+            None if _is_default(chosen, "learning_rate") else rate.start if isinstance(rate, Schedule) else rate
+        )
+        self._agent = chosen.replace(
+            **{name: value for name, value in family.settings.items() if _is_default(chosen, name)}
+        )
+        self._family, self._plan, self._requested_engine = family, plan, engine
+        self.samples = family.steps if steps is None else whole_number("steps", steps)
+        self._tasks = {role: family.tasks(role, 0) for role in family.roles}
+        self._engines: dict[tuple[Role, bool], str] = {}
+
+    def task_names(self, role: Role) -> list[str]:
+        return [task.name for task in self._tasks[role]]
+
+    def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
+        work = self._work(arm, rate, None)
+        return agent_identity(work.agent, "studies/transfer/rl_arms.py", "studies/transfer/arms.py") | {
+            "the tasks' code and attributes": digest(self._family.fingerprint()),
+            "budget": str(work.budget),
+            "evaluation": work.plan._asdict(),
+            "engine": work.engine,
+        }
+
+    def work(self, arm: Arm, rate: float, source: Source | None) -> Callable[[Run], dict[str, Any]]:
+        return self._work(arm, rate, source)
+
+    def _work(self, arm: Arm, rate: float, source: Source | None) -> "_ArmRun":
+        schedule: Any = self._agent.settings()["learning_rate"]
+        if self.own_rate and isinstance(schedule, Schedule):  # the user's shape, at this height
+            rate = dataclasses.replace(schedule, start=rate, end=schedule.end * rate / schedule.start)
+        together = arm.shared and not arm.one_task
+        agent = self._agent.replace(learning_rate=rate, **{} if together else {"balance": "equal"})
+        sources = [task.env for task in self._tasks[arm.role]]
+        budget = Budget.of(self.samples * (len(sources) if arm.one_task else 1), None)
+        if (arm.role, together) not in self._engines:
+            teams = [sources] if together else [[env] for env in sources]
+            for env in sources:
+                env.prepare_copies()
+            engines = {choose_engine(agent, team, budget, self._requested_engine) for team in teams}
+            self._engines[arm.role, together] = max(engines)  # "reference" if any task needs it
+        return _ArmRun(self._family, arm, agent, budget, self._plan, self._engines[arm.role, together], source)
+
+
+def _is_default(agent: DQN, name: str) -> bool:
+    """Whether neither the user nor their subclass has had a say about a setting."""
+    kind, hook = type(agent), agent.setting_hooks.get(name)
+    untouched = name not in agent.given_settings() and not overrides(kind, name)
+    return untouched and not (hook and voids(kind, hook, name))
+
+
+@dataclass(frozen=True)
+class _ArmRun:
+    family: EnvFamily
+    arm: Arm
+    agent: DQN
+    budget: Budget
+    plan: EvaluationPlan
+    engine: str
+    source: Source | None
+
+    def __call__(self, run: Run) -> dict[str, Any]:
+        tasks = self.family.tasks(self.arm.role, run.seed)[: 1 if self.arm.one_task else None]
+        evaluators = [Evaluator(task.env, run.seed, self.plan.cap, index) for index, task in enumerate(tasks)]
+        cosines_at = set(
+            self.budget.grid(self.plan.evaluations)[:: -max(1, self.plan.evaluations // _COSINE_MEASUREMENTS)]
+        )
+
+        def evaluate(loop: Loop) -> dict[str, float]:
+            scores = {}
+            for index, (task, evaluator) in enumerate(zip(tasks, evaluators, strict=True)):
+                agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
+                if task.score:
+                    scores[task_tag(task.name)] = task.score(_greedy_policy(agent, head))
+                else:
+                    low, high = task.score_range
+                    played = evaluator(agent, head, self.plan.episodes or 10, loop.envs[index])
+                    scores[task_tag(task.name)] = (played.mean - low) / (high - low)
+            values = {"eval/return": float(np.mean(list(scores.values()))), **scores}
+            if self.arm.shared and len(tasks) > 1 and loop.step and loop.step in cosines_at:
+                values |= _cosines(loop.agent, run.seed, loop.step)
+            return values
+
+        loop, outputs = train_and_record(run, lambda: self._start(run, tasks), evaluate, self.plan.evaluations)
+        if self.arm.shared and isinstance(loop.agent, DQN):
+            loop.agent.trunk().save(run.folder.trunk)
+        return outputs | {"cosines": _mean_cosines(run, len(tasks))}
+
+    def _start(self, run: Run, tasks: Sequence[Task]) -> Loop:
+        agent = self.agent
+        if self.source:
+            agent = agent.with_trunk(load_trunk(self.source.trunk_for(run)), frozen=self.arm.frozen)
+        envs = [task.env for task in tasks]
+        loops = [
+            start_loop(
+                attached_copy(agent, team, run.seed, index), team, self.budget, run.seed, self.engine, first_task=index
+            )
+            for index, team in enumerate([envs] if self.arm.shared else [[env] for env in envs])
+        ]
+        return loops[0] if self.arm.shared else SideBySide(loops, run.seed)
+
+
+def _greedy_policy(agent: Any, task: int) -> Callable[[np.ndarray], np.ndarray]:
+    def greedy(observations: np.ndarray) -> np.ndarray:
+        if type(agent).greedy is not DQN.greedy:
+            return np.array([agent.predict(observation, task) for observation in observations])
+        values = agent.learner.outputs(task, agent.encoders[task].batch(observations))
+        return np.asarray(values.argmax(axis=1) + agent.spaces[task].actions.start)
+
+    return greedy
+
+
+def _cosines(agent: Any, seed: int, step: int) -> dict[str, float]:
+    """Measured on batches from a stream of their own, so that training goes on as if nothing had happened."""
+    own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
+    training_rng, agent.rng = agent.rng, np.random.default_rng(own_seed)
+    with GlobalRandomness(own_seed):
+        batches = [agent.draw_batch(task, agent.rng)[1] for task in range(len(agent.spaces))]
+        matrix = gradient_cosines(agent.network, batches, [agent.td_loss] * len(batches))
+    agent.rng = training_rng
+    pairs = {f"cosine {i} {j}": float(matrix[i, j]) for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)}
+    return pairs | {"train/gradient_cosine": float(np.mean(list(pairs.values())))}
+
+
+def _mean_cosines(run: Run, n_tasks: int) -> np.ndarray | None:
+    """The pairs were logged as metrics so that checkpoints carried them. Only their means are kept."""
+    if "cosine 0 1" not in run.metrics:
+        return None
+    matrix = np.eye(n_tasks)
+    for i, j in zip(*np.triu_indices(n_tasks, 1), strict=True):
+        matrix[i, j] = matrix[j, i] = np.mean([value for _, value in run.metrics.series.pop(f"cosine {i} {j}")])
+    return matrix

@@ -1,1 +1,0 @@
-"""Supervised learning: reading tables, the multi-task estimator, and the learners compared with it."""

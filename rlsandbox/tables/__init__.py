@@ -1,0 +1,1 @@
+"""Reading a table, its features, and the classic learners."""

@@ -1,0 +1,152 @@
+"""A CSV, TSV or xlsx file as rows of text, before anything is known of what the rows mean."""
+
+import csv
+import io
+import math
+import re
+import statistics
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+
+from rlsandbox.core.errors import InputError, suggestion
+
+MAX_FILE_BYTES = 50_000_000
+MAX_UNPACKED_BYTES = 200_000_000
+# Of two that fit, the earlier wins: the commas in a file with semicolons are decimal marks.
+SEPARATORS = "\t;,|"
+ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]
+QUOTED = r'"[^"]*"'
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".json", ".jsonl", ".zip", ".gz", ".pdf")
+
+
+@dataclass(frozen=True)
+class Cells:
+    rows: dict[int, list[str]]
+    """The rows that hold anything, by the line that each starts on."""
+    origin: str
+    """How the file was read, in words."""
+    separator: str | None = None
+
+
+def read_cells(path: Path, *, separator: str | None, encoding: str | None, sheet: str | None) -> Cells:
+    if path.suffix.lower() in OTHER_FORMATS:
+        raise InputError(f"{path.name}: {path.suffix} files are not read. Save the table as CSV or xlsx.")
+    try:
+        size = path.stat().st_size
+        if size > MAX_FILE_BYTES:
+            raise _too_large(path, "is", size, MAX_FILE_BYTES)
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            return _read_workbook(path, sheet)
+        if sheet is not None:
+            raise InputError(f"{path.name} is not an xlsx workbook, so it has no sheet {sheet!r}.")
+        return _read_text(path, separator, encoding)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _too_large(path: Path, verb: str, size: int, limit: int) -> InputError:
+    return InputError(
+        f"{path.name} {verb} {size / 1e6:,.1f} MB, and the limit is {limit / 1e6:,.0f} MB. "
+        "Save a sample of its rows, or pass a DataFrame from Python."
+    )
+
+
+def _read_text(path: Path, separator: str | None, encoding: str | None) -> Cells:
+    # The detector's own ranking often garbles a table, which is no prose: take the first that decodes.
+    candidates = [encoding] if encoding else ENCODINGS
+    matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=candidates, threshold=math.inf)
+    decoded = min(matches, key=lambda match: 0 if encoding else ENCODINGS.index(match.encoding), default=None)
+    if decoded is None:
+        raise InputError(
+            f"{path.name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+            "Save it as 'CSV UTF-8', or set the encoding."
+        )
+    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    if not text.strip():
+        raise InputError(f"{path.name} is empty. Export the table again.")
+    separator = "\t" if separator in ("tab", r"\t") else separator or _sniff_separator(path, text)
+    if len(separator) != 1 or separator in '"\n\r':
+        raise InputError(f"The separator must be one character or 'tab', not {separator!r}.")
+
+    # Strict, since a quote that is never closed would swallow the rows after it. Spaces may follow one.
+    text = re.sub(rf"({QUOTED})(?: +(?=[{re.escape(separator)}\n]))?", r"\1", text)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = {}, 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                rows[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path.name}, line {line}: cannot split {text.split(chr(10))[line - 1][:60]!r} ({error}). "
+            "A quoted value must end with a quote just before the separator; double any quote inside it."
+        ) from error
+    return Cells(rows, f"{decoded.encoding.replace('_', '-')}, separated by {separator!r}", separator)
+
+
+def _sniff_separator(path: Path, text: str) -> str:
+    # Quoted text and titles say nothing about the separator, so the sample goes without them.
+    lines = re.sub(f"{QUOTED}|'", "x", text[:1_000_000]).split("\n")[:200]
+    marks = {line: sum(map(line.count, SEPARATORS)) for line in lines if line.strip(SEPARATORS + " ")}
+    least = max(1, statistics.median_high([*marks.values(), 0]) // 2)
+    lines = [line for line in lines if marks.get(line, 0) >= least]
+    # The sniffer forgives one odd line in twenty, so a short file's data must outweigh what is above it.
+    sample = "\n".join(lines + lines[len(lines) // 2 :] * 40)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    try:
+        return sniffer.sniff(sample, SEPARATORS).delimiter
+    except csv.Error as error:
+        # Some lines are ragged. A mark that is in most lines is the separator, and those lines will be named.
+        for mark in SEPARATORS:
+            if 2 * sum(mark in line for line in lines) > len(marks):
+                return mark
+        raise InputError(
+            f"{path.name}: no comma, semicolon, tab or bar splits the lines into equally many columns. "
+            "Set the separator, and any line that does not fit will be named."
+        ) from error
+
+
+def _read_workbook(path: Path, sheet: str | None) -> Cells:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(part.file_size for part in archive.infolist())
+        if unpacked > MAX_UNPACKED_BYTES:
+            raise _too_large(path, "unpacks to", unpacked, MAX_UNPACKED_BYTES)
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        pages = {page.title: page for page in book.worksheets}
+        if sheet is not None and sheet not in pages:
+            raise InputError(f"{path.name} has no sheet {sheet!r}. {suggestion(sheet, pages)}")
+        visible = [title for title, page in pages.items() if page.sheet_state == "visible"]
+        for title in [sheet] if sheet else visible:
+            pages[title].reset_dimensions()  # The stored size is often wrong.
+            texts = ([_as_text(value) for value in row] for row in pages[title].iter_rows(values_only=True))
+            rows = {line: cells for line, cells in enumerate(texts, start=1) if any(cells)}
+            if any(sum(map(bool, cells)) > 1 for cells in rows.values()):  # Else a cover sheet.
+                width = max(map(len, rows.values()))
+                padded = {line: cells + [""] * (width - len(cells)) for line, cells in rows.items()}
+                others = ", ".join(repr(other) for other in visible if other != title)
+                return Cells(padded, f"sheet {title!r}" + (f"; not read: {others}" if others else ""))
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(
+            f"{path.name} is not a readable xlsx workbook. Save it again, without a password, "
+            "or name it .csv if it is text."
+        ) from error
+    place = f"Sheet {sheet!r} of {path.name}" if sheet else path.name
+    raise InputError(f"{place} holds no table of two columns or more. Export the table again.")
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):
+        # With an exponent, 1.234 cannot be taken for a thousand and more.
+        return str(int(value)) if value.is_integer() else np.format_float_scientific(value)
+    return "" if value is None else str(value).strip()

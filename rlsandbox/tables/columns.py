@@ -1,0 +1,131 @@
+"""Deciding what each column of text holds: numbers, categories or dates."""
+
+import math
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from rlsandbox.tables.spelling import DATE, MISSING, MISSING_NUMBER, DecimalMark, to_number
+
+ColumnKind = Literal["number", "category", "date", "empty", "unreadable"]
+FEW_VALUES = 10
+UNIT_SIGNS = "$€£¥%"
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: ColumnKind
+    values: pd.Series
+    """Floats for a number, otherwise text. NaN marks a missing value."""
+    fault: str = ""
+    """Why the column is unreadable. It stops only a study that uses the column."""
+
+    def describe(self) -> str:
+        facts: list[str] = [self.kind]
+        if self.kind == "category":
+            facts.append(f"{self.values.nunique():,} distinct")
+        if missing := self.values.isna().sum():
+            facts.append(f"{missing:,} missing")
+        return ", ".join(facts)
+
+
+def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, *, semicolons: bool) -> dict[str, Column]:
+    """Each column of `text`, whose index names the rows in messages."""
+    readings = {str(name): _Readings(cells) for name, cells in text.items()}
+    proven = {reading.proven_mark() for reading in readings.values()} - {None}
+    # 1,234 follows the other columns. 1.234 is the usual way to write a fraction, so it is doubted
+    # only in a table that shows signs of decimal commas.
+    for_commas = decimal or (next(iter(proven)) if len(proven) == 1 else None)
+    doubt_points = "," in proven or (semicolons and not proven)
+    for_points = decimal or (None if doubt_points else ".")
+    return {name: reading.column(for_commas, for_points) for name, reading in readings.items()}
+
+
+def number_column(values: pd.Series) -> Column:
+    infinite = values.abs() == math.inf
+    if infinite.any():
+        return _unreadable(values.astype("str"), infinite, "is not finite. Correct it or leave it blank")
+    return Column("number" if values.notna().any() else "empty", values)
+
+
+def _unreadable(cells: pd.Series, wrong: pd.Series, complaint: str) -> Column:
+    culprits = cells[wrong]
+    place = f"{cells.index.name} {culprits.index[0]}"
+    others = f" (and {len(culprits) - 1:,} more)" if len(culprits) > 1 else ""
+    fault = f"{place}, column {cells.name!r}: {culprits.iloc[0]!r}{others} {complaint}, or drop the column."
+    return Column("unreadable", cells.astype("str"), fault)
+
+
+class _Readings:
+    """A column's distinct values, read with a decimal point and with a decimal comma."""
+
+    def __init__(self, cells: pd.Series) -> None:
+        self.cells = cells.mask(cells.isin(MISSING))
+        self.distinct: list[str] = list(self.cells.dropna().unique())
+        bare = _without_unit(self.distinct)
+        self.with_point = {text: number for text in bare if (number := to_number(bare[text], ".")) is not None}
+        self.with_comma = {text: number for text in bare if (number := to_number(bare[text], ",")) is not None}
+        self.numbers = self.with_point.keys() | self.with_comma.keys()
+
+    def proven_mark(self) -> DecimalMark | None:
+        """The decimal mark of a column of numbers, if only one fits all of them."""
+        if 2 * len(self.numbers) <= len(self.distinct):
+            return None
+        # A workbook's true numbers arrive with exponents, and say nothing of how its text was typed.
+        telling = {text for text in self.with_point.keys() ^ self.with_comma.keys() if "e" not in text}
+        if telling and telling <= self.with_point.keys():
+            return "."
+        return "," if telling and telling <= self.with_comma.keys() else None
+
+    def column(self, for_commas: DecimalMark | None, for_points: DecimalMark | None) -> Column:
+        cells = self.cells
+        if not self.distinct:
+            return Column("empty", cells.astype("float64"))
+        if all(DATE.fullmatch(text) for text in self.distinct):
+            return Column("date", cells.astype("str"))
+        others = [text for text in self.distinct if text not in self.numbers]
+        words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]
+        if self._holds_categories(others, words):
+            composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in self.distinct}
+            return Column("category", cells.map(composed).astype("str"))
+        if words:
+            complaint = "is not a number, unlike most of the column. Correct it, blank it, delete the row"
+            return _unreadable(cells, cells.isin(words), complaint)
+
+        if self.with_point.keys() == self.with_comma.keys():
+            unclear = [text for text, number in self.with_point.items() if self.with_comma[text] != number]
+            mark = "." if not unclear else for_commas if "," in unclear[0] else for_points
+            if mark is None:
+                complaint = "could hold a decimal mark or a thousands mark. Set decimal to '.' or ','"
+                return _unreadable(cells, cells.isin(unclear), complaint)
+            numbers = self.with_point if mark == "." else self.with_comma
+        else:
+            numbers = max(self.with_point, self.with_comma, key=len)
+        if misfits := self.numbers - numbers.keys():
+            complaint = "has another decimal mark than the rest of the column. Use one mark throughout"
+            return _unreadable(cells, cells.isin(misfits), complaint)
+        return number_column(cells.map(numbers).astype("float64"))
+
+    def _holds_categories(self, others: list[str], words: list[str]) -> bool:
+        if not self.numbers:
+            return True
+        levels = words + [text for text in others if text.lower() == "none"]
+        counts = self.cells.value_counts()
+        word_share = counts[words].sum() / counts.sum()
+        if len(self.numbers) <= FEW_VALUES:
+            # Levels such as None, 1, 2, 3+ all repeat; a typing error does not.
+            return bool(word_share >= 0.5 or (levels and counts[levels].min() > 1))
+        # Codes such as 3101 and A-5 hold many words; a quantity that is sometimes "unknown" holds few.
+        return bool(len(words) > FEW_VALUES and word_share > 0.2)
+
+
+def _without_unit(texts: list[str]) -> dict[str, str]:
+    """Each text, less a currency or percent sign if every number among them carries it."""
+    for sign in UNIT_SIGNS:
+        if any(sign in text for text in texts[:FEW_VALUES]) and all(
+            sign in text or not any(map(str.isdigit, text)) for text in texts
+        ):
+            return {text: text.replace(sign, "", 1).strip() for text in texts}
+    return {text: text for text in texts}

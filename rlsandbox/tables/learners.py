@@ -1,0 +1,198 @@
+"""The catalogue of scikit-learn learners, fitted to the size of the problem at hand."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor, BaggingClassifier, BaggingRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import SelfTrainingClassifier
+from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.tables.mixture import GaussianMixtureClassifier
+from rlsandbox.tables.problem import Problem
+from rlsandbox.tables.targets import Target
+from rlsandbox.tables.transductive import TransductiveSVM
+
+# In labelled rows, but for the last, which counts encoded columns.
+MAX_KERNEL_ROWS = 5_000
+LARGE_ROWS = 10_000
+MAX_NEIGHBOUR_ROWS = 100_000
+MAX_MIXTURE_WIDTH = 300
+# A rare category's one-hot column hardly varies within a class, and would decide a Gaussian's every vote.
+ONE_HOT_VARIANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str
+    estimator: BaseEstimator
+    """Unfitted. It sees encoded features, and classes as 0, 1, ..."""
+    note: str = ""
+    """How it differs from its usual form on this problem, for the user to read."""
+    uses_unlabelled: bool = False
+    baseline: str | None = None
+    """For one that uses unlabelled rows: the name of the same learner on the labelled rows alone."""
+    encodes_itself: bool = False
+    """It sees the features as a DataFrame instead: by name, with their text and their gaps."""
+
+
+@dataclass(frozen=True)
+class Lineup:
+    learners: dict[str, Learner]
+    skipped: dict[str, str]
+    """The reason for each learner that will not run."""
+
+    def describe(self) -> str:
+        lines = [f"{name}: {learner.note}." for name, learner in self.learners.items() if learner.note]
+        return "\n".join(lines + [f"{name}: skipped, as {reason}." for name, reason in self.skipped.items()])
+
+
+def choose_learners(problem: Problem, target: str, names: Iterable[str] | None = None) -> Lineup:
+    """The named learners, or all that suit the target. The dummy and any baselines always come along."""
+    goal = problem.targets[target]
+    rows, rarest = int(goal.labelled.sum()), _fewest_training_rows(problem, goal)
+    smoothing = ONE_HOT_VARIANCE if problem.features.categories else 1e-9
+    learners = _classifiers(rows, rarest, smoothing) if goal.classes else _regressors(rows)
+    if goal.classes and not goal.labelled.all():
+        learners += _semi_supervised(smoothing)
+    known = {learner.name: learner for learner in learners}
+    known["knn"].estimator.set_params(n_neighbors=min(5, rarest * max(1, len(goal.classes))))
+
+    wanted = list(known) if names is None else ["dummy", *([names] if isinstance(names, str) else names)]
+    for name in wanted:
+        if name not in known:
+            labels = "fully" if goal.labelled.all() else "partly"
+            raise InputError(
+                f"No learner {name!r} for {target!r}, a {labels} labelled {goal.kind}. {suggestion(name, known)}"
+            )
+    wanted += [baseline for name in wanted if (baseline := known[name].baseline)]
+
+    too_slow = {}
+    if rows > MAX_NEIGHBOUR_ROWS:
+        too_slow["knn"] = f"it is too slow above {MAX_NEIGHBOUR_ROWS:,} rows"
+    if problem.features.width > MAX_MIXTURE_WIDTH:
+        for name in ("gaussian-mixture", "gaussian-mixture-labelled-only"):
+            too_slow[name] = f"it is too slow above {MAX_MIXTURE_WIDTH} encoded columns"
+    return Lineup(
+        {name: known[name] for name in wanted if name not in too_slow},
+        {name: too_slow[name] for name in wanted if name in too_slow},
+    )
+
+
+def own_learner(name: str, estimator: BaseEstimator, target: Target) -> Learner:
+    """The user's own estimator, checked against the target before anything runs."""
+    try:
+        copy = clone(estimator)
+        suits = is_classifier(copy) if target.classes else is_regressor(copy)
+    except (TypeError, AttributeError) as error:
+        raise InputError(
+            f"{name}: {estimator!r} is not a scikit-learn estimator. Pass an instance, such as Ridge()."
+        ) from error
+    if not suits:
+        raise InputError(
+            f"{name}: {type(estimator).__name__} does not do {target.kind}, which {target.name!r} needs. "
+            "Pass another estimator, or set the kind."
+        )
+    if any(isinstance(part, ColumnTransformer) for part in copy.get_params().values()):
+        return Learner(name, copy, "gets the columns as they were read, for its ColumnTransformer", encodes_itself=True)
+    return Learner(name, copy)
+
+
+def _fewest_training_rows(problem: Problem, target: Target) -> int:
+    """The fewest rows of one class (or, in a regression, with a label) that any fold trains on."""
+    codes = target.codes[target.labelled]
+    return min(
+        int(np.bincount(codes[fold_of_row != fold]).min())
+        for fold_of_row in problem.fold_of_row[:, target.labelled]
+        for fold in range(problem.folds)
+    )
+
+
+def _classifiers(rows: int, rarest: int, smoothing: float) -> list[Learner]:
+    svm = _svm(SVC(), LinearSVC(dual=False), rows)
+    if rarest >= 2:
+        svm = replace(svm, estimator=CalibratedClassifierCV(svm.estimator, cv=min(5, rarest), ensemble=False))
+    else:
+        svm = replace(svm, note="gives no probabilities, as a class has too few rows to calibrate them")
+    return [
+        Learner("dummy", DummyClassifier()),
+        Learner("logistic-regression", _logistic_regression()),
+        # The default solver ignores, or fails on, a column that is constant within each class.
+        Learner("lda", LinearDiscriminantAnalysis(solver="lsqr", shrinkage=1e-6)),
+        Learner("knn", KNeighborsClassifier(algorithm="brute")),
+        Learner("cart", DecisionTreeClassifier()),
+        Learner("naive-bayes", GaussianNB(var_smoothing=smoothing)),
+        svm,
+        Learner("adaboost", AdaBoostClassifier()),
+        _bagging(BaggingClassifier(), rows),
+        _mlp(MLPClassifier(), rows),
+    ]
+
+
+def _regressors(rows: int) -> list[Learner]:
+    linear_svm = LinearSVR(loss="squared_epsilon_insensitive", epsilon=0.1, dual=False)
+    return [
+        Learner("dummy", DummyRegressor()),
+        Learner("linear-regression", LinearRegression()),
+        Learner("knn", KNeighborsRegressor(algorithm="brute")),
+        Learner("cart", DecisionTreeRegressor()),
+        _on_scaled_target(_svm(SVR(), linear_svm, rows)),
+        Learner("adaboost", AdaBoostRegressor()),
+        _bagging(BaggingRegressor(), rows),
+        _on_scaled_target(_mlp(MLPRegressor(), rows)),
+    ]
+
+
+def _semi_supervised(smoothing: float) -> list[Learner]:
+    self_training = SelfTrainingClassifier(_logistic_regression())
+    learners = [Learner("self-training", self_training, uses_unlabelled=True, baseline="logistic-regression")]
+    own = {
+        "gaussian-mixture": GaussianMixtureClassifier(reg_covar=smoothing),
+        "transductive-svm": TransductiveSVM(),
+    }
+    for name, estimator in own.items():
+        baseline = Learner(f"{name}-labelled-only", estimator)
+        learners += [Learner(name, estimator, uses_unlabelled=True, baseline=baseline.name), baseline]
+    return learners
+
+
+def _logistic_regression() -> LogisticRegression:
+    return LogisticRegression(max_iter=1_000)
+
+
+def _svm(kernel: BaseEstimator, linear: BaseEstimator, rows: int) -> Learner:
+    if rows <= MAX_KERNEL_ROWS:
+        return Learner("svm", kernel)
+    return Learner("svm", linear, f"linear, as a kernel is too slow above {MAX_KERNEL_ROWS:,} rows")
+
+
+def _bagging(estimator: BaseEstimator, rows: int) -> Learner:
+    if rows <= LARGE_ROWS:
+        return Learner("bagging", estimator)
+    estimator.set_params(max_samples=LARGE_ROWS / rows)
+    return Learner("bagging", estimator, f"each tree sees at most {LARGE_ROWS:,} rows, to save time")
+
+
+def _mlp(estimator: BaseEstimator, rows: int) -> Learner:
+    if rows <= LARGE_ROWS:
+        return Learner("mlp", estimator)
+    epochs = max(10, estimator.max_iter * LARGE_ROWS // rows)
+    return Learner("mlp", estimator.set_params(max_iter=epochs), f"at most {epochs} epochs, to save time")
+
+
+def _on_scaled_target(learner: Learner) -> Learner:
+    """Their default margins and step sizes assume a target of about unit size."""
+    scaled = TransformedTargetRegressor(learner.estimator, transformer=StandardScaler(), check_inverse=False)
+    return replace(learner, estimator=scaled)

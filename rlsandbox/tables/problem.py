@@ -1,0 +1,105 @@
+"""A table, checked and split for learning: features, targets and folds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.tables.features import Features, Names, find_columns, select_features
+from rlsandbox.tables.folds import Integers, assign_folds, most_folds
+from rlsandbox.tables.table import Table
+from rlsandbox.tables.targets import Kind, Target, read_target
+
+
+@dataclass(frozen=True)
+class Problem:
+    features: Features
+    targets: dict[str, Target]
+    fold_of_row: Integers
+    """[repeats, rows]: the fold in which each row is tested."""
+    seed: int
+    group: str | None = None
+    groups: Integers | None = None
+
+    @property
+    def repeats(self) -> int:
+        return len(self.fold_of_row)
+
+    @property
+    def folds(self) -> int:
+        return int(self.fold_of_row.max()) + 1
+
+    def split(self, repeat: int, fold: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Masks of the training rows and the test rows, labelled or not."""
+        test = self.fold_of_row[repeat] == fold
+        return ~test, test
+
+    def fold_seed(self, repeat: int, fold: int) -> int:
+        """The same for every learner, and whichever folds were fitted before."""
+        return int(np.random.SeedSequence([self.seed, repeat, fold]).generate_state(1)[0] >> 1)
+
+    def describe(self) -> str:
+        plan = f"{self.folds} folds, " + ("once" if self.repeats == 1 else f"repeated {self.repeats} times")
+        together = f"; rows that share a {self.group!r} stay in one fold" if self.group else ""
+        targets = [target.describe() for target in self.targets.values()]
+        return "\n".join([*targets, self.features.describe(), f"Cross-validation: {plan}{together}."])
+
+
+def make_problem(
+    table: Table,
+    targets: Names,
+    *,
+    group: str | None = None,
+    drop: Names = (),
+    keep: Names = (),
+    kind: Kind | Mapping[str, Kind] | None = None,
+    folds: int | None = None,
+    repeats: int | None = None,
+    seed: int = 0,
+) -> Problem:
+    """`kind` is inferred unless it is given, for all targets or by name. So are `folds` and `repeats`."""
+    names, dropped = find_columns(table, targets), find_columns(table, drop)
+    if not names:
+        raise InputError(f"Name a target. Choose from: {', '.join(table.columns)}.")
+    group = None if group is None else table.find(group)
+    for name in names:
+        if name == group or name in dropped:
+            role = "the group" if name == group else "dropped"
+            raise InputError(f"{name!r} cannot be both a target and {role}. Choose one.")
+    kinds = _kinds(table, names, kind)
+    checked = [read_target(table, name, kinds.get(name)) for name in names]
+    features = select_features(table, drop=dropped, keep=keep, reserved=[*names, *filter(None, [group])])
+    groups = None if group is None else _group_numbers(table, group)
+
+    # A large table's scores vary little, and each fit costs more.
+    if folds is None:
+        can_fill_ten = all(most_folds(target, groups) >= 10 for target in checked)
+        folds = 10 if len(table) <= 2_000 and can_fill_ten else 5
+    if repeats is None:
+        repeats = 3 if len(table) <= 10_000 else 1
+    folds, repeats = whole_number("folds", folds, least=2), whole_number("repeats", repeats)
+    seed = whole_number("seed", seed, least=0)
+    fold_of_row = assign_folds(checked, groups, folds=folds, repeats=repeats, seed=seed)
+    return Problem(features, dict(zip(names, checked, strict=True)), fold_of_row, seed, group, groups)
+
+
+def _kinds(table: Table, names: list[str], kind: Kind | Mapping[str, Kind] | None) -> dict[str, Kind | None]:
+    if not isinstance(kind, Mapping):
+        return dict.fromkeys(names, kind)
+    kinds: dict[str, Kind | None] = {table.find(name): chosen for name, chosen in kind.items()}
+    if strays := [name for name in kinds if name not in names]:
+        raise InputError(f"A kind is set for {strays[0]!r}, which is not a target. Make it one, or unset it.")
+    return kinds
+
+
+def _group_numbers(table: Table, group: str) -> Integers:
+    values = table.columns[group].values
+    if values.isna().any():
+        raise InputError(
+            f"{table.source}, {values.index.name} {values.isna().idxmax()}: the group {group!r} is missing. "
+            "Fill it in on every row, so that related rows can be kept together."
+        )
+    return pd.factorize(values)[0].astype(np.int64)

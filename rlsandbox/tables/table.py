@@ -1,0 +1,110 @@
+"""Reading a table from a file or a DataFrame, and saying what was read."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from pandas.api import types
+
+from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.tables.cells import read_cells
+from rlsandbox.tables.columns import Column, number_column, read_columns
+from rlsandbox.tables.layout import find_table
+from rlsandbox.tables.spelling import DecimalMark
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: dict[str, Column]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())).values)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The values, indexed by line of the file (or by position in the DataFrame)."""
+        return pd.DataFrame({name: column.values for name, column in self.columns.items()})
+
+    def find(self, wanted: str) -> str:
+        """The column that the user means by `wanted`, whatever its letter case and stray spaces."""
+        name = _tidy(wanted)
+        if name in self.columns:
+            return name
+        matches = [known for known in self.columns if known.casefold() == name.casefold()]
+        if len(matches) > 1:
+            raise InputError(f"{wanted!r} could be {' or '.join(map(repr, matches))}. Spell it exactly.")
+        if not matches:
+            raise InputError(" ".join([f"No column {wanted!r}.", *self.notes, suggestion(name, self.columns)]))
+        return matches[0]
+
+    def overview(self) -> list[str]:
+        return [f"Read {len(self):,} rows and {len(self.columns):,} columns from {self.source}.", *self.notes]
+
+    def describe(self) -> str:
+        width = max(map(len, self.columns))
+        columns = [f"  {name:<{width}}  {column.describe()}" for name, column in self.columns.items()]
+        return "\n".join(self.overview() + columns)
+
+
+def read_table(
+    source: str | os.PathLike[str] | pd.DataFrame,
+    *,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: DecimalMark | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Table:
+    """Read a CSV, TSV or xlsx file, or a DataFrame. The options settle what a file leaves ambiguous."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, decimal)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A table is a path or a pandas DataFrame, not {type(source).__name__}.")
+
+    path = Path(source).expanduser()
+    cells = read_cells(path, separator=separator, encoding=encoding, sheet=sheet)
+    try:
+        text, notes = find_table(cells.rows, header)
+        text = text.set_axis(_column_names(text.columns), axis="columns").rename_axis(index="line")
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from None
+    columns = read_columns(text, decimal, semicolons=cells.separator == ";")
+    return Table(f"{path.name} ({cells.origin})", columns, tuple(notes))
+
+
+def _from_frame(frame: pd.DataFrame, decimal: DecimalMark | None) -> Table:
+    if frame.empty:
+        raise InputError(f"The DataFrame is empty: its shape is {frame.shape}.")
+    names = _column_names(frame.columns)
+    frame = frame.set_axis(names, axis="columns").set_axis(pd.RangeIndex(len(frame), name="row"))
+    frame = frame.infer_objects()
+    columns = {}
+    for name in names:
+        values = frame[name]
+        if types.is_bool_dtype(values) or isinstance(values.dtype, pd.CategoricalDtype):
+            columns[name] = Column("category", values.astype("str").mask(values.isna()))
+        elif types.is_any_real_numeric_dtype(values):
+            columns[name] = number_column(values.astype("float64"))
+    text = frame.drop(columns=list(columns)).astype("str").fillna("").map(str.strip).astype(object)
+    columns |= read_columns(text, decimal, semicolons=False)
+    return Table("a DataFrame", {name: columns[name] for name in names})
+
+
+def _tidy(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
+def _column_names(header: Iterable[object]) -> list[str]:
+    names = [_tidy(name) or f"column_{position}" for position, name in enumerate(header, start=1)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} columns are named {name!r}. Give each its own name, in one header row.")
+    return names
