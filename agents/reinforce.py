@@ -46,8 +46,8 @@ class Reinforce(Agent):
             returns[step] += self.gamma * returns[step + 1]
         advantages = torch.tensor((returns - returns.mean()) / (returns.std() + 1e-8), dtype=torch.float32)
         logits = self.policy(torch.tensor(states, dtype=torch.float32).flatten(1))
-        surprise = nn.functional.cross_entropy(logits, torch.tensor(actions), reduction="none")
+        neg_log_prob = nn.functional.cross_entropy(logits, torch.tensor(actions), reduction="none")
         self.optimizer.zero_grad()
-        (surprise * advantages).mean().backward()
+        (neg_log_prob * advantages).mean().backward()
         self.optimizer.param_groups[0]["lr"] = self.learning_rate
         self.optimizer.step()

@@ -28,7 +28,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     heading: str
     caption: str
     cells: pd.DataFrame
@@ -38,7 +38,7 @@ class Table:
 class Report:
     title: str
     verdict: list[str]
-    tables: list[Table]
+    tables: list[ReportTable]
     """The first is the study's main table."""
     charts: list[Chart] = field(default_factory=list)
     settings: list[tuple[str, str]] = field(default_factory=list)

@@ -13,7 +13,7 @@ from rlsandbox.records.files import write_csv
 from rlsandbox.records.manifest import Group, Manifest
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.reports import formatting
-from rlsandbox.reports.report import Chart, Report, Table
+from rlsandbox.reports.report import Chart, Report, ReportTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,10 +77,10 @@ class StudyResults(ABC):
         """What the numbers allow one to say, in sentences."""
 
     @abstractmethod
-    def main_table(self) -> Table: ...
+    def main_table(self) -> ReportTable: ...
 
     @abstractmethod
-    def other_tables(self) -> list[Table]: ...
+    def other_tables(self) -> list[ReportTable]: ...
 
     @abstractmethod
     def charts(self) -> list[Chart]: ...

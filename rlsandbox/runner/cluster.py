@@ -13,7 +13,7 @@ import filelock
 from rlsandbox.core.errors import InputError, import_extra
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
-from rlsandbox.runner.job import Outcome
+from rlsandbox.runner.job import Attempt
 from rlsandbox.runner.workers import POLL_SECONDS, OnProgress, Pending, Remote, perform_sent
 
 _CONNECT_SECONDS = 4
@@ -65,7 +65,7 @@ class DaskWorkers(Remote):
 
     def execute(
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
-    ) -> Iterator[tuple[Pending, Outcome]]:
+    ) -> Iterator[tuple[Pending, Attempt]]:
         for run in runs:
             future = self._client.submit(_perform_on_cluster, *self._arguments(root, run), self._token, pure=False)
             self._futures[future] = run
@@ -77,10 +77,10 @@ class DaskWorkers(Remote):
                     continue
                 del self._futures[future]
                 try:
-                    outcome = future.result()
+                    attempt = future.result()
                 except Exception as error:
-                    outcome = Outcome(f"the cluster could not run it ({type(error).__name__}: {error})")
-                yield run, outcome
+                    attempt = Attempt(f"the cluster could not run it ({type(error).__name__}: {error})")
+                yield run, attempt
 
     def close(self) -> None:
         if self._token_path:
@@ -99,7 +99,7 @@ def _holds(path: Path, token: str) -> bool:
         return False
 
 
-def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, token: str) -> Outcome:
+def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, token: str) -> Attempt:
     """Dask cannot stop a task and may repeat one, so a run watches its launch's token and locks its folder."""
 
     def check() -> None:
@@ -111,6 +111,6 @@ def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, token:
         check()
         with filelock.FileLock(folder.lock):
             if folder.read(group, seed).status == "finished":
-                return Outcome()
+                return Attempt()
             return perform_sent(work, group, root, seed, check)
-    return Outcome(f"its worker cannot see {root}, or the launch has ended")
+    return Attempt(f"its worker cannot see {root}, or the launch has ended")

@@ -36,7 +36,9 @@ class Job:
 
 
 @dataclass
-class Outcome:
+class Attempt:
+    """How one go at a run ended. Without an error, the run has finished."""
+
     error: str = ""
     details: str = ""
     """The traceback, where the error is a bug and not a plain refusal."""
@@ -107,28 +109,28 @@ class Run:
             self._events.scalars(position, values)
 
 
-def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], None]) -> Outcome:
+def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], None]) -> Attempt:
     """Do one run from wherever it stands. Whatever goes wrong in it stays within it."""
-    folder, outcome, started = RunFolder.of(root, job.group, seed), Outcome(), time.monotonic()
+    folder, attempt, started = RunFolder.of(root, job.group, seed), Attempt(), time.monotonic()
     try:
         folder.outcome.unlink(missing_ok=True)
         with contextlib.closing(Run(root, folder, seed, report_progress)) as run:
-            outcome.remarks = run.remarks
+            attempt.remarks = run.remarks
             resumed = run.saved is not None
             outputs = job.work(run)
         facts = {"seed": seed, "engine": job.group.identity.get("engine"), "resumed": resumed and run.saved is not None}
         facts |= {"seconds": round(time.monotonic() - started, 3), "remarks": run.remarks}
         folder.finish(run.metrics, outputs, facts)
     except (InputError, NonFiniteError, RunError) as error:
-        outcome.error = str(error)
+        attempt.error = str(error)
     except (Exception, SystemExit) as error:
         if type(error).__name__ == "BdbQuit":
             raise KeyboardInterrupt from None
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            outcome.error = f"the disk is full ({error}). Free some space and repeat the command to continue"
+            attempt.error = f"the disk is full ({error}). Free some space and repeat the command to continue"
         else:
-            outcome.error, outcome.details = f"{type(error).__name__}: {error}", traceback.format_exc()
-    return outcome
+            attempt.error, attempt.details = f"{type(error).__name__}: {error}", traceback.format_exc()
+    return attempt
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:

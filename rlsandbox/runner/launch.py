@@ -15,7 +15,7 @@ from rlsandbox.core.errors import InputError, notices, printable, whole_number
 from rlsandbox.records.manifest import Group, LaunchEntry
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.runner.identity import enter_groups
-from rlsandbox.runner.job import Job, Outcome
+from rlsandbox.runner.job import Attempt, Job
 from rlsandbox.runner.mean_run import write_mean_run
 from rlsandbox.runner.output_folder import claimed
 from rlsandbox.runner.progress import ProgressBar
@@ -125,26 +125,26 @@ class Launch:
 
     def _execute_stage(self, workers: Workers, runs: Sequence[Pending], bar: ProgressBar) -> None:
         refresh_at = time.monotonic() + _MEAN_REFRESH_SECONDS
-        for run, outcome in workers.execute(self.folder, runs, bar.advance):
-            self._record(run, outcome)
+        for run, attempt in workers.execute(self.folder, runs, bar.advance):
+            self._record(run, attempt)
             bar.end(run)
             if (now := time.monotonic()) > refresh_at:
                 self._refresh_means()
                 refresh_at = now + max(_MEAN_REFRESH_SECONDS, 50 * (time.monotonic() - now))
 
-    def _record(self, run: Pending, outcome: Outcome) -> None:
+    def _record(self, run: Pending, attempt: Attempt) -> None:
         group, title = run.job.group, _title(run.job.group, run.seed)
-        for remark in outcome.remarks:
+        for remark in attempt.remarks:
             notices.warning("%s: %s", title, printable(remark))
-        if outcome.error:
+        if attempt.error:
             self.succeeded &= bool(group.notes.get("search"))
-            details = "" if outcome.details in self._shown_tracebacks else outcome.details
-            self._shown_tracebacks.add(outcome.details)
-            notices.error("%s failed: %s%s", title, printable(outcome.error), details and f"\n{details.rstrip()}")
+            details = "" if attempt.details in self._shown_tracebacks else attempt.details
+            self._shown_tracebacks.add(attempt.details)
+            notices.error("%s failed: %s%s", title, printable(attempt.error), details and f"\n{details.rstrip()}")
             with contextlib.suppress(OSError):  # the disk may be why it failed
                 run.folder.path.mkdir(parents=True, exist_ok=True)
                 run.folder.progress.unlink(missing_ok=True)
-                run.folder.fail(outcome.error)
+                run.folder.fail(attempt.error)
         self._records[group.folder][run.seed] = self._read(group, run.seed)
         self._stale_means[group.folder] = group
 

@@ -18,7 +18,7 @@ from joblib.externals import loky
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import user_modules
 from rlsandbox.records.run_folder import RunFolder
-from rlsandbox.runner.job import Job, Outcome, perform
+from rlsandbox.runner.job import Attempt, Job, perform
 
 POLL_SECONDS = 0.25
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
@@ -44,7 +44,7 @@ class Workers(ABC):
     @abstractmethod
     def execute(
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
-    ) -> Iterator[tuple[Pending, Outcome]]:
+    ) -> Iterator[tuple[Pending, Attempt]]:
         """Yields each run as it ends."""
 
     def close(self) -> None:  # noqa: B027
@@ -54,7 +54,7 @@ class Workers(ABC):
 class InProcess(Workers):
     def execute(
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
-    ) -> Iterator[tuple[Pending, Outcome]]:
+    ) -> Iterator[tuple[Pending, Attempt]]:
         for run in runs:
             yield run, perform(run.job, root, run.seed, lambda share, run=run: on_progress(run, share))  # type: ignore[misc]
 
@@ -91,9 +91,9 @@ class LocalProcesses(Remote):
 
     def execute(
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
-    ) -> Iterator[tuple[Pending, Outcome]]:
+    ) -> Iterator[tuple[Pending, Attempt]]:
         waiting, idle = deque(runs), list(self._pools)
-        busy: dict[concurrent.futures.Future[Outcome], tuple[Pending, Any]] = {}
+        busy: dict[concurrent.futures.Future[Attempt], tuple[Pending, Any]] = {}
         while waiting or busy:
             while waiting and len(busy) < self._count:
                 run, pool = waiting.popleft(), idle.pop() if idle else self._new_pool()
@@ -109,7 +109,7 @@ class LocalProcesses(Remote):
                 if error:
                     yield (
                         run,
-                        Outcome("its worker process died: killed, crashed or out of memory" if died else repr(error)),
+                        Attempt("its worker process died: killed, crashed or out of memory" if died else repr(error)),
                     )
                 else:
                     yield run, future.result()
@@ -127,7 +127,7 @@ class LocalProcesses(Remote):
         return pool
 
 
-def perform_sent(work: bytes, group: Any, root: Path, seed: int, check: Callable[[], None] | None = None) -> Outcome:
+def perform_sent(work: bytes, group: Any, root: Path, seed: int, check: Callable[[], None] | None = None) -> Attempt:
     progress = RunFolder.of(root, group, seed).progress
 
     def report_progress(share: float) -> None:

@@ -2,16 +2,16 @@
 
 import pandas as pd
 
-from rlsandbox.reports.report import Table
+from rlsandbox.reports.report import ReportTable
 from rlsandbox.reports.study_results import StudyResults
 
 
 class TableResults(StudyResults):
-    def accounts(self) -> list[Table]:
+    def accounts(self) -> list[ReportTable]:
         """What each folder's last launch read."""
         notes = {repr(manifest.notes["account"]): manifest.notes for manifest in self.manifests}
         return [
-            Table(
+            ReportTable(
                 "What was read",
                 " ".join(each["account"]),
                 pd.DataFrame(list(each["columns"].items()), columns=["column", "holds"]),

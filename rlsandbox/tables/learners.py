@@ -35,7 +35,7 @@ ONE_HOT_VARIANCE = 0.1
 
 
 @dataclass(frozen=True)
-class Learner:
+class TableLearner:
     name: str
     estimator: BaseEstimator
     """Unfitted. It sees encoded features, and classes as 0, 1, ..."""
@@ -50,7 +50,7 @@ class Learner:
 
 @dataclass(frozen=True)
 class Lineup:
-    learners: dict[str, Learner]
+    learners: dict[str, TableLearner]
     skipped: dict[str, str]
     """The reason for each learner that will not run."""
 
@@ -91,7 +91,7 @@ def choose_learners(problem: Problem, target: str, names: Iterable[str] | None =
     )
 
 
-def own_learner(name: str, estimator: BaseEstimator, target: Target) -> Learner:
+def own_learner(name: str, estimator: BaseEstimator, target: Target) -> TableLearner:
     """The user's own estimator, checked against the target before anything runs."""
     try:
         copy = clone(estimator)
@@ -106,8 +106,10 @@ def own_learner(name: str, estimator: BaseEstimator, target: Target) -> Learner:
             "Pass another estimator, or set the kind."
         )
     if any(isinstance(part, ColumnTransformer) for part in copy.get_params().values()):
-        return Learner(name, copy, "gets the columns as they were read, for its ColumnTransformer", encodes_itself=True)
-    return Learner(name, copy)
+        return TableLearner(
+            name, copy, "gets the columns as they were read, for its ColumnTransformer", encodes_itself=True
+        )
+    return TableLearner(name, copy)
 
 
 def _fewest_training_rows(problem: Problem, target: Target) -> int:
@@ -120,51 +122,51 @@ def _fewest_training_rows(problem: Problem, target: Target) -> int:
     )
 
 
-def _classifiers(rows: int, rarest: int, smoothing: float) -> list[Learner]:
+def _classifiers(rows: int, rarest: int, smoothing: float) -> list[TableLearner]:
     svm = _svm(SVC(), LinearSVC(dual=False), rows)
     if rarest >= 2:
         svm = replace(svm, estimator=CalibratedClassifierCV(svm.estimator, cv=min(5, rarest), ensemble=False))
     else:
         svm = replace(svm, note="gives no probabilities, as a class has too few rows to calibrate them")
     return [
-        Learner("dummy", DummyClassifier()),
-        Learner("logistic-regression", _logistic_regression()),
+        TableLearner("dummy", DummyClassifier()),
+        TableLearner("logistic-regression", _logistic_regression()),
         # The default solver ignores, or fails on, a column that is constant within each class.
-        Learner("lda", LinearDiscriminantAnalysis(solver="lsqr", shrinkage=1e-6)),
-        Learner("knn", KNeighborsClassifier(algorithm="brute")),
-        Learner("cart", DecisionTreeClassifier()),
-        Learner("naive-bayes", GaussianNB(var_smoothing=smoothing)),
+        TableLearner("lda", LinearDiscriminantAnalysis(solver="lsqr", shrinkage=1e-6)),
+        TableLearner("knn", KNeighborsClassifier(algorithm="brute")),
+        TableLearner("cart", DecisionTreeClassifier()),
+        TableLearner("naive-bayes", GaussianNB(var_smoothing=smoothing)),
         svm,
-        Learner("adaboost", AdaBoostClassifier()),
+        TableLearner("adaboost", AdaBoostClassifier()),
         _bagging(BaggingClassifier(), rows),
         _mlp(MLPClassifier(), rows),
     ]
 
 
-def _regressors(rows: int) -> list[Learner]:
+def _regressors(rows: int) -> list[TableLearner]:
     linear_svm = LinearSVR(loss="squared_epsilon_insensitive", epsilon=0.1, dual=False)
     return [
-        Learner("dummy", DummyRegressor()),
-        Learner("linear-regression", LinearRegression()),
-        Learner("knn", KNeighborsRegressor(algorithm="brute")),
-        Learner("cart", DecisionTreeRegressor()),
+        TableLearner("dummy", DummyRegressor()),
+        TableLearner("linear-regression", LinearRegression()),
+        TableLearner("knn", KNeighborsRegressor(algorithm="brute")),
+        TableLearner("cart", DecisionTreeRegressor()),
         _on_scaled_target(_svm(SVR(), linear_svm, rows)),
-        Learner("adaboost", AdaBoostRegressor()),
+        TableLearner("adaboost", AdaBoostRegressor()),
         _bagging(BaggingRegressor(), rows),
         _on_scaled_target(_mlp(MLPRegressor(), rows)),
     ]
 
 
-def _semi_supervised(smoothing: float) -> list[Learner]:
+def _semi_supervised(smoothing: float) -> list[TableLearner]:
     self_training = SelfTrainingClassifier(_logistic_regression())
-    learners = [Learner("self-training", self_training, uses_unlabelled=True, baseline="logistic-regression")]
+    learners = [TableLearner("self-training", self_training, uses_unlabelled=True, baseline="logistic-regression")]
     own = {
         "gaussian-mixture": GaussianMixtureClassifier(reg_covar=smoothing),
         "transductive-svm": TransductiveSVM(),
     }
     for name, estimator in own.items():
-        baseline = Learner(f"{name}-labelled-only", estimator)
-        learners += [Learner(name, estimator, uses_unlabelled=True, baseline=baseline.name), baseline]
+        baseline = TableLearner(f"{name}-labelled-only", estimator)
+        learners += [TableLearner(name, estimator, uses_unlabelled=True, baseline=baseline.name), baseline]
     return learners
 
 
@@ -172,27 +174,27 @@ def _logistic_regression() -> LogisticRegression:
     return LogisticRegression(max_iter=1_000)
 
 
-def _svm(kernel: BaseEstimator, linear: BaseEstimator, rows: int) -> Learner:
+def _svm(kernel: BaseEstimator, linear: BaseEstimator, rows: int) -> TableLearner:
     if rows <= MAX_KERNEL_ROWS:
-        return Learner("svm", kernel)
-    return Learner("svm", linear, f"linear, as a kernel is too slow above {MAX_KERNEL_ROWS:,} rows")
+        return TableLearner("svm", kernel)
+    return TableLearner("svm", linear, f"linear, as a kernel is too slow above {MAX_KERNEL_ROWS:,} rows")
 
 
-def _bagging(estimator: BaseEstimator, rows: int) -> Learner:
+def _bagging(estimator: BaseEstimator, rows: int) -> TableLearner:
     if rows <= LARGE_ROWS:
-        return Learner("bagging", estimator)
+        return TableLearner("bagging", estimator)
     estimator.set_params(max_samples=LARGE_ROWS / rows)
-    return Learner("bagging", estimator, f"each tree sees at most {LARGE_ROWS:,} rows, to save time")
+    return TableLearner("bagging", estimator, f"each tree sees at most {LARGE_ROWS:,} rows, to save time")
 
 
-def _mlp(estimator: BaseEstimator, rows: int) -> Learner:
+def _mlp(estimator: BaseEstimator, rows: int) -> TableLearner:
     if rows <= LARGE_ROWS:
-        return Learner("mlp", estimator)
+        return TableLearner("mlp", estimator)
     epochs = max(10, estimator.max_iter * LARGE_ROWS // rows)
-    return Learner("mlp", estimator.set_params(max_iter=epochs), f"at most {epochs} epochs, to save time")
+    return TableLearner("mlp", estimator.set_params(max_iter=epochs), f"at most {epochs} epochs, to save time")
 
 
-def _on_scaled_target(learner: Learner) -> Learner:
+def _on_scaled_target(learner: TableLearner) -> TableLearner:
     """Their default margins and step sizes assume a target of about unit size."""
     scaled = TransformedTargetRegressor(learner.estimator, transformer=StandardScaler(), check_inverse=False)
     return replace(learner, estimator=scaled)

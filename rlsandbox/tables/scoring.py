@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
 from rlsandbox.core.errors import NonFiniteError
-from rlsandbox.tables.learners import Learner
+from rlsandbox.tables.learners import TableLearner
 from rlsandbox.tables.metrics import FALSE_POSITIVE_RATES
 from rlsandbox.tables.problem import Problem
 from rlsandbox.tables.targets import Target
@@ -41,7 +41,7 @@ class FoldResult:
     converged: bool = True
 
 
-def score_fold(problem: Problem, learner: Learner, target: str, repeat: int, fold: int) -> FoldResult:
+def score_fold(problem: Problem, learner: TableLearner, target: str, repeat: int, fold: int) -> FoldResult:
     """Encode and fit on the fold's training rows alone, then score its labelled test rows."""
     goal, frame = problem.targets[target], problem.features.frame
     train, test = problem.split(repeat, fold)
@@ -95,10 +95,10 @@ def score_predictions(
     if ranking is None or len(np.unique(truth)) < 2:
         return Score(measured, confusion)
     if len(classes) == 2:
-        contests = [(truth == 1, ranking if ranking.ndim == 1 else ranking[:, 1])]
+        against_rest = [(truth == 1, ranking if ranking.ndim == 1 else ranking[:, 1])]
     else:
-        contests = [(truth == code, ranking[:, code]) for code in np.unique(truth)]
-    curves = [metrics.roc_curve(*contest)[:2] for contest in contests]
+        against_rest = [(truth == code, ranking[:, code]) for code in np.unique(truth)]
+    curves = [metrics.roc_curve(is_class, scores)[:2] for is_class, scores in against_rest]
     measured["roc_auc"] = float(np.mean([metrics.auc(*curve) for curve in curves]))
     roc = np.mean([np.interp(FALSE_POSITIVE_RATES, *curve) for curve in curves], axis=0)
     return Score(measured, confusion, roc)

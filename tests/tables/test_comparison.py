@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from rlsandbox import Comparison, InputError, load_results
 from rlsandbox.runner import job
 from rlsandbox.studies.comparison.fold_statistics import corrected_t_test
-from rlsandbox.studies.comparison.scores import Contest, Entrant
+from rlsandbox.studies.comparison.scores import ModelScores, TargetScores
 
 QUICK = {"workers": 1, "progress": False, "report": False}
 
@@ -64,15 +64,15 @@ def test_equal_models_tie_and_the_faster_is_recommended(tmp_path):
 
 
 def test_a_difference_that_holms_correction_removes_is_neither_a_tie_nor_clear():
-    def entrant(*accuracies):
+    def scored(*accuracies):
         record = {"train_rows": 30, "test_rows": 20}
         times = {"fit_seconds": 1, "predict_seconds": 1}
         folds = {(0, fold): record | {"metrics": {"accuracy": value, **times}} for fold, value in enumerate(accuracies)}
-        return Entrant(None, folds)
+        return ModelScores(None, folds)
 
     # Against a, b has t = 5 and p = 0.038, which Holm doubles; c has t = 1.
-    entrants = {"a": entrant(0.9, 0.9, 0.9), "b": entrant(0.5, 0.4, 0.3), "c": entrant(0.9, 0.8, 0.7)}
-    found = Contest("y", ["no", "yes"], entrants).recommend("accuracy")
+    models = {"a": scored(0.9, 0.9, 0.9), "b": scored(0.5, 0.4, 0.3), "c": scored(0.9, 0.8, 0.7)}
+    found = TargetScores("y", ["no", "yes"], models).recommend("accuracy")
     assert (found.best, found.tied, found.clearly_worse) == ("a", ["c"], [])
 
 
@@ -165,7 +165,7 @@ def test_old_results_do_not_pass_for_new(tmp_path, change, message):
 def test_a_model_left_over_from_other_data_is_not_ranked_with_the_new(tmp_path):
     compare(tmp_path)
     results = compare(tmp_path, patients(gap=1), models="cart", overwrite=True)
-    assert [set(contest.entrants) for contest in results.contests] == [{"dummy", "cart"}, {"lda"}]
+    assert [set(target.models) for target in results.targets] == [{"dummy", "cart"}, {"lda"}]
 
 
 class Interruptible(DecisionTreeClassifier):

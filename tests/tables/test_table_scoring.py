@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import ExtraTreeRegressor
 
 from rlsandbox.core.errors import InputError, NonFiniteError
-from rlsandbox.tables.learners import Learner, choose_learners, own_learner
+from rlsandbox.tables.learners import TableLearner, choose_learners, own_learner
 from rlsandbox.tables.problem import make_problem
 from rlsandbox.tables.scoring import score_fold, score_predictions
 from rlsandbox.tables.table import read_table
@@ -150,22 +150,22 @@ def test_test_rows_do_not_reach_the_encoder_or_the_fit():
 
     problem = line()
     _, test = problem.split(0, 0)
-    score_fold(problem, Learner("spy", Spy()), "y", 0, 0)
+    score_fold(problem, TableLearner("spy", Spy()), "y", 0, 0)
     problem.features.frame.loc[test, "x"] = 1e9
     changed = replace(problem.targets["y"], values=np.where(test, 0, problem.targets["y"].values))
-    score_fold(replace(problem, targets={"y": changed}), Learner("spy", Spy()), "y", 0, 0)
+    score_fold(replace(problem, targets={"y": changed}), TableLearner("spy", Spy()), "y", 0, 0)
     assert np.array_equal(*seen)
 
 
 def test_a_random_learner_inside_a_pipeline_repeats_exactly():
-    learner = Learner("mine", make_pipeline(ExtraTreeRegressor()))
+    learner = TableLearner("mine", make_pipeline(ExtraTreeRegressor()))
     first, second = (score_fold(line(), learner, "y", 0, 1).score.metrics for _ in range(2))
     assert first == second
 
 
 def test_failing_to_converge_is_recorded():
-    assert not score_fold(blobs(), Learner("hasty", LogisticRegression(max_iter=1)), "y", 0, 0).converged
-    assert score_fold(blobs(), Learner("patient", LogisticRegression()), "y", 0, 0).converged
+    assert not score_fold(blobs(), TableLearner("unconverged", LogisticRegression(max_iter=1)), "y", 0, 0).converged
+    assert score_fold(blobs(), TableLearner("converged", LogisticRegression()), "y", 0, 0).converged
 
 
 def test_a_large_table_swaps_or_skips_slow_learners_and_says_so():

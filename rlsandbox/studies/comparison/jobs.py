@@ -13,7 +13,7 @@ from rlsandbox.core.randomness import repeatable
 from rlsandbox.records.manifest import Group, library_versions
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.table_study import features_digest
-from rlsandbox.tables.learners import Learner
+from rlsandbox.tables.learners import TableLearner
 from rlsandbox.tables.problem import Problem
 from rlsandbox.tables.scoring import FoldResult, score_fold
 
@@ -38,15 +38,15 @@ class FoldJobs:
         }
         self._protocol = {"data": data, "budget": f"{problem.folds} folds", "seed": problem.seed}
 
-    def for_learner(self, learner: Learner, target: str) -> Job:
+    def for_learner(self, learner: TableLearner, target: str) -> Job:
         code = _own_code(_LEARNER_CODE)
         return self._job(learner, _LearnerRun(self._problem, [target], learner), code, libraries=())
 
-    def for_network(self, learner: Learner) -> Job:
+    def for_network(self, learner: TableLearner) -> Job:
         work = _NetworkRun(self._problem, list(self._problem.targets), learner)
         return self._job(learner, work, _own_code(_NETWORK_CODE, "networks"), libraries=("numba", "torch"))
 
-    def _job(self, learner: Learner, work: "_FoldRun", code: str, libraries: tuple[str, ...]) -> Job:
+    def _job(self, learner: TableLearner, work: "_FoldRun", code: str, libraries: tuple[str, ...]) -> Job:
         identity = {
             **self._protocol,
             "agent": type(learner.estimator).__name__,
@@ -69,7 +69,7 @@ class FoldJobs:
 class _FoldRun(ABC):
     problem: Problem
     targets: list[str]
-    learner: Learner
+    learner: TableLearner
 
     @abstractmethod
     def score(self, repeat: int, fold: int) -> list[FoldResult]:

@@ -20,7 +20,7 @@ TIMES = ["fit_seconds", "predict_seconds"]
 
 
 @dataclass
-class Entrant:
+class ModelScores:
     """One model on one target."""
 
     series: Series
@@ -28,14 +28,14 @@ class Entrant:
     """By repeat and fold. Empty if any run failed."""
 
     @cached_property
-    def scores(self) -> pd.DataFrame:
+    def by_fold(self) -> pd.DataFrame:
         """A row for each fold and a column for each metric and time. NaN where a metric is undefined."""
         return pd.DataFrame([fold["metrics"] for fold in self.folds.values()], index=pd.Index(list(self.folds)))
 
     @property
     def seconds(self) -> float:
         """The median, since a process's first fold also pays for loading code."""
-        return float(self.scores[TIMES].median().sum())
+        return float(self.by_fold[TIMES].median().sum())
 
     @property
     def confusion(self) -> np.ndarray:
@@ -63,10 +63,12 @@ class Recommendation:
 
 
 @dataclass
-class Contest:
-    target: str
+class TargetScores:
+    """The models that were scored on one target, with the same data and folds."""
+
+    name: str
     classes: list[str]
-    entrants: dict[str, Entrant] = field(default_factory=dict)
+    models: dict[str, ModelScores] = field(default_factory=dict)
 
     @property
     def metrics(self) -> list[str]:
@@ -75,21 +77,21 @@ class Contest:
     def metric_or_default(self, metric: str | None) -> str:
         return metric if metric in self.metrics else self.metrics[0]
 
-    def find(self, model: str) -> Entrant:
-        scored = [name for name, entrant in self.entrants.items() if entrant.folds]
+    def find(self, model: str) -> ModelScores:
+        scored = [name for name, scores in self.models.items() if scores.folds]
         if model not in scored:
-            raise InputError(f"No scores of {model!r} for {self.target!r}. {suggestion(model, scored)}")
-        return self.entrants[model]
+            raise InputError(f"No scores of {model!r} for {self.name!r}. {suggestion(model, scored)}")
+        return self.models[model]
 
     def ranking(self, metric: str) -> dict[str, float]:
         """The mean of each model that has this metric, best first."""
-        means = {name: each.scores[metric].mean() for name, each in self.entrants.items() if metric in each.scores}
+        means = {name: each.by_fold[metric].mean() for name, each in self.models.items() if metric in each.by_fold}
         return dict(sorted(means.items(), key=lambda item: item[1], reverse=HIGHER_IS_BETTER[metric]))
 
     def advantage(self, model: str, other: str, metric: str) -> FoldTest:
         """How much better `model` is, over the folds that both have. Above 0 is better, whatever the metric."""
-        first, second = self.entrants[model], self.entrants[other]
-        differences = (first.scores[metric] - second.scores[metric]).dropna()
+        first, second = self.models[model], self.models[other]
+        differences = (first.by_fold[metric] - second.by_fold[metric]).dropna()
         test, train = (sum(fold[rows] for fold in first.folds.values()) for rows in ("test_rows", "train_rows"))
         return corrected_t_test(differences if HIGHER_IS_BETTER[metric] else 0 - differences, test / train)
 
@@ -100,14 +102,14 @@ class Contest:
         p_values = {other: self.advantage(best, other, metric).p_value for other in others}
         # Ties go by the plain p-values: with Holm's, each added model would let a poorer one be recommended.
         tied = [name for name, p_value in p_values.items() if math.isnan(p_value) or p_value >= ALPHA]
-        fastest = min([best, *tied], key=lambda name: self.entrants[name].seconds)
+        fastest = min([best, *tied], key=lambda name: self.models[name].seconds)
         worse = [name for name, p_value in zip(others, holm(list(p_values.values())), strict=True) if p_value < ALPHA]
         return Recommendation(metric, best, tied, fastest, p_values, worse)
 
 
-def gather_contests(all_series: Iterable[Series]) -> list[Contest]:
-    """A network's series enters one contest for each of its targets. Other data or folds make another contest."""
-    contests: dict[tuple[str, str], Contest] = {}
+def scores_by_target(all_series: Iterable[Series]) -> list[TargetScores]:
+    """A network's series counts for each of its targets. With other data or folds, a target is another one."""
+    found: dict[tuple[str, str], TargetScores] = {}
     for series in all_series:
         for position, target in enumerate(series.group.notes["targets"]):
             key = target["name"], repr(series.group.notes["protocol"])
@@ -116,10 +118,10 @@ def gather_contests(all_series: Iterable[Series]) -> list[Contest]:
                 for run in series.scored
                 for fold, by_target in enumerate(run.outputs["folds"])
             }
-            contest = contests.setdefault(key, Contest(target["name"], target["classes"]))
-            contest.entrants[series.learner] = Entrant(series, folds)
-    for name in {name for name, _ in contests}:
-        namesakes = [contest for (other, _), contest in contests.items() if other == name]
-        for number, contest in enumerate(namesakes if len(namesakes) > 1 else [], start=1):
-            contest.target += f" (set-up {number})"
-    return list(contests.values())
+            scores = found.setdefault(key, TargetScores(target["name"], target["classes"]))
+            scores.models[series.learner] = ModelScores(series, folds)
+    for name in {name for name, _ in found}:
+        namesakes = [scores for (other, _), scores in found.items() if other == name]
+        for number, scores in enumerate(namesakes if len(namesakes) > 1 else [], start=1):
+            scores.name += f" (set-up {number})"
+    return list(found.values())

@@ -11,7 +11,7 @@ from rlsandbox.studies.comparison.results import ComparisonResults
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.table_study import Reading, TableLike, TableStudy
 from rlsandbox.tables.features import Names
-from rlsandbox.tables.learners import Learner, Lineup, choose_learners, own_learner
+from rlsandbox.tables.learners import Lineup, TableLearner, choose_learners, own_learner
 from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem, make_problem
 from rlsandbox.tables.table import read_table
@@ -131,7 +131,7 @@ def _remarks(lineups: dict[str, Lineup]) -> list[str]:
     ]
 
 
-def _networks(problem: Problem, names: list[str] | None, network: "MultiTaskNetwork | None") -> list[Learner]:
+def _networks(problem: Problem, names: list[str] | None, network: "MultiTaskNetwork | None") -> list[TableLearner]:
     """Shared and separate networks differ in `shared` alone, so that their difference is the gain from sharing."""
     if len(problem.targets) == 1:
         if network is not None:
@@ -148,6 +148,6 @@ def _networks(problem: Problem, names: list[str] | None, network: "MultiTaskNetw
     template = clone(network or MultiTaskNetwork()).set_params(kinds=kinds, standardize=False)
     template.check_settings(len(kinds))
     return [
-        Learner(SHARED, clone(template).set_params(shared=True), baseline=SEPARATE),
-        Learner(SEPARATE, clone(template).set_params(shared=False)),
+        TableLearner(SHARED, clone(template).set_params(shared=True), baseline=SEPARATE),
+        TableLearner(SEPARATE, clone(template).set_params(shared=False)),
     ]

@@ -47,7 +47,8 @@ def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = F
         axes.set_xlabel("seconds of training" if seconds else shown[env][0].group.notes["unit"] + "s")
         axes.set_ylabel(figures.text(_AXIS_LABELS.get(tag, tag)))
     failed = {series.learner for series in all_series if series.having("failed")}
-    figures.add_legend(figure, {name + " (failed)" * (name in failed): style for name, style in styles.items()})
+    legend = {f"{name} (failed)" if name in failed else name: style for name, style in styles.items()}
+    figures.add_legend(figure, legend)
     return figure
 
 

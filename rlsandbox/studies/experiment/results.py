@@ -11,7 +11,7 @@ import pandas as pd
 from rlsandbox.core.errors import InputError
 from rlsandbox.reports import formatting, statistics
 from rlsandbox.reports.learning_results import LearningResults, final_scores
-from rlsandbox.reports.report import Chart, Table
+from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.statistics import ALPHA, Difference
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Results(LearningResults):
             )
         return sentences
 
-    def main_table(self) -> Table:
+    def main_table(self) -> ReportTable:
         summary = self.summary()
         cells = summary[["env", "agent", "seeds"]].copy()
         cells["last evaluation"] = list(map(formatting.interval, summary["mean"], summary.ci_low, summary.ci_high))
@@ -120,9 +120,9 @@ class Results(LearningResults):
             "Means over seeds with 95% t intervals: the greedy policy's return at the last evaluation, and the "
             "return of all training episodes, exploration included. The median is of the last evaluation."
         )
-        return Table("Results", caption, cells)
+        return ReportTable("Results", caption, cells)
 
-    def other_tables(self) -> list[Table]:
+    def other_tables(self) -> list[ReportTable]:
         aggregate = self.aggregate()
         if len(self.series) < 2 or aggregate.empty:
             return []
@@ -132,7 +132,7 @@ class Results(LearningResults):
             pairs = pairs[(pairs.agent == leader) | (pairs.other == leader)]
         rough = _ROUGH if aggregate.rough.any() else ""
         found = [
-            Table(
+            ReportTable(
                 "Pairwise differences",
                 "In the last evaluation, by Welch's test. The p-values are Holm-corrected within an env; the 95% "
                 "intervals are not.",
@@ -140,12 +140,12 @@ class Results(LearningResults):
                     p=pairs.p_value.map(formatting.p_value), verdict=pairs.verdict
                 ),
             ),
-            Table(
+            ReportTable(
                 "Probability of improvement",
                 f"The chance that a run of the agent beats a run of the other, with a 95% bootstrap interval.{rough}",
                 _with_interval(chances, ["agent", "other"], "probability"),
             ),
-            Table(
+            ReportTable(
                 "Interquartile mean",
                 "Of normalised scores: 0 is the worst run on an env, and 1 its optimum, or the best run where that "
                 f"is unknown. The 95% interval is a bootstrap stratified by env.{rough}",

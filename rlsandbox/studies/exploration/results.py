@@ -8,7 +8,7 @@ import pandas as pd
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
-from rlsandbox.reports.report import Chart, Table
+from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.studies.table_results import TableResults
 
 K_MEANS, PCA, AUTOENCODER = "k-means", "pca", "autoencoder"
@@ -62,18 +62,18 @@ class ExplorationResults(TableResults):
             sentences.append(f"Two dimensions keep this much of the variance: {formatting.listed(kept)}.")
         return sentences
 
-    def main_table(self) -> Table:
+    def main_table(self) -> ReportTable:
         cells = self.summary().astype(object).map(_cell).rename(columns=lambda name: name.replace("_", " "))
         caption = "The reconstruction error is the mean squared error of a standardised cell, rebuilt from the map."
-        return Table("Methods", caption, cells)
+        return ReportTable("Methods", caption, cells)
 
-    def other_tables(self) -> list[Table]:
+    def other_tables(self) -> list[ReportTable]:
         if (run := self._finished().get(K_MEANS)) is None:
             return self.accounts()
         clusters, sizes = np.unique(run.outputs["labels"], return_counts=True)
         rows = [[name, *map(_cell, values)] for name, values in [("(rows)", sizes), *run.outputs["typical"]]]
         cells = pd.DataFrame(rows, columns=["column", *(f"cluster {cluster}" for cluster in clusters)])
-        return [Table("Clusters", "Each column's mean, or its commonest category.", cells), *self.accounts()]
+        return [ReportTable("Clusters", "Each column's mean, or its commonest category.", cells), *self.accounts()]
 
     def charts(self) -> list[Chart]:
         from rlsandbox.studies.exploration.figures import map_figure, silhouette_figure

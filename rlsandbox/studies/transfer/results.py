@@ -11,7 +11,7 @@ import pandas as pd
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
 from rlsandbox.reports.learning_results import LearningResults, by_seed
-from rlsandbox.reports.report import Chart, Table
+from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.statistics import Interval
 from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.transfer import measures
@@ -140,7 +140,7 @@ class TransferResults(LearningResults):
             )
         return sentences
 
-    def main_table(self) -> Table:
+    def main_table(self) -> ReportTable:
         rows = [
             (
                 self._label(contrast.arm),
@@ -159,9 +159,9 @@ class TransferResults(LearningResults):
             "Censored runs (the arm's, the baseline's) never reached it. Area is the mean score over the budget."
         )
         columns = ["arm", "baseline", "seeds", "speedup", "censored", "gain in area", "verdict"]
-        return Table("Results", caption, pd.DataFrame(rows, columns=columns))
+        return ReportTable("Results", caption, pd.DataFrame(rows, columns=columns))
 
-    def other_tables(self) -> list[Table]:
+    def other_tables(self) -> list[ReportTable]:
         gains = [
             (
                 self._label(c.arm),
@@ -183,12 +183,12 @@ class TransferResults(LearningResults):
         ]
         origins = list(dict.fromkeys(series.group.notes["rate_origin"] for series in self.series))
         return [
-            Table(
+            ReportTable(
                 "Start, end and harm",
                 "Gains at the first and the last evaluation. Harm is judged by area, Holm-corrected over tasks.",
                 pd.DataFrame(gains, columns=["arm", "jumpstart", "final gain", "harmed tasks"]),
             ),
-            Table(
+            ReportTable(
                 "Arms",
                 f"Samples are counted for each task. The rates were chosen by {formatting.listed(origins)}.",
                 pd.DataFrame(arms, columns=["arm", "learning rate", "median samples to threshold", "final score"]),

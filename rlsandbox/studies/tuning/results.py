@@ -7,7 +7,7 @@ import pandas as pd
 from rlsandbox.core.errors import InputError
 from rlsandbox.reports import formatting
 from rlsandbox.reports.learning_results import final_scores
-from rlsandbox.reports.report import Table
+from rlsandbox.reports.report import ReportTable
 from rlsandbox.reports.statistics import t_interval
 from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.experiment.results import Results
@@ -55,11 +55,11 @@ class TuningResults(Results):
             *super().findings(),
         ]
 
-    def other_tables(self) -> list[Table]:
+    def other_tables(self) -> list[ReportTable]:
         trials = self.trials().sort_values("score", ascending=False, kind="stable")
         cells = trials.map(lambda cell: formatting.number(cell) if isinstance(cell, float) else cell)
         caption = "Best first, on the search's own seeds. The top scores are too high: they were chosen for being so."
-        return [*super().other_tables(), Table("Trials", caption, cells)]
+        return [*super().other_tables(), ReportTable("Trials", caption, cells)]
 
     def csv_files(self) -> dict[str, pd.DataFrame]:
         return super().csv_files() | {"trials.csv": self.trials()}
