@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rlsandbox.core.errors import InputError, suggestion
-
-Kind = Literal["classification", "regression"]
-
-_MOST_WHOLE_CLASSES = 10
+from rlsandbox.core.kinds import KINDS, Kind, infer_kind
 
 
 @dataclass(frozen=True)
@@ -69,19 +66,15 @@ def labelled(name: Any, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def kind_of(name: Any, values: np.ndarray, kinds: str | Mapping[Any, str] | None) -> str:
-    """Unless told: numbers are a quantity, except for a few whole ones that repeat."""
+    """The kind that `kinds` gives the task, or else the one that its labels suggest."""
     kind = kinds.get(name) if isinstance(kinds, Mapping) else kinds
     numeric = values.dtype.kind in "iuf"
     if numeric and not np.isfinite(values).all():
         raise InputError(f"task {name!r} has an infinite label.")
     if kind is None:
-        distinct = len(pd.unique(values))
-        few_whole = (
-            numeric and (values % 1 == 0).all() and distinct <= min(_MOST_WHOLE_CLASSES, max(2, len(values) // 2))
-        )
-        return "regression" if numeric and not few_whole else "classification"
-    if kind not in ("classification", "regression"):
-        raise InputError(f"task {name!r}: no kind {kind!r}. {suggestion(kind, ['classification', 'regression'])}")
+        return infer_kind(values)
+    if kind not in KINDS:
+        raise InputError(f"task {name!r}: no kind {kind!r}. {suggestion(kind, KINDS)}")
     if kind == "regression" and not numeric:
         raise InputError(f"task {name!r} is set to regression, but has labels such as {values[0]!r}.")
     return kind

@@ -8,10 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.core.kinds import Kind
 from rlsandbox.tables.features import Features, Names, find_columns, select_features
 from rlsandbox.tables.folds import Integers, assign_folds, most_folds
 from rlsandbox.tables.table import Table
-from rlsandbox.tables.targets import Kind, Target, read_target
+from rlsandbox.tables.targets import Target, read_target
 
 
 @dataclass(frozen=True)

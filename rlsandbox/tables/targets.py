@@ -1,18 +1,16 @@
 """A column to predict: its kind, its classes and which rows have a label."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.core.kinds import KINDS, Kind, infer_kind
 from rlsandbox.tables.partly_labelled import UNLABELLED
 from rlsandbox.tables.table import Table
 
-Kind = Literal["classification", "regression"]
-MAX_INFERRED_CLASSES = 10
 MAX_CLASSES = 100
 
 
@@ -44,8 +42,8 @@ class Target:
 
 
 def read_target(table: Table, name: str, kind: Kind | None) -> Target:
-    if kind is not None and kind not in get_args(Kind):
-        raise InputError(f"No kind {kind!r}. {suggestion(str(kind), get_args(Kind))}")
+    if kind is not None and kind not in KINDS:
+        raise InputError(f"No kind {kind!r}. {suggestion(str(kind), KINDS)}")
     column = table.columns[name]
     if column.fault:
         raise InputError(f"{table.source}, {column.fault}")
@@ -54,24 +52,17 @@ def read_target(table: Table, name: str, kind: Kind | None) -> Target:
         content = "no values" if present.empty else f"only the value {_class_name(present.iloc[0])!r}"
         raise InputError(f"Target {name!r} has {content}, so there is nothing to learn. Choose another.")
 
-    is_numeric = column.kind == "number"
     if kind is None:
-        kind = "regression" if is_numeric and not _look_like_classes(present) else "classification"
+        kind = infer_kind(present.to_numpy())
     if kind == "classification":
         return _classification(name, column.values)
-    if not is_numeric:
+    if column.kind != "number":
         example = next((text for text in present if not text.isdecimal()), present.iloc[0])
         raise InputError(
             f"Regression needs numbers, but target {name!r} holds text such as {example!r}. "
             "Set the kind to classification."
         )
     return Target(name, kind, column.values.to_numpy(np.float64))
-
-
-def _look_like_classes(numbers: pd.Series) -> bool:
-    distinct = numbers.nunique()
-    are_few = distinct <= min(MAX_INFERRED_CLASSES, len(numbers) / 2)
-    return distinct == 2 or bool(are_few and (numbers % 1 == 0).all())
 
 
 def _class_name(value: str | float) -> str:

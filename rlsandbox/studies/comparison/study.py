@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 from sklearn.base import BaseEstimator, clone
 
 from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.core.kinds import Kind
 from rlsandbox.studies.comparison.jobs import FoldJobs
 from rlsandbox.studies.comparison.results import ComparisonResults
 from rlsandbox.studies.labels import labelled
@@ -15,7 +16,6 @@ from rlsandbox.tables.learners import Lineup, TableLearner, choose_learners, own
 from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem, make_problem
 from rlsandbox.tables.table import read_table
-from rlsandbox.tables.targets import Kind
 
 if TYPE_CHECKING:
     from rlsandbox.networks.estimator import MultiTaskNetwork
