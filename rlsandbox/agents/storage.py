@@ -10,7 +10,7 @@ from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import is_ours
-from rlsandbox.core.plain import as_plain
+from rlsandbox.core.plain import as_plain, holds_object
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.spaces import space_from_tree, space_to_tree
 from rlsandbox.records.archive import read_archive, write_archive
@@ -47,7 +47,7 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
     at_hand = agent_class.settings() if isinstance(agent_class, Agent) else {}
     chosen = {}
     for name, value in content["settings"].items():
-        if "'$object'" not in repr(value):
+        if not holds_object(value):
             chosen[name] = value
         elif name in at_hand:
             chosen[name] = at_hand[name]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from rlsandbox.core.errors import InputError, printable, suggestion
+from rlsandbox.core.plain import object_name
 from rlsandbox.records.files import write_csv
 from rlsandbox.records.manifest import Group, Manifest
 from rlsandbox.records.run_folder import RunFolder, RunRecord
@@ -189,6 +190,4 @@ def _described(series: Series) -> str:
     span = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1 else seeds
     facts: dict[str, Any] = {name: identity[name] for name in ("agent", "budget", "engine") if name in identity}
     facts |= {"seeds": span, **identity.get("env", {}).get("arguments", {}), **identity.get("settings", {})}
-    return ", ".join(
-        f"{name}={value.get('$object', value) if isinstance(value, dict) else value}" for name, value in facts.items()
-    )
+    return ", ".join(f"{name}={object_name(value) or value}" for name, value in facts.items())

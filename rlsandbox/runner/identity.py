@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.plain import object_name
 from rlsandbox.records.manifest import Group, Manifest
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.mean_run import clear_mean_run
@@ -47,7 +48,7 @@ def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, ove
 
 
 def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict) and "$object" not in old | new:
+    if isinstance(old, dict) and isinstance(new, dict) and not object_name(old) and not object_name(new):
         return [
             difference
             for key in old | new

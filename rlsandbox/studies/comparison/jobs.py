@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from rlsandbox.core.fingerprints import digest, own_source_digest
-from rlsandbox.core.plain import as_plain
+from rlsandbox.core.plain import as_plain, holds_object, stand_in
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.records.manifest import Group, library_versions
 from rlsandbox.runner import Job, Run
@@ -125,8 +125,6 @@ def _settings(estimator: BaseEstimator) -> dict[str, Any]:
     """A pipeline's steps are one digest: their own settings follow by name, and are easier to read so."""
     settings = as_plain(estimator.get_params())
     return {
-        name: {"$object": "list", "digest": digest(value)}
-        if isinstance(value, list) and "$object" in repr(value)
-        else value
+        name: stand_in(value) if isinstance(value, list) and holds_object(value) else value
         for name, value in settings.items()
     }

@@ -12,6 +12,7 @@ from PIL import Image
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
 from rlsandbox.core.errors import InputError, missing_extra, whole_number
+from rlsandbox.core.plain import holds_object
 from rlsandbox.envs.sources import EnvLike, EnvSource
 from rlsandbox.records.events import EventFile
 from rlsandbox.records.files import write_whole
@@ -77,7 +78,7 @@ def play_run(
         raise InputError(f"{path} is not a run of one agent on one env. Play its agent from Python, with play().")
     if env is None:
         # A file must never choose what is imported, which an id with a module in it would do.
-        if stored["id"] is None or ":" in stored["id"] or "'$object'" in repr(stored["arguments"]):
+        if stored["id"] is None or ":" in stored["id"] or holds_object(stored["arguments"]):
             raise InputError(
                 f"the run's env ({stored['id'] or group.problem}) is your own. Name it: --env module:Id-v0"
             )
