@@ -1,0 +1,16 @@
+from .agents.schedules import Exponential as Exponential
+from .agents.schedules import Linear as Linear
+from .agents.storage import load_agent as load_agent
+from .core.errors import InputError as InputError
+from .networks.estimator import MultiTaskNetwork as MultiTaskNetwork
+from .networks.pretrained import load_trunk as load_trunk
+from .studies.comparison.study import Comparison as Comparison
+from .studies.experiment.gifs import play as play
+from .studies.experiment.grids import grid as grid
+from .studies.experiment.study import Experiment as Experiment
+from .studies.exploration.study import Exploration as Exploration
+from .studies.loading import load_results as load_results
+from .studies.transfer.study import TransferStudy as TransferStudy
+from .studies.tuning.study import tune as tune
+from .training.evaluation import evaluate as evaluate
+from .training.train import train as train
