@@ -12,7 +12,7 @@ import safetensors.numpy
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.files import write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedFileError(InputError):

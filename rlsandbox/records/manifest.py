@@ -7,13 +7,14 @@ import platform
 import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.archive import FORMAT_VERSION, DamagedFileError, check_version
 from rlsandbox.records.files import file_name, write_json
+from rlsandbox.records.migrations import migrated
 
 MANIFEST = "manifest.json"
 REPORT_FILES = (
@@ -32,6 +33,14 @@ REPORT_FILES = (
 _LIBRARIES = ("gymnasium", "numba", "numpy", "scikit-learn", "scipy", "stable-baselines3", "torch")
 
 
+class Conditions(BaseModel):
+    """What learners on one problem must have in common to be compared."""
+
+    budget: str
+    inputs: dict[str, Any]
+    """Digests of the env or the data, and the like. They are only ever tested for equality."""
+
+
 class Group(BaseModel):
     """One learner on one problem. Its runs differ in their seed and nothing else."""
 
@@ -39,10 +48,21 @@ class Group(BaseModel):
     learner: str
     identity: dict[str, Any]
     """All that decides the results. A change to any of it forbids continuing."""
-    notes: dict[str, Any] = {}
-    """For readers of the results. May change freely."""
+    protocol: Conditions
+    unit: str | None = None
+    """What the positions on its curves count, such as "step"."""
+    search: bool = False
+    """Whether it only serves to choose settings. Such runs may fail, and are never reported as results."""
+    starts_from: tuple[str, str] | None = None
+    """The `label` of the group whose runs these build on. When those are replaced, these go too."""
+    details: dict[str, Any] = {}
+    """The study's own `Details` of this group."""
     seeds: list[int] = []
     folder: str = ""
+
+    @property
+    def label(self) -> tuple[str, str]:
+        return self.problem, self.learner
 
     @property
     def title(self) -> str:
@@ -65,7 +85,8 @@ class LaunchEntry(BaseModel):
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     study: str
-    notes: dict[str, Any] = {}
+    details: dict[str, Any] = {}
+    """The study's own `Details` of the whole folder."""
     launches: list[LaunchEntry] = []
     groups: list[Group] = []
 
@@ -77,7 +98,7 @@ class Manifest(BaseModel):
         try:
             content = json.loads(path.read_bytes())
             check_version(path, content["format_version"])
-            manifest = cls.model_validate(content)
+            manifest = cls.model_validate(migrated(content))
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
@@ -91,7 +112,7 @@ class Manifest(BaseModel):
         write_json(folder / MANIFEST, self.model_dump())
 
     def find(self, problem: str, learner: str) -> Group | None:
-        return next((g for g in self.groups if (g.problem, g.learner) == (problem, learner)), None)
+        return next((group for group in self.groups if group.label == (problem, learner)), None)
 
     def add(self, group: Group) -> Group:
         """Enter a new group, without seeds, under a folder that no other label shares on any file system."""
@@ -101,6 +122,20 @@ class Manifest(BaseModel):
         folder = f"{parent}/{file_name(group.learner, siblings)}"
         self.groups.append(group.model_copy(update={"folder": folder, "seeds": []}))
         return self.groups[-1]
+
+
+class Details(BaseModel):
+    """What one kind of study tells its results. It stores `model_dump()` as `details`, and they read it with `of`.
+
+    Unlike a group's identity, details may change from one launch to the next.
+    """
+
+    @classmethod
+    def of(cls, owner: Group | Manifest) -> Self:
+        try:
+            return cls.model_validate(owner.details)
+        except ValidationError as error:
+            raise DamagedFileError(f"{MANIFEST} is damaged, or rlsandbox did not write it.") from error
 
 
 @functools.cache

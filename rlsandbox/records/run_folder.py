@@ -4,7 +4,9 @@ import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
@@ -27,6 +29,14 @@ class RunRecord:
     error: str = ""
     metrics: Metrics = field(default_factory=Metrics)
     outputs: dict[str, Any] = field(default_factory=dict)
+
+
+class Outputs(BaseModel, arbitrary_types_allowed=True):
+    """What a run yields beside its metrics. Its work returns `model_dump()`, and results read it with `of`."""
+
+    @classmethod
+    def of(cls, run: RunRecord) -> Self:
+        return cls.model_validate(run.outputs)
 
 
 class RunFolder:

@@ -9,11 +9,16 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.archive import read_archive
-from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.records.run_folder import Outputs, RunRecord
 from rlsandbox.reports.statistics import t_interval
 from rlsandbox.reports.study_results import Series, StudyResults
 
 _CURVE_TAGS = {"eval_return": "eval/return", "regret": "eval/regret", "capped": "capped"}
+
+
+class TrainingOutputs(Outputs):
+    train_return: float = np.nan
+    """The mean return of all training episodes. NaN where there were none."""
 
 
 class LearningResults(StudyResults):
@@ -66,7 +71,7 @@ class LearningResults(StudyResults):
     def _summarise(self, series: Series) -> dict[str, Any]:
         runs = series.scored
         mean = t_interval(final_scores(series))
-        train = t_interval([run.outputs.get("train_return", np.nan) for run in runs])
+        train = t_interval([TrainingOutputs.of(run).train_return for run in runs])
         return {
             "env": series.problem,
             "agent": series.learner,

@@ -11,7 +11,7 @@ import pandas as pd
 from rlsandbox.core.errors import InputError, printable, suggestion
 from rlsandbox.core.plain import object_name
 from rlsandbox.records.files import write_csv
-from rlsandbox.records.manifest import Group, Manifest
+from rlsandbox.records.manifest import Conditions, Group, Manifest
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.reports import formatting
 from rlsandbox.reports.report import Chart, Report, ReportTable
@@ -48,8 +48,8 @@ class StudyResults(ABC):
         self.folders = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
         self.manifests = [Manifest.read(folder) for folder in self.folders]
         everything = _read_series(self.folders, self.manifests)
-        self.series = [series for series in everything if not series.group.notes.get("search")]
-        self.searches = [series for series in everything if series.group.notes.get("search")]
+        self.series = [series for series in everything if not series.group.search]
+        self.searches = [series for series in everything if series.group.search]
         """Runs that only served to choose settings. They are never reported as results."""
         self.succeeded = True
         """False where these come from a launch that left a run of its own failed or unfinished."""
@@ -59,8 +59,8 @@ class StudyResults(ABC):
         return self.folders[0]
 
     @property
-    def notes(self) -> dict[str, Any]:
-        return self.manifests[0].notes
+    def manifest(self) -> Manifest:
+        return self.manifests[0]
 
     @property
     def failures(self) -> list[RunRecord]:
@@ -149,7 +149,7 @@ def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]
     by_label: dict[tuple[str, str], list[Series]] = {}
     for folder, manifest in zip(folders, manifests, strict=True):
         for group in manifest.groups:
-            namesakes = by_label.setdefault((group.problem, group.learner), [])
+            namesakes = by_label.setdefault(group.label, [])
             series = next((other for other in namesakes if other.group.identity == group.identity), None)
             if series is None:
                 namesakes.append(series := Series(group.problem, group.learner, group, folder))
@@ -170,17 +170,17 @@ def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]
 
 def _tell_problems_apart(found: list[Series]) -> None:
     """Learners are only compared on one env with one budget."""
-    protocols: dict[str, list[Any]] = {}
+    protocols: dict[str, list[Conditions]] = {}
     for series in found:
         known = protocols.setdefault(series.problem, [])
-        if series.group.notes.get("protocol") not in known:
-            known.append(series.group.notes.get("protocol"))
+        if series.group.protocol not in known:
+            known.append(series.group.protocol)
     for series in found:
-        known, own = protocols[series.problem], series.group.notes.get("protocol")
-        if len(known) > 1 and own:
-            budgets = [protocol["budget"] for protocol in known]
+        known, own = protocols[series.problem], series.group.protocol
+        if len(known) > 1:
+            budgets = [protocol.budget for protocol in known]
             series.problem += (
-                f" ({own['budget'] if len(set(budgets)) == len(known) else f'set-up {known.index(own) + 1}'})"
+                f" ({own.budget if len(set(budgets)) == len(known) else f'set-up {known.index(own) + 1}'})"
             )
 
 

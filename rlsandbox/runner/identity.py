@@ -29,8 +29,8 @@ def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, ove
     for name in ("curves.csv", "summary.csv", "report.html") if changed else ():
         (root / name).unlink(missing_ok=True)  # or an interrupted launch would leave the old ones standing
     replaced = [stored for stored, _ in changed]
-    labels = [[group.problem, group.learner] for group in replaced]
-    orphans = [group for group in manifest.groups if group.notes.get("starts_from") in labels and group not in replaced]
+    labels = [group.label for group in replaced]
+    orphans = [group for group in manifest.groups if group.starts_from in labels and group not in replaced]
     manifest.groups = [group for group in manifest.groups if group not in orphans]
     for stored in (*replaced, *orphans):  # all their seeds go, or old ones would be averaged with new
         for seed in stored.seeds:
@@ -43,8 +43,8 @@ def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, ove
             folder = RunFolder.of(root, stored, seed)
             if folder.outcome.exists() or folder.checkpoint.exists() or folder.model().exists():
                 raise InputError(f"{folder.path} holds a run that the manifest does not list. Move it away.")
-        stored.identity, stored.notes = group.identity, group.notes
-        stored.seeds = sorted({*stored.seeds, *group.seeds})
+        kept = {"folder": stored.folder, "seeds": sorted({*stored.seeds, *group.seeds})}
+        manifest.groups[manifest.groups.index(stored)] = group.model_copy(update=kept)
 
 
 def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> list[str]:

@@ -96,7 +96,7 @@ class Launch:
                     self._execute_stage(workers, stage, bar)
         self._refresh_means()
         return {
-            (group.problem, group.learner): [self._records[group.folder][seed] for seed in job.group.seeds]
+            group.label: [self._records[group.folder][seed] for seed in job.group.seeds]
             for job, group in zip(jobs, groups, strict=True)
         }
 
@@ -137,7 +137,7 @@ class Launch:
         for remark in attempt.remarks:
             notices.warning("%s: %s", title, printable(remark))
         if attempt.error:
-            self.succeeded &= bool(group.notes.get("search"))
+            self.succeeded &= group.search
             details = "" if attempt.details in self._shown_tracebacks else attempt.details
             self._shown_tracebacks.add(attempt.details)
             notices.error("%s failed: %s%s", title, printable(attempt.error), details and f"\n{details.rstrip()}")

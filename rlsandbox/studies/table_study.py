@@ -9,6 +9,7 @@ import pandas as pd
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.runner import Job, Launch
 from rlsandbox.studies.study import ResultsT, Study
+from rlsandbox.studies.table_results import TableDetails
 from rlsandbox.tables.features import Features
 from rlsandbox.tables.spelling import DecimalMark
 from rlsandbox.tables.table import Table
@@ -27,22 +28,24 @@ class Reading(TypedDict, total=False):
 
 
 class TableStudy(Study[ResultsT]):
-    def __init__(self, source: TableLike, table: Table, plan: str, jobs: list[Job], **notes: object) -> None:
+    def __init__(self, source: TableLike, table: Table, plan: str, jobs: list[Job]) -> None:
         self.name = "table" if isinstance(source, pd.DataFrame) else Path(source).stem
         self._title = "a DataFrame" if isinstance(source, pd.DataFrame) else Path(source).name
-        self._table, self._plan, self._jobs, self._notes = table, plan, jobs, notes
+        self._table, self._plan, self._jobs = table, plan, jobs
 
     def describe(self) -> str:
         """What was read, and what will be done with it."""
         return f"{self._table.describe()}\n{self._plan}"
 
+    def details(self) -> TableDetails:
+        return TableDetails(
+            table=self._title,
+            account=[*self._table.overview(), *self._plan.split("\n")],
+            columns={name: column.describe() for name, column in self._table.columns.items()},
+        )
+
     def execute(self, launch: Launch) -> None:
-        launch.manifest.notes = {
-            "table": self._title,
-            "account": [*self._table.overview(), *self._plan.split("\n")],
-            "columns": {name: column.describe() for name, column in self._table.columns.items()},
-            **self._notes,
-        }
+        launch.manifest.details = self.details().model_dump()
         launch.execute(self._jobs)
 
 

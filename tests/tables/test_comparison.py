@@ -15,6 +15,7 @@ from rlsandbox import Comparison, InputError, load_results
 from rlsandbox.runner import job
 from rlsandbox.studies.comparison.fold_statistics import corrected_t_test
 from rlsandbox.studies.comparison.scores import ModelScores, TargetScores
+from rlsandbox.studies.comparison.stored import FoldScores
 
 QUICK = {"workers": 1, "progress": False, "report": False}
 
@@ -65,9 +66,11 @@ def test_equal_models_tie_and_the_faster_is_recommended(tmp_path):
 
 def test_a_difference_that_holms_correction_removes_is_neither_a_tie_nor_clear():
     def scored(*accuracies):
-        record = {"train_rows": 30, "test_rows": 20}
         times = {"fit_seconds": 1, "predict_seconds": 1}
-        folds = {(0, fold): record | {"metrics": {"accuracy": value, **times}} for fold, value in enumerate(accuracies)}
+        folds = {
+            (0, fold): FoldScores(train_rows=30, test_rows=20, metrics={"accuracy": value, **times})
+            for fold, value in enumerate(accuracies)
+        }
         return ModelScores(None, folds)
 
     # Against a, b has t = 5 and p = 0.038, which Holm doubles; c has t = 1.

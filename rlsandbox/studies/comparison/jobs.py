@@ -1,7 +1,7 @@
 """Cross-validation as jobs. A run is one repeat, which its seed numbers, and it checkpoints between folds."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator
 from rlsandbox.core.fingerprints import digest, own_source_digest
 from rlsandbox.core.plain import as_plain, holds_object, stand_in
 from rlsandbox.core.randomness import repeatable
-from rlsandbox.records.manifest import Group, library_versions
+from rlsandbox.records.manifest import Conditions, Group, library_versions
 from rlsandbox.runner import Job, Run
+from rlsandbox.studies.comparison.stored import FoldScores, ModelDetails, RepeatOutputs, TargetDetails
 from rlsandbox.studies.table_study import features_digest
 from rlsandbox.tables.learners import TableLearner
 from rlsandbox.tables.problem import Problem
@@ -36,7 +37,7 @@ class FoldJobs:
             "targets": digest(targets),
             "groups": digest(problem.groups),
         }
-        self._protocol = {"data": data, "budget": f"{problem.folds} folds", "seed": problem.seed}
+        self._protocol = Conditions(budget=f"{problem.folds} folds", inputs={"data": data, "seed": problem.seed})
 
     def for_learner(self, learner: TableLearner, target: str) -> Job:
         code = _own_code(_LEARNER_CODE)
@@ -48,21 +49,24 @@ class FoldJobs:
 
     def _job(self, learner: TableLearner, work: "_FoldRun", code: str, libraries: tuple[str, ...]) -> Job:
         identity = {
-            **self._protocol,
+            **self._protocol.inputs,
+            "budget": self._protocol.budget,
             "agent": type(learner.estimator).__name__,
             "settings": _settings(learner.estimator),
             "the model's code": digest(type(learner.estimator)),
             "rlsandbox's code": code,
             "version of": library_versions("numpy", "scikit-learn", "scipy", *libraries),
         }
-        notes = {
-            "protocol": self._protocol,
-            "targets": [{"name": name, "classes": self._problem.targets[name].classes} for name in work.targets],
-            "baseline": learner.baseline,
-        }
-        repeats = list(range(self._problem.repeats))
-        problem = " + ".join(work.targets)
-        return Job(Group(problem=problem, learner=learner.name, identity=identity, notes=notes, seeds=repeats), work)
+        targets = [TargetDetails(name=name, classes=list(self._problem.targets[name].classes)) for name in work.targets]
+        group = Group(
+            problem=" + ".join(work.targets),
+            learner=learner.name,
+            identity=identity,
+            protocol=self._protocol,
+            details=ModelDetails(targets=targets, baseline=learner.baseline).model_dump(),
+            seeds=list(range(self._problem.repeats)),
+        )
+        return Job(group, work)
 
 
 @dataclass(frozen=True)
@@ -76,22 +80,22 @@ class _FoldRun(ABC):
         """A result for each target."""
 
     def __call__(self, run: Run) -> dict[str, Any]:
-        done: list[list[dict[str, Any]]] = run.saved["folds"] if run.saved else []
-        for fold in range(len(done), self.problem.folds):
+        done = RepeatOutputs.model_validate(run.saved) if run.saved else RepeatOutputs(folds=[])
+        for fold in range(len(done.folds), self.problem.folds):
             with repeatable(self.problem.fold_seed(run.seed, fold)):
-                done.append([_as_record(result) for result in self.score(run.seed, fold)])
-            run.log(len(done), self._scalars(done))
-            run.pulse(len(done) / self.problem.folds, lambda: {"folds": done})
-        return {"folds": done}
+                done.folds.append([_flattened(result) for result in self.score(run.seed, fold)])
+            run.log(fold + 1, self._scalars(done.folds))
+            run.pulse((fold + 1) / self.problem.folds, done.model_dump)
+        return done.model_dump()
 
-    def _scalars(self, done: list[list[dict[str, Any]]]) -> dict[str, float]:
+    def _scalars(self, done: list[list[FoldScores]]) -> dict[str, float]:
         """TensorBoard's HParams tab shows a tag's last value, so score/ holds the mean of the folds so far."""
         scalars: dict[str, float] = {}
         for target, records in zip(self.targets, zip(*done, strict=True), strict=True):
             suffix = f"/{target}" if len(self.targets) > 1 else ""
-            scalars |= {f"fold/{metric}{suffix}": value for metric, value in records[-1]["metrics"].items()}
-            for metric in dict.fromkeys(metric for record in records for metric in record["metrics"]):
-                values = [record["metrics"][metric] for record in records if metric in record["metrics"]]
+            scalars |= {f"fold/{metric}{suffix}": value for metric, value in records[-1].metrics.items()}
+            for metric in dict.fromkeys(metric for record in records for metric in record.metrics):
+                values = [record.metrics[metric] for record in records if metric in record.metrics]
                 scalars[f"score/{metric}{suffix}"] = float(np.mean(values))
         return scalars
 
@@ -109,11 +113,15 @@ class _NetworkRun(_FoldRun):
         return score_network_fold(self.problem, network, repeat, fold)
 
 
-def _as_record(result: FoldResult) -> dict[str, Any]:
-    record = asdict(result)
-    record |= record.pop("score")
-    record["metrics"] |= {name: record.pop(name) for name in ("fit_seconds", "predict_seconds")}
-    return record
+def _flattened(result: FoldResult) -> FoldScores:
+    return FoldScores(
+        train_rows=result.train_rows,
+        test_rows=result.test_rows,
+        converged=result.converged,
+        metrics=result.score.metrics | {"fit_seconds": result.fit_seconds, "predict_seconds": result.predict_seconds},
+        confusion=result.score.confusion,
+        roc=result.score.roc,
+    )
 
 
 def _own_code(modules: tuple[str, ...], *folders: str) -> str:

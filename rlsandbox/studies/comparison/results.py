@@ -12,12 +12,17 @@ from rlsandbox.reports import formatting
 from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.statistics import ALPHA, holm
 from rlsandbox.studies.comparison.scores import DUMMY, TIMES, Recommendation, TargetScores, scores_by_target
+from rlsandbox.studies.comparison.stored import ComparisonDetails, ModelDetails
 from rlsandbox.studies.table_results import TableResults
 from rlsandbox.tables.metrics import HIGHER_IS_BETTER
 
 
 class ComparisonResults(TableResults):
     study = "comparison"
+
+    @cached_property
+    def details(self) -> ComparisonDetails:
+        return ComparisonDetails.of(self.manifest)
 
     @cached_property
     def targets(self) -> list[TargetScores]:
@@ -30,7 +35,7 @@ class ComparisonResults(TableResults):
             for target in self.targets
             for model, scores in target.models.items()
             for (repeat, fold), record in scores.folds.items()
-            for metric, value in record["metrics"].items()
+            for metric, value in record.metrics.items()
         ]
         return pd.DataFrame(rows, columns=["target", "model", "repeat", "fold", "metric", "value"])
 
@@ -63,7 +68,7 @@ class ComparisonResults(TableResults):
             for target in self.targets
             for metric in [self._metric(target)]
             for model, scores in target.models.items()
-            if {model, baseline := scores.series.group.notes["baseline"]} <= target.ranking(metric).keys()
+            if (baseline := scores.baseline) and {model, baseline} <= target.ranking(metric).keys()
         ]
         gains = pd.DataFrame(rows, columns=["target", "model", "baseline", "metric", "gain", "ci_low", "ci_high", "p"])
         return gains.assign(p=holm(gains["p"]))
@@ -77,7 +82,7 @@ class ComparisonResults(TableResults):
         return pd.DataFrame(scores.find(model).confusion, classes.rename("true"), classes.rename("predicted"))
 
     def title(self) -> str:
-        return f"Predicting {formatting.listed([target.name for target in self.targets])} from {self.notes['table']}"
+        return f"Predicting {formatting.listed([target.name for target in self.targets])} from {self.details.table}"
 
     def findings(self) -> list[str]:
         sentences = [sentence for target in self.targets for sentence in self._advice(target)]
@@ -86,13 +91,13 @@ class ComparisonResults(TableResults):
             model
             for target in self.targets
             for model, scores in target.models.items()
-            if not all(fold["converged"] for fold in scores.folds.values())
+            if not all(fold.converged for fold in scores.folds.values())
         ]
         if unconverged:
             sentences.append(
                 f"Stopped before converging, in some folds: {formatting.listed(list(dict.fromkeys(unconverged)))}."
             )
-        return [*sentences, *self.notes["remarks"]]
+        return [*sentences, *self.details.remarks]
 
     def main_table(self) -> ReportTable:
         rows = [row for target in self.targets for row in self._rows(target)]
@@ -126,11 +131,11 @@ class ComparisonResults(TableResults):
         return [chart for target in self.targets for chart in target_charts(target, self._metric(target), models)]
 
     def csv_files(self) -> dict[str, pd.DataFrame]:
-        has_baselines = any(series.group.notes["baseline"] for series in self.series)
+        has_baselines = any(ModelDetails.of(series.group).baseline for series in self.series)
         return {"comparison.csv": self.summary()} | ({"gains.csv": self.gains()} if has_baselines else {})
 
     def _metric(self, target: TargetScores) -> str:
-        return target.metric_or_default(self.notes["metric"])
+        return target.metric_or_default(self.details.metric)
 
     def _find_target(self, name: str | None) -> TargetScores:
         by_name = {target.name: target for target in self.targets}

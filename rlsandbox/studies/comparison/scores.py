@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.reports.statistics import ALPHA, holm
 from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.comparison.fold_statistics import FoldTest, corrected_t_test
+from rlsandbox.studies.comparison.stored import FoldScores, ModelDetails, RepeatOutputs
 from rlsandbox.tables.metrics import HIGHER_IS_BETTER, metrics_for
 
 DUMMY = "dummy"
@@ -24,13 +24,17 @@ class ModelScores:
     """One model on one target."""
 
     series: Series
-    folds: dict[tuple[int, int], dict[str, Any]]
+    folds: dict[tuple[int, int], FoldScores]
     """By repeat and fold. Empty if any run failed."""
 
     @cached_property
     def by_fold(self) -> pd.DataFrame:
         """A row for each fold and a column for each metric and time. NaN where a metric is undefined."""
-        return pd.DataFrame([fold["metrics"] for fold in self.folds.values()], index=pd.Index(list(self.folds)))
+        return pd.DataFrame([fold.metrics for fold in self.folds.values()], index=pd.Index(list(self.folds)))
+
+    @property
+    def baseline(self) -> str | None:
+        return ModelDetails.of(self.series.group).baseline
 
     @property
     def seconds(self) -> float:
@@ -40,11 +44,12 @@ class ModelScores:
     @property
     def confusion(self) -> np.ndarray:
         """[true class, predicted class]: rows of the table, averaged over the repeats."""
-        return np.asarray(np.sum([fold["confusion"] for fold in self.folds.values()], axis=0) / len(self.series.scored))
+        counts = np.array([fold.confusion for fold in self.folds.values()])
+        return np.asarray(counts.sum(axis=0) / len(self.series.scored))
 
     @property
     def roc(self) -> np.ndarray | None:
-        curves = [fold["roc"] for fold in self.folds.values() if fold["roc"] is not None]
+        curves = [fold.roc for fold in self.folds.values() if fold.roc is not None]
         return np.mean(curves, axis=0) if curves else None
 
 
@@ -92,7 +97,8 @@ class TargetScores:
         """How much better `model` is, over the folds that both have. Above 0 is better, whatever the metric."""
         first, second = self.models[model], self.models[other]
         differences = (first.by_fold[metric] - second.by_fold[metric]).dropna()
-        test, train = (sum(fold[rows] for fold in first.folds.values()) for rows in ("test_rows", "train_rows"))
+        test = sum(fold.test_rows for fold in first.folds.values())
+        train = sum(fold.train_rows for fold in first.folds.values())
         return corrected_t_test(differences if HIGHER_IS_BETTER[metric] else 0 - differences, test / train)
 
     def recommend(self, metric: str) -> Recommendation | None:
@@ -111,14 +117,14 @@ def scores_by_target(all_series: Iterable[Series]) -> list[TargetScores]:
     """A network's series counts for each of its targets. With other data or folds, a target is another one."""
     found: dict[tuple[str, str], TargetScores] = {}
     for series in all_series:
-        for position, target in enumerate(series.group.notes["targets"]):
-            key = target["name"], repr(series.group.notes["protocol"])
+        for position, target in enumerate(ModelDetails.of(series.group).targets):
+            key = target.name, series.group.protocol.model_dump_json()
             folds = {
                 (run.seed, fold): by_target[position]
                 for run in series.scored
-                for fold, by_target in enumerate(run.outputs["folds"])
+                for fold, by_target in enumerate(RepeatOutputs.of(run).folds)
             }
-            scores = found.setdefault(key, TargetScores(target["name"], target["classes"]))
+            scores = found.setdefault(key, TargetScores(target.name, target.classes))
             scores.models[series.learner] = ModelScores(series, folds)
     for name in {name for name, _ in found}:
         namesakes = [scores for (other, _), scores in found.items() if other == name]

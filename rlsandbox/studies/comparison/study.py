@@ -9,6 +9,7 @@ from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.core.kinds import Kind
 from rlsandbox.studies.comparison.jobs import FoldJobs
 from rlsandbox.studies.comparison.results import ComparisonResults
+from rlsandbox.studies.comparison.stored import ComparisonDetails
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.table_study import Reading, TableLike, TableStudy
 from rlsandbox.tables.features import Names
@@ -66,8 +67,11 @@ class Comparison(TableStudy[ComparisonResults]):
         maker = FoldJobs(problem)
         jobs = [maker.for_learner(each, name) for name, lineup in lineups.items() for each in lineup.learners.values()]
         jobs += map(maker.for_network, networks)
-        remarks = _remarks(lineups)
-        super().__init__(table, read, "\n".join([problem.describe(), *remarks]), jobs, metric=metric, remarks=remarks)
+        self._metric, self._remarks = metric, _remarks(lineups)
+        super().__init__(table, read, "\n".join([problem.describe(), *self._remarks]), jobs)
+
+    def details(self) -> ComparisonDetails:
+        return ComparisonDetails(**super().details().model_dump(), metric=self._metric, remarks=self._remarks)
 
 
 def _check_metric(problem: Problem, metric: str | None) -> None:

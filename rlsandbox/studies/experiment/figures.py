@@ -12,6 +12,7 @@ from rlsandbox.reports import figures
 from rlsandbox.reports.learning_results import by_seed, final_scores
 from rlsandbox.reports.statistics import t_interval
 from rlsandbox.reports.study_results import Series
+from rlsandbox.studies.experiment.stored import AgentDetails
 
 _AXIS_LABELS = {
     "eval/return": "greedy return",
@@ -44,7 +45,7 @@ def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = F
         total = sum(series.problem == env for series in all_series)
         part = f": the best {len(shown[env])} of {total}" if total > len(shown[env]) else ""
         axes.set_title(figures.text(env, 50) + part)
-        axes.set_xlabel("seconds of training" if seconds else shown[env][0].group.notes["unit"] + "s")
+        axes.set_xlabel("seconds of training" if seconds else f"{shown[env][0].group.unit}s")
         axes.set_ylabel(figures.text(_AXIS_LABELS.get(tag, tag)))
     failed = {series.learner for series in all_series if series.having("failed")}
     legend = {f"{name} (failed)" if name in failed else name: style for name, style in styles.items()}
@@ -61,10 +62,12 @@ def sensitivity(all_series: Sequence[Series]) -> Figure | None:
     """A panel for each env and varied setting, with a line for each mix of the other settings."""
     plots: dict[tuple[str, str], dict[str, list[tuple[Any, Series]]]] = {}
     for series in all_series:
-        grid = series.group.notes.get("grid") or {"point": {}}
-        for setting, value in grid["point"].items() if series.scored else ():
-            others = [f"{name}={other}" for name, other in grid["point"].items() if name != setting]
-            line = " ".join([grid["base"], *others])
+        grid = AgentDetails.of(series.group).grid
+        if grid is None or not series.scored:
+            continue
+        for setting, value in grid.point.items():
+            others = [f"{name}={other}" for name, other in grid.point.items() if name != setting]
+            line = " ".join([grid.base, *others])
             plots.setdefault((series.problem, setting), {}).setdefault(line, []).append((value, series))
     if not plots:
         return None

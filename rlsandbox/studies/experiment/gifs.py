@@ -95,7 +95,7 @@ def _find_run(path: Path) -> tuple[Group, RunFolder]:
     inside = path.resolve().parent if path.is_file() else path.resolve()
     root = next((folder for folder in (inside, *inside.parents[:3]) if (folder / MANIFEST).is_file()), None)
     groups = Manifest.read(root).groups if root and path.exists() else []
-    for group in sorted(groups, key=lambda group: bool(group.notes.get("search"))):
+    for group in sorted(groups, key=lambda group: group.search):
         for seed in group.seeds:
             folder = RunFolder.of(root or inside, group, seed)
             if folder.path.is_relative_to(inside) and folder.model().exists():

@@ -9,8 +9,9 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.envs.sources import EnvSource
-from rlsandbox.records.manifest import Group
+from rlsandbox.records.manifest import Conditions, Details, Group
 from rlsandbox.runner import Job, Run
+from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
 from rlsandbox.studies.recording import agent_identity, private_copy, train_and_record
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import choose_engine
@@ -30,7 +31,9 @@ def agent_job(
     plan: EvaluationPlan,
     engine: str,
     seeds: list[int],
-    **notes: Any,
+    details: Details,
+    *,
+    search: bool = False,
 ) -> Job:
     """`labels` are the env's and the agent's. Raises InputError where the agent cannot use the env."""
     agent = private_copy(agent)
@@ -42,8 +45,16 @@ def agent_job(
         "evaluation": plan._asdict(),
         "engine": chosen,
     }
-    notes |= {"unit": budget.unit, "protocol": {"budget": str(budget), "env": digest(env_identity, plan.cap)}}
-    group = Group(problem=labels[0], learner=labels[1], identity=identity, notes=notes, seeds=seeds)
+    group = Group(
+        problem=labels[0],
+        learner=labels[1],
+        identity=identity,
+        protocol=Conditions(budget=str(budget), inputs={"env": digest(env_identity, plan.cap)}),
+        unit=budget.unit,
+        search=search,
+        details=details.model_dump(),
+        seeds=seeds,
+    )
     steps = budget.total * (1 if budget.unit == "step" else _TYPICAL_EPISODE)
     work = _AgentRun(agent, source, budget, plan, chosen)
     if isinstance(agent, TabularAgent) and chosen == "compiled":
@@ -74,10 +85,10 @@ class _AgentRun:
             return {"eval/return": result.mean, "capped": result.capped, **exact}
 
         loop, outputs = train_and_record(run, start, evaluate, self.plan.evaluations)
-        outputs["optimum"] = evaluator.optimum
+        own = AgentOutputs(optimum=evaluator.optimum)
         if self.source.grid and (q := _action_values(loop.agent, self.source)) is not None:
-            outputs["value_map"] = self.source.grid | {"q": q}
-        return outputs
+            own.value_map = ValueMap(**self.source.grid, q=q)
+        return outputs | own.model_dump(exclude_unset=True)
 
 
 def _action_values(agent: Any, source: EnvSource) -> np.ndarray | None:

@@ -10,9 +10,10 @@ import pandas as pd
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.reports import formatting, statistics
-from rlsandbox.reports.learning_results import LearningResults, final_scores
+from rlsandbox.reports.learning_results import LearningResults, TrainingOutputs, final_scores
 from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.statistics import ALPHA, Difference
+from rlsandbox.studies.experiment.stored import AgentOutputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,7 +88,7 @@ class Results(LearningResults):
         for env, scores in self._scores().items():
             sentences.append(f"{env}: {_ranking('ends with', scores)}")
             earned = {
-                s.learner: np.array([run.outputs["train_return"] for run in s.scored])
+                s.learner: np.array([TrainingOutputs.of(run).train_return for run in s.scored])
                 for s in self.series
                 if s.problem == env and s.scored
             }
@@ -180,7 +181,7 @@ class Results(LearningResults):
 
     def _default_range(self, env: str, scores: dict[str, np.ndarray]) -> tuple[float, float]:
         pooled = np.concatenate(list(scores.values()))
-        optimum = self.find(env, next(iter(scores))).scored[0].outputs["optimum"]
+        optimum = AgentOutputs.of(self.find(env, next(iter(scores))).scored[0]).optimum
         high = pooled.max() if optimum is None else optimum
         return (pooled.min() if pooled.min() < high else high - 1), high
 

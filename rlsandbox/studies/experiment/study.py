@@ -9,6 +9,7 @@ from rlsandbox.runner import Launch, seed_list
 from rlsandbox.studies.experiment.grids import Variant
 from rlsandbox.studies.experiment.jobs import agent_job
 from rlsandbox.studies.experiment.results import Results
+from rlsandbox.studies.experiment.stored import AgentDetails, GridPlace
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.study import Study
 from rlsandbox.training.budget import Budget
@@ -55,7 +56,7 @@ class Experiment(Study[Results]):
                 plan,
                 engine,
                 chosen_seeds,
-                grid={"base": base, "point": point} if point else None,
+                AgentDetails(grid=GridPlace(base=base, point=point) if point else None),
             )
             for env, source in sources.items()
             for label, (agent, base, point) in variants.items()

@@ -1,7 +1,7 @@
 """A grid env's learned values as a heat map, with the greedy policy as arrows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,8 +13,15 @@ from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import figures
 from rlsandbox.reports.report import Chart, rendered
 from rlsandbox.reports.study_results import Series
+from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
 
 _MOST_MAPS = 8
+
+
+class _Panel(NamedTuple):
+    run: RunRecord
+    learner: str
+    value_map: ValueMap
 
 
 def charts(all_series: Sequence[Series]) -> list[Chart]:
@@ -24,40 +31,42 @@ def charts(all_series: Sequence[Series]) -> list[Chart]:
 
 def write_to_tensorboard(all_series: Sequence[Series]) -> None:
     for maps in _maps(all_series).values():
-        for entry in maps:
-            figure = _figure([entry])
-            with EventFile(entry[1].folder.path, "values") as events:
+        for panel in maps:
+            figure = _figure([panel])
+            with EventFile(panel.run.folder.path, "values") as events:
                 width, height = (figure.get_size_inches() * 100).astype(int).tolist()
                 events.image("policy/values", rendered(figure, "png", dpi=100), width, height)
 
 
-def _maps(all_series: Sequence[Series]) -> dict[str, list[tuple[Series, RunRecord]]]:
-    by_env: dict[str, list[tuple[Series, RunRecord]]] = {}
+def _maps(all_series: Sequence[Series]) -> dict[str, list[_Panel]]:
+    by_env: dict[str, list[_Panel]] = {}
     for series in all_series:
-        if mapped := [run for run in series.having("finished") if "value_map" in run.outputs]:
-            by_env.setdefault(series.problem, []).append((series, mapped[0]))
+        for run in series.having("finished"):
+            if value_map := AgentOutputs.of(run).value_map:
+                by_env.setdefault(series.problem, []).append(_Panel(run, series.learner, value_map))
+                break
     return {env: maps[:_MOST_MAPS] for env, maps in by_env.items()}
 
 
-def _figure(maps: list[tuple[Series, RunRecord]]) -> Figure:
-    rows = maps[0][1].outputs["value_map"]["rows"]
+def _figure(maps: list[_Panel]) -> Figure:
+    rows = maps[0].value_map.rows
     figure, panels = figures.panels(len(maps), height=min(4.0, 0.7 + 4.4 * len(rows) / len(rows[0])))
-    for axes, (series, run) in zip(panels, maps, strict=True):
-        _draw(axes, **run.outputs["value_map"])
-        axes.set_title(f"{figures.text(series.learner, 40)}, seed {run.seed}")
+    for axes, (run, learner, value_map) in zip(panels, maps, strict=True):
+        _draw(axes, value_map)
+        axes.set_title(f"{figures.text(learner, 40)}, seed {run.seed}")
     return figure
 
 
-def _draw(axes: Axes, rows: list[str], closed: str, moves: Any, q: np.ndarray) -> None:
-    cells = np.array([list(row) for row in rows])
-    unused = np.isin(cells, list(closed))
+def _draw(axes: Axes, value_map: ValueMap) -> None:
+    cells, q = np.array([list(row) for row in value_map.rows]), value_map.q
+    unused = np.isin(cells, list(value_map.closed))
     values = np.ma.masked_array(q.max(axis=1).reshape(cells.shape), unused)
     image = axes.imshow(values, cmap=colormaps["cividis"].with_extremes(bad="#d9d9d9"))
     axes.get_figure(root=True).colorbar(image, ax=axes, shrink=0.8, label="value")  # type: ignore[union-attr]
     inks = np.where(np.asarray(image.norm(values.data)) > 0.55, "black", "white")
     # A cell whose actions are all worth the same has learned no preference, and gets no arrow.
     y, x = np.nonzero(~unused & (np.ptp(q, axis=1) > 0).reshape(cells.shape))
-    down, right = 0.55 * np.array(moves)[q.argmax(axis=1).reshape(cells.shape)[y, x]].reshape(-1, 2).T
+    down, right = 0.55 * np.array(value_map.moves)[q.argmax(axis=1).reshape(cells.shape)[y, x]].reshape(-1, 2).T
     if len(x):
         axes.quiver(
             x,

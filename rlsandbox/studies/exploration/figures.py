@@ -1,22 +1,21 @@
 """The maps of a table, and the silhouette for each number of clusters."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rlsandbox.reports.figures import COLOURS, panels
+from rlsandbox.studies.exploration.stored import Map
 
 _MARKERS = "o^sDv"
 _MOST_POINTS = 5_000
 
 
-def map_figure(maps: dict[str, dict[str, Any]], labels: pd.Series | None) -> Figure:
+def map_figure(maps: dict[str, Map], labels: pd.Series | None) -> Figure:
     figure, all_axes = panels(len(maps), height=4.6)
     for axes, (method, found) in zip(all_axes, maps.items(), strict=True):
-        points = found["points"]
+        points = found.points
         clusters = np.zeros(len(points), dtype=int) if labels is None else labels.to_numpy()
         for cluster in np.unique(clusters):
             axes.scatter(
@@ -30,7 +29,7 @@ def map_figure(maps: dict[str, dict[str, Any]], labels: pd.Series | None) -> Fig
                 label=f"cluster {cluster}",
                 rasterized=len(points) > _MOST_POINTS,
             )
-        title = f"{method}: {found['explained_variance']:.0%} of the variance"
+        title = f"{method}: {found.explained_variance:.0%} of the variance"
         axes.set(title=title, xlabel="first dimension", ylabel="second dimension")
     if labels is not None:
         entries = all_axes[0].get_legend_handles_labels()

@@ -12,6 +12,7 @@ from sklearn.metrics import silhouette_score
 from sklearn.neural_network import MLPRegressor
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.studies.exploration.stored import Map
 from rlsandbox.tables.features import Features
 
 Floats = NDArray[np.float64]
@@ -25,16 +26,6 @@ class Clustering:
     labels: NDArray[np.int64]
     silhouettes: dict[int, float]
     """For each k that was tried."""
-
-
-@dataclass(frozen=True)
-class Map:
-    points: Floats
-    """[rows, 2]."""
-    explained_variance: float
-    """The share of the encoded table's variance that can be rebuilt from the points."""
-    reconstruction_error: float
-    """The mean squared error of an encoded cell, rebuilt from the points."""
 
 
 def encode_for_exploring(features: Features) -> Floats:
@@ -88,4 +79,4 @@ def _sample(rows: int, seed: int) -> NDArray[np.int64]:
 
 def _measured(points: Floats, rows: Floats, rebuilt: Floats) -> Map:
     error = float(np.mean((rows - rebuilt) ** 2))
-    return Map(points, 1 - error / float(rows.var(axis=0).mean()), error)
+    return Map(points=points, explained_variance=1 - error / float(rows.var(axis=0).mean()), reconstruction_error=error)

@@ -9,7 +9,8 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
 from rlsandbox.reports.report import Chart, ReportTable
-from rlsandbox.studies.table_results import TableResults
+from rlsandbox.studies.exploration.stored import Clusters, Map
+from rlsandbox.studies.table_results import TableDetails, TableResults
 
 K_MEANS, PCA, AUTOENCODER = "k-means", "pca", "autoencoder"
 _MAP_MEASURES = ["explained_variance", "reconstruction_error"]
@@ -29,8 +30,7 @@ class ExplorationResults(TableResults):
     def summary(self) -> pd.DataFrame:
         """k and its silhouette, and each map's explained variance and reconstruction error."""
         rows: list[dict[str, Any]] = [
-            {"method": method, **{name: found[name] for name in _MAP_MEASURES}}
-            for method, found in self._maps().items()
+            {"method": method, **found.model_dump(include=set(_MAP_MEASURES))} for method, found in self._maps().items()
         ]
         if not (silhouettes := self.silhouettes()).empty:
             rows.insert(0, {"method": K_MEANS, "k": silhouettes.idxmax(), "silhouette": silhouettes.max()})
@@ -39,15 +39,15 @@ class ExplorationResults(TableResults):
     def clusters(self) -> pd.DataFrame:
         """Each row of data in the table's order, counted from 1: its cluster, and its place on each map."""
         run = self._finished().get(K_MEANS)
-        columns = {"cluster": run.outputs["labels"]} if run else {}
+        columns = {"cluster": Clusters.of(run).labels} if run else {}
         for method, found in self._maps().items():
-            columns |= {f"{method}_{axis + 1}": found["points"][:, axis] for axis in range(2)}
+            columns |= {f"{method}_{axis + 1}": found.points[:, axis] for axis in range(2)}
         frame = pd.DataFrame(columns)
         frame.insert(0, "row", frame.index + 1)
         return frame
 
     def title(self) -> str:
-        return f"Exploring {self.notes['table']}"
+        return f"Exploring {TableDetails.of(self.manifest).table}"
 
     def findings(self) -> list[str]:
         sentences = []
@@ -58,7 +58,7 @@ class ExplorationResults(TableResults):
                 f"{silhouettes.idxmax()} clusters fit best, of 2 to {silhouettes.index[-1]}. "
                 f"Their silhouette is {best:.2f}, so the structure is {structure}."
             )
-        if kept := [f"{found['explained_variance']:.0%} by {method}" for method, found in self._maps().items()]:
+        if kept := [f"{found.explained_variance:.0%} by {method}" for method, found in self._maps().items()]:
             sentences.append(f"Two dimensions keep this much of the variance: {formatting.listed(kept)}.")
         return sentences
 
@@ -70,8 +70,9 @@ class ExplorationResults(TableResults):
     def other_tables(self) -> list[ReportTable]:
         if (run := self._finished().get(K_MEANS)) is None:
             return self.accounts()
-        clusters, sizes = np.unique(run.outputs["labels"], return_counts=True)
-        rows = [[name, *map(_cell, values)] for name, values in [("(rows)", sizes), *run.outputs["typical"]]]
+        found = Clusters.of(run)
+        clusters, sizes = np.unique(found.labels, return_counts=True)
+        rows = [[name, *map(_cell, values)] for name, values in [("(rows)", sizes), *found.typical]]
         cells = pd.DataFrame(rows, columns=["column", *(f"cluster {cluster}" for cluster in clusters)])
         return [ReportTable("Clusters", "Each column's mean, or its commonest category.", cells), *self.accounts()]
 
@@ -94,8 +95,8 @@ class ExplorationResults(TableResults):
             raise InputError("These folders explore different tables, or with different settings. Read them apart.")
         return {series.learner: run for series in self.series for run in series.scored}
 
-    def _maps(self) -> dict[str, dict[str, Any]]:
-        return {method: run.outputs for method, run in self._finished().items() if method != K_MEANS}
+    def _maps(self) -> dict[str, Map]:
+        return {method: Map.of(run) for method, run in self._finished().items() if method != K_MEANS}
 
 
 def _cell(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,17 +9,11 @@ import numpy as np
 from rlsandbox.core.errors import whole_number
 from rlsandbox.core.fingerprints import own_source_digest
 from rlsandbox.core.randomness import repeatable
-from rlsandbox.records.manifest import Group, library_versions
+from rlsandbox.records.manifest import Conditions, Group, library_versions
 from rlsandbox.runner import Job, Run
-from rlsandbox.studies.exploration.methods import (
-    Floats,
-    Map,
-    autoencoder_map,
-    encode_for_exploring,
-    find_clusters,
-    pca_map,
-)
+from rlsandbox.studies.exploration.methods import Floats, autoencoder_map, encode_for_exploring, find_clusters, pca_map
 from rlsandbox.studies.exploration.results import AUTOENCODER, K_MEANS, PCA, ExplorationResults
+from rlsandbox.studies.exploration.stored import Clusters, Map
 from rlsandbox.studies.table_study import Reading, TableLike, TableStudy, features_digest
 from rlsandbox.tables.features import Features, Names, select_features
 from rlsandbox.tables.table import read_table
@@ -50,16 +43,17 @@ class Exploration(TableStudy[ExplorationResults]):
         read = read_table(table, **reading)
         features = select_features(read, drop=drop, keep=keep)
         rows = encode_for_exploring(features)
-        protocol = {"data": features_digest(features), "budget": f"{len(rows):,} rows"}
+        protocol = Conditions(budget=f"{len(rows):,} rows", inputs={"data": features_digest(features)})
 
         def job(method: str, work: Callable[..., dict[str, Any]], *arguments: Any, **settings: int) -> Job:
             identity = {
-                **protocol,
+                **protocol.inputs,
+                "budget": protocol.budget,
                 "settings": settings,
                 "rlsandbox's code": own_source_digest(*_OWN_CODE),
                 "version of": library_versions("numpy", "scikit-learn", "scipy"),
             }
-            group = Group(problem="table", learner=method, identity=identity, notes={"protocol": protocol}, seeds=[0])
+            group = Group(problem="table", learner=method, identity=identity, protocol=protocol, seeds=[0])
             return Job(group, functools.partial(work, rows, *arguments, **settings))
 
         jobs = [
@@ -76,9 +70,9 @@ def _cluster(rows: Floats, features: Features, run: Run, *, max_clusters: int, s
     for k, silhouette in found.silhouettes.items():
         run.log(k, {"clusters/silhouette": silhouette})
     members = [features.frame[found.labels == cluster] for cluster in np.unique(found.labels)]
-    typical = {name: [float(each[name].mean()) for each in members] for name in features.numbers}
+    means = {name: [float(each[name].mean()) for each in members] for name in features.numbers}
     commonest = {name: [str(each[name].fillna("").mode()[0]) for each in members] for name in features.categories}
-    return {"labels": found.labels, "typical": list((typical | commonest).items())}
+    return Clusters(labels=found.labels, typical=[*means.items(), *commonest.items()]).model_dump()
 
 
 def _map(rows: Floats, method: Callable[[Floats, int], Map], run: Run, *, seed: int) -> dict[str, Any]:
@@ -89,4 +83,4 @@ def _map(rows: Floats, method: Callable[[Floats, int], Map], run: Run, *, seed: 
         "map/reconstruction_error": found.reconstruction_error,
     }
     run.log(0, scores)
-    return asdict(found)
+    return found.model_dump()

@@ -10,15 +10,16 @@ from matplotlib.figure import Figure
 from rlsandbox.reports import figures
 from rlsandbox.reports.learning_results import by_seed
 from rlsandbox.reports.study_results import Series
+from rlsandbox.studies.transfer.stored import ArmDetails, ArmOutputs
 
 _PANEL_TITLES = {"training": "training tasks", "unrelated": "unrelated control", "held-out": "held-out tasks"}
 
 
 def _styles(all_series: Sequence[Series]) -> dict[str, figures.Style]:
     """Baselines are grey or black, and differ by their dashes."""
-    shown = [series for series in all_series if not series.group.notes["pretraining_only"]]
-    arms = figures.styles(series.learner for series in shown if series.group.notes["baseline"])
-    baselines = dict.fromkeys(series.learner for series in shown if not series.group.notes["baseline"])
+    shown = [series for series in all_series if not ArmDetails.of(series.group).pretraining_only]
+    arms = figures.styles(series.learner for series in shown if ArmDetails.of(series.group).baseline)
+    baselines = dict.fromkeys(series.learner for series in shown if not ArmDetails.of(series.group).baseline)
     looks = [("#555555", "-"), ("#555555", "--"), ("#999999", "-"), ("#999999", "--")]
     greys = {
         name: dict(zip(("color", "linestyle"), looks[index % 4], strict=True)) for index, name in enumerate(baselines)
@@ -30,20 +31,20 @@ def curves(all_series: Sequence[Series]) -> Figure:
     styles, by_panel = _styles(all_series), dict[tuple[str, str], list[Series]]()
     for series in all_series:
         if series.learner in styles:
-            by_panel.setdefault((series.problem, series.group.notes["role"]), []).append(series)
+            by_panel.setdefault((series.problem, ArmDetails.of(series.group).role), []).append(series)
     figure, panels = figures.panels(len(by_panel), columns=3, width=3.4)
     for axes, ((family, role), arms) in zip(panels, by_panel.items(), strict=True):
-        notes = arms[0].group.notes
+        unit, threshold = arms[0].group.unit, ArmDetails.of(arms[0].group).threshold
         for series in arms:
             runs = series.having("finished") or series.having("unfinished")
             if not series.having("failed") and not (values := by_seed(runs, "eval/return")).empty:
                 figures.draw_band(axes, values, styles[series.learner])
-                if notes["unit"] == "sample":
+                if unit == "sample":
                     figures.use_log_x(axes, values.columns.to_numpy().tolist())
-        axes.axhline(notes["threshold"], color="black", linestyle=":", linewidth=1)
+        axes.axhline(threshold, color="black", linestyle=":", linewidth=1)
         axes.set(
             title=f"{figures.text(family, 24)}: {_PANEL_TITLES[role]}",
-            xlabel=f"{notes['unit']}s per task",
+            xlabel=f"{unit}s per task",
             ylabel="score",
         )
         if axes is not panels[0]:
@@ -71,11 +72,11 @@ def gain_per_task(tasks: pd.DataFrame, all_series: Sequence[Series]) -> Figure:
 
 
 def gradient_cosines(all_series: Sequence[Series]) -> Figure | None:
-    maps = [
-        (series, np.mean(found, axis=0))
-        for series in all_series
-        if (found := [run.outputs["cosines"] for run in series.scored if run.outputs.get("cosines") is not None])
-    ]
+    maps = []
+    for series in all_series:
+        by_run = [ArmOutputs.of(run).cosines for run in series.scored]
+        if measured := [cosines for cosines in by_run if cosines is not None]:
+            maps.append((series, np.mean(measured, axis=0)))
     if not maps:
         return None
     limit = max(0.05, *(np.abs(values - np.diag(values.diagonal())).max() for _, values in maps))
@@ -84,7 +85,7 @@ def gradient_cosines(all_series: Sequence[Series]) -> Figure | None:
         apart = ~np.eye(len(values), dtype=bool)  # a task agrees with itself, which would swamp the scale
         colours = colormaps["RdBu"].with_extremes(bad="#d9d9d9")
         image = axes.imshow(np.where(apart, values, np.nan), cmap=colours, vmin=-limit, vmax=limit)
-        names = [figures.text(name, 20) for name in series.group.notes["tasks"]]
+        names = [figures.text(name, 20) for name in ArmDetails.of(series.group).tasks]
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
         axes.set_yticks(range(len(names)), names, fontsize=8)
         axes.set_title(figures.text(series.learner, 40))

@@ -16,6 +16,7 @@ from rlsandbox.reports.statistics import Interval
 from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.transfer import measures
 from rlsandbox.studies.transfer.measures import Gain, Speedup
+from rlsandbox.studies.transfer.stored import ArmDetails
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +37,10 @@ class Contrast:
     baseline: Series
 
     @cached_property
+    def details(self) -> ArmDetails:
+        return ArmDetails.of(self.arm.group)
+
+    @cached_property
     def runs(self) -> tuple[list[RunRecord], list[RunRecord]]:
         seeds = {run.seed for run in self.arm.scored} & {run.seed for run in self.baseline.scored}
         first, second = ([run for run in side.scored if run.seed in seeds] for side in (self.arm, self.baseline))
@@ -50,13 +55,13 @@ class Contrast:
         if not self.seeds:
             return Gain(Speedup(_NOTHING, 0, 0), _NOTHING, _NOTHING, _NOTHING, "no result")
         curves = [by_seed(runs, "eval/return").to_numpy() for runs in self.runs]
-        return measures.gain(self._positions, curves[0], curves[1], self.arm.group.notes["threshold"])
+        return measures.gain(self._positions, curves[0], curves[1], self.details.threshold)
 
     @cached_property
     def task_gains(self) -> dict[str, tuple[Interval, float, str]]:
         if not self.seeds:
             return {}
-        names = self.arm.group.notes["tasks"]
+        names = self.details.tasks
         curves = [np.array([by_seed(runs, task_tag(name)) for name in names]) for runs in self.runs]
         return dict(zip(names, measures.task_gains(self._positions, *curves), strict=True))
 
@@ -82,7 +87,7 @@ class TransferResults(LearningResults):
             Contrast(arm, baseline)
             for arm in self.series
             for baseline in self.series
-            if (baseline.problem, baseline.group.learner) == (arm.problem, arm.group.notes["baseline"])
+            if (baseline.problem, baseline.group.learner) == (arm.problem, ArmDetails.of(arm.group).baseline)
             and (baseline.root == arm.root or sum(s.group.learner == baseline.group.learner for s in self.series) == 1)
         ]
 
@@ -111,7 +116,7 @@ class TransferResults(LearningResults):
 
     def rates(self) -> dict[str, float]:
         """Each arm's learning rate, as `TransferStudy(rates=...)` takes them."""
-        return {series.learner: series.group.notes["rate"] for series in self.series}
+        return {series.learner: ArmDetails.of(series.group).rate for series in self.series}
 
     def plot(self) -> "Figure":
         from rlsandbox.studies.transfer import figures
@@ -126,17 +131,19 @@ class TransferResults(LearningResults):
 
     def findings(self) -> list[str]:
         sentences = [self._sentence(contrast) for contrast in self.contrasts if contrast.seeds]
-        scored = [series for series in self.series if series.scored and not series.group.notes["pretraining_only"]]
+        scored = [
+            series for series in self.series if series.scored and not ArmDetails.of(series.group).pretraining_only
+        ]
         if scored and all(np.isinf(_needed(series)).all() for series in scored):
             best = max(run.metrics.values("eval/return").max() for series in scored for run in series.scored)
             sentences.append(
-                f"No run reached the threshold of {scored[0].group.notes['threshold']:g} (the best score was "
+                f"No run reached the threshold of {ArmDetails.of(scored[0].group).threshold:g} (the best score was "
                 f"{formatting.number(best)}), so there are no speedups. Lower the threshold or train for longer."
             )
-        if costs := {series.group.notes["pretraining"] for series in self.series} - {0}:
+        if costs := {ArmDetails.of(series.group).pretraining for series in self.series} - {0}:
             sentences.append(
                 f"Speedups on held-out tasks leave out the cost of pretraining: {max(costs):,} "
-                f"{self.series[0].group.notes['unit']}s over all training tasks."
+                f"{self.series[0].group.unit}s over all training tasks."
             )
         return sentences
 
@@ -174,14 +181,14 @@ class TransferResults(LearningResults):
         arms = [
             (
                 self._label(series),
-                f"{series.group.notes['rate']:g}",
+                f"{ArmDetails.of(series.group).rate:g}",
                 f"{median:,.0f}" if math.isfinite(median) else "-" if math.isnan(median) else "never",
                 formatting.interval(row["mean"], row["ci_low"], row["ci_high"]),
             )
             for series, row in zip(self.series, self.summary().to_dict("records"), strict=True)
             for median in [float(np.median(_needed(series))) if series.scored else math.nan]
         ]
-        origins = list(dict.fromkeys(series.group.notes["rate_origin"] for series in self.series))
+        origins = list(dict.fromkeys(ArmDetails.of(series.group).rate_origin for series in self.series))
         return [
             ReportTable(
                 "Start, end and harm",
@@ -220,7 +227,7 @@ class TransferResults(LearningResults):
             censored = gain.speedup.censored_arm + gain.speedup.censored_baseline
             evidence = (
                 f"gain in area {formatting.interval(*gain.area[:3])}; {evidence}, as {censored} of "
-                f"{2 * contrast.seeds} runs never reached {contrast.arm.group.notes['threshold']:g}"
+                f"{2 * contrast.seeds} runs never reached {contrast.details.threshold:g}"
             )
         harm = f" It harmed {formatting.listed(contrast.harmed)}." if contrast.harmed else ""
         return f"{self._label(contrast.arm)} {claim} {baseline}: {evidence}.{harm}"
@@ -228,7 +235,7 @@ class TransferResults(LearningResults):
 
 def _needed(series: Series) -> np.ndarray:
     curves = by_seed(series.scored, "eval/return")
-    threshold = series.group.notes["threshold"]
+    threshold = ArmDetails.of(series.group).threshold
     return measures.samples_to_threshold(curves.columns.to_numpy(), curves.to_numpy(), threshold)
 
 

@@ -1,6 +1,5 @@
 """Does sharing a trunk help? Runs the matched baselines and controls that make the answer fair."""
 
-import dataclasses
 import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from rlsandbox.envs.families import CartPoles, EnvFamily, Family, Role
 from rlsandbox.envs.own_family import OwnFamily, ScoreRange
 from rlsandbox.envs.rooms import Rooms
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
-from rlsandbox.records.manifest import Group
+from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports.learning_results import by_seed
 from rlsandbox.runner import Job, Launch, seed_list
@@ -25,6 +24,7 @@ from rlsandbox.studies.transfer.arms import ARMS, Arm, Protocol, Source, choose_
 from rlsandbox.studies.transfer.data_families import DataFamily, Digits, Teacher
 from rlsandbox.studies.transfer.measures import area, samples_to_threshold
 from rlsandbox.studies.transfer.results import TransferResults
+from rlsandbox.studies.transfer.stored import ArmDetails
 from rlsandbox.training.engines import Engine
 from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
 
@@ -134,8 +134,8 @@ class TransferStudy(Study[TransferResults]):
             }
             records = launch.execute([job for jobs in tried.values() for job in jobs], title="learning rates")
             for name, jobs in tried.items():
-                best[name] = min(jobs, key=lambda job: self._cost(records[job.group.problem, job.group.learner]))
-        rates = {name: job.group.notes["rate"] for name, job in best.items()}
+                best[name] = min(jobs, key=lambda job: self._cost(records[job.group.label]))
+        rates = {name: ArmDetails.of(job.group).rate for name, job in best.items()}
         edges = [name for name, rate in rates.items() if rate in (min(self._candidates), max(self._candidates))]
         if edges and len(self._candidates) > 2:
             notices.warning(
@@ -158,29 +158,31 @@ class TransferStudy(Study[TransferResults]):
             identity["inputs"] = identity.get("inputs", {}) | {
                 f"(the {arm.source} runs)": digest(source.group.identity)
             }
-        notes = dataclasses.asdict(arm) | {
-            "search": search,
-            "starts_from": [source.group.problem, source.group.learner] if source else None,
-            "tasks": tasks[:1] if arm.one_task else tasks,
-            "unit": protocol.unit,
-            "threshold": self._threshold,
-            "rate": rate,
-            "rate_origin": self._rate_origin,
-            "pretraining": protocol.samples * len(protocol.task_names(ARMS[arm.source].role)) if arm.source else 0,
-            "pretraining_only": arm.one_task,
-            "protocol": {
-                "budget": f"{protocol.samples:,} {protocol.unit}s",
-                "env": identity["the tasks' code and attributes"],
-            },
-        }
+        details = ArmDetails(
+            role=arm.role,
+            tasks=tasks[:1] if arm.one_task else tasks,
+            baseline=arm.baseline,
+            threshold=self._threshold,
+            rate=rate,
+            rate_origin=self._rate_origin,
+            pretraining=protocol.samples * len(protocol.task_names(ARMS[arm.source].role)) if arm.source else 0,
+            pretraining_only=arm.one_task,
+        )
         group = Group(
             problem=f"{self.name} rate search" if search else self.name,
             learner=f"{arm.name} rate={rate:g}" if search else arm.name,
             identity=identity,
-            notes=notes,
+            protocol=Conditions(
+                budget=f"{protocol.samples:,} {protocol.unit}s",
+                inputs={"env": identity["the tasks' code and attributes"]},
+            ),
+            unit=protocol.unit,
+            search=search,
+            starts_from=source.group.label if source else None,
+            details=details.model_dump(),
             seeds=self._search_seeds if search else self._seeds,
         )
-        origin = Source(source.group.problem, source.group.learner) if source else None
+        origin = Source(*source.group.label) if source else None
         return Job(group, protocol.work(arm, rate, origin), weight=len(tasks))
 
 

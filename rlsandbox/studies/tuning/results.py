@@ -11,6 +11,7 @@ from rlsandbox.reports.report import ReportTable
 from rlsandbox.reports.statistics import t_interval
 from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.experiment.results import Results
+from rlsandbox.studies.tuning.stored import SearchDetails, WinnerDetails
 
 DEFAULTS, TUNED = "defaults", "tuned"
 
@@ -34,9 +35,9 @@ class TuningResults(Results):
                 "score": t_interval(final_scores(series)).estimate,
                 "failed": len(series.having("failed")),
             }
-            for series in self.searches[: self.notes["trials"]]
+            for series in self.searches[: self._search.trials]
         ]
-        return pd.DataFrame(rows, columns=["trial", *self.notes["searched"], "score", "failed"])
+        return pd.DataFrame(rows, columns=["trial", *self._search.searched, "score", "failed"])
 
     def title(self) -> str:
         identity = self.series[0].group.identity
@@ -47,10 +48,9 @@ class TuningResults(Results):
             return [f"There is no winner yet, after {len(self.searches)} trials.", *super().findings()]
         settings = " ".join(f"--set {name}={value}".replace(", ", ",") for name, value in self.best_settings.items())
         trials = self.trials()
-        failed = (trials.failed > 0).sum()
+        number, failed = WinnerDetails.of(winner.group).trial, (trials.failed > 0).sum()
         return [
-            f"Trial {winner.group.notes['trial']} of {len(trials)} won{f' ({failed} failed)' if failed else ''}: "
-            f"{settings}",
+            f"Trial {number} of {len(trials)} won{f' ({failed} failed)' if failed else ''}: {settings}",
             "The figures here come from seeds that no trial used.",
             *super().findings(),
         ]
@@ -64,8 +64,12 @@ class TuningResults(Results):
     def csv_files(self) -> dict[str, pd.DataFrame]:
         return super().csv_files() | {"trials.csv": self.trials()}
 
+    @property
+    def _search(self) -> SearchDetails:
+        return SearchDetails.of(self.manifest)
+
     def _winner(self) -> Series | None:
         return next((series for series in self.series if series.group.learner == TUNED), None)
 
     def _searched(self, series: Series) -> dict[str, Any]:
-        return {name: series.group.identity["settings"].get(name) for name in self.notes["searched"]}
+        return {name: series.group.identity["settings"].get(name) for name in self._search.searched}

@@ -14,11 +14,13 @@ from rlsandbox.agents.settings import settings_of
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import InputError, import_extra, notices, whole_number
 from rlsandbox.envs.sources import EnvLike, as_source
+from rlsandbox.records.manifest import Details
 from rlsandbox.reports.learning_results import last
 from rlsandbox.runner import Job, Launch, seed_list
 from rlsandbox.studies.experiment.jobs import agent_job
 from rlsandbox.studies.study import Study, unreported_seeds
 from rlsandbox.studies.tuning.results import DEFAULTS, TUNED, TuningResults
+from rlsandbox.studies.tuning.stored import SearchDetails, WinnerDetails
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine
 from rlsandbox.training.evaluation import EvaluationPlan
@@ -71,7 +73,7 @@ class Tuning(Study[TuningResults]):
         optuna = self._optuna
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         search = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
-        launch.manifest.notes = {"searched": list(self._space), "trials": self._trials}
+        launch.manifest.details = SearchDetails(searched=list(self._space), trials=self._trials).model_dump()
         launch.enter([self._defaults])
         ranked = []
         for number in range(1, self._trials + 1):
@@ -92,7 +94,7 @@ class Tuning(Study[TuningResults]):
         finalists = [self._defaults]
         if ranked:
             *_, minus_number, self._winner = max(ranked, key=lambda entry: entry[:3])
-            finalists.append(self._job(TUNED, self._winner, self._seeds, trial=-minus_number))
+            finalists.append(self._job(TUNED, self._winner, self._seeds, WinnerDetails(trial=-minus_number)))
             launch.enter(finalists[-1:], overwrite=True)  # more trials may have found another winner
         else:
             notices.error("Every trial failed, so there is no winner.")
@@ -104,9 +106,21 @@ class Tuning(Study[TuningResults]):
         results.prototypes = {DEFAULTS: self._agent, TUNED: getattr(self, "_winner", self._agent)}
         return results
 
-    def _job(self, label: str, agent: Agent, seeds: list[int], **notes: Any) -> Job:
+    def _job(
+        self, label: str, agent: Agent, seeds: list[int], details: Details | None = None, *, search: bool = False
+    ) -> Job:
         labels = self._source.name, label
-        return agent_job(labels, agent, self._source, self._budget, self._plan, self._engine, seeds, **notes)
+        return agent_job(
+            labels,
+            agent,
+            self._source,
+            self._budget,
+            self._plan,
+            self._engine,
+            seeds,
+            details or Details(),
+            search=search,
+        )
 
     def _distribution(self, name: str, choices: Any) -> Any:
         """Also tries every choice and both ends on the agent, so that a bad one is refused before any run."""
