@@ -1,0 +1,106 @@
+"""Folders that rlsandbox 0.1.0 wrote, in format 1. Beside each, a JSON file holds what that release showed of it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium
+import pandas as pd
+import pytest
+from doubles import QUIET
+
+from rlsandbox import Experiment, InputError, load_results
+from rlsandbox.records.archive import FORMAT_VERSION
+from rlsandbox.records.manifest import Manifest
+
+FIXTURES = Path(__file__).parent / "fixtures"
+STUDIES = FIXTURES / "format-1-studies"
+NAMES = ["comparison", "exploration", "grid", "transfer-envs", "transfer-supervised", "tuning"]
+
+
+@pytest.fixture(params=NAMES)
+def old(request, tmp_path):
+    return shutil.copytree(STUDIES / request.param, tmp_path / request.param)
+
+
+def shown(results):
+    tables = [results.main_table(), *results.other_tables()]
+    return {
+        "title": results.title(),
+        "verdict": results.verdict(),
+        "tables": [[table.heading, table.caption, table.cells.to_csv(index=False)] for table in tables],
+        "charts": [[chart.name, chart.caption] for chart in results.charts()],
+    }
+
+
+def edit_manifest(folder, edit):
+    content = json.loads((folder / "manifest.json").read_text())
+    edit(content)
+    (folder / "manifest.json").write_text(json.dumps(content))
+
+
+def add_q_learning(folder):
+    return Experiment("FrozenLake-v1", "q-learning", steps=400, evaluations=2, seeds=2).run(folder, **QUIET)
+
+
+def test_it_shows_what_the_release_showed(old):
+    results = load_results(old)
+    assert not results.incomplete
+    assert shown(results) == json.loads((STUDIES / f"{old.name}.json").read_text())
+
+
+def test_it_gives_the_csv_files_that_the_release_wrote(old):
+    released = {path.name: path.read_text() for path in old.glob("*.csv")}
+    for name in released:
+        (old / name).unlink()
+    load_results(old).write_csv_files()
+    assert {path.name: path.read_text() for path in old.glob("*.csv")} == released
+
+
+def test_it_reports_and_its_manifest_stays_as_it_was(old):
+    results = load_results(old)
+    assert results.title() in results.report(for_papers=False).read_text()
+    assert (old / "manifest.json").read_bytes() == (STUDIES / old.name / "manifest.json").read_bytes()
+
+
+def test_a_migrated_manifest_is_the_same_once_written(old):
+    migrated = Manifest.read(old)
+    migrated.write(old)
+    assert Manifest.read(old) == migrated
+
+
+def test_searches_and_sources_survive():
+    manifest = Manifest.read(STUDIES / "transfer-supervised")
+    assert {group.problem for group in manifest.groups if group.search} == {"teacher rate search"}
+    tuned = manifest.find("teacher", "fine-tuned")
+    assert (tuned.starts_from, tuned.unit, tuned.protocol.budget) == (("teacher", "shared"), "sample", "16 samples")
+
+
+def test_a_new_agent_joins_an_old_folder(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "old")
+    before = load_results(folder).curves().drop(columns="env")
+    after = add_q_learning(folder).curves().drop(columns="env")
+    assert after.agent.unique().tolist() == ["sarsa", "dqn", "q-learning"]
+    pd.testing.assert_frame_equal(after.query("agent != 'q-learning'"), before)
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == FORMAT_VERSION
+
+
+@pytest.mark.skipif(gymnasium.__version__ != "1.4.0", reason="with other code, FrozenLake counts as another env")
+def test_a_new_agent_is_compared_with_the_old_ones(tmp_path):
+    results = add_q_learning(shutil.copytree(FIXTURES / "format-1", tmp_path / "old"))
+    assert results.differences().env.tolist() == ["FrozenLake-v1"] * 3
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda content: content["groups"][0].update(notes=None),
+        lambda content: content["groups"][0]["notes"].pop("protocol"),
+        lambda content: content["notes"].pop("searched"),
+    ],
+)
+def test_damage_is_named(edit, tmp_path):
+    folder = shutil.copytree(STUDIES / "tuning", tmp_path / "old")
+    edit_manifest(folder, edit)
+    with pytest.raises(InputError, match=r"manifest\.json is damaged"):
+        load_results(folder).verdict()
