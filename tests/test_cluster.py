@@ -1,7 +1,10 @@
 """A real Dask scheduler and two worker processes, all on 127.0.0.1."""
 
+import contextlib
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -19,20 +22,21 @@ from rlsandbox.runner import cluster
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 
 
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    folder, processes = tmp_path_factory.mktemp("dask"), []
+@contextlib.contextmanager
+def running_cluster(folder, *worker_prefixes):
+    """Gives the scheduler's address. There is a worker for each prefix, which goes before its command."""
+    processes = []
 
-    def start(*arguments):
-        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", "scheduler.json"]
+    def start(prefix, *arguments):
+        command = [*prefix, sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", "scheduler.json"]
         processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
 
     try:
-        start("scheduler", "--port", "0")
-        for _ in range(2):
-            start("worker", "--nthreads", "1", "--no-nanny")
+        start([], "scheduler", "--port", "0")
+        for prefix in worker_prefixes:
+            start(prefix, "worker", "--nthreads", "1", "--no-nanny")
         with Client(scheduler_file=str(folder / "scheduler.json"), timeout=60) as client:
-            client.wait_for_workers(2, timeout=60)
+            client.wait_for_workers(len(worker_prefixes), timeout=60)
         yield json.loads((folder / "scheduler.json").read_text())["address"]
     finally:
         for process in processes:
@@ -40,10 +44,29 @@ def address(tmp_path_factory):
             process.wait()
 
 
-def test_workers_that_cannot_see_the_folder_are_refused_up_front(address, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_holds", lambda path, token: False)
-    with pytest.raises(InputError, match="cannot see"), Client(address) as client:
-        Experiment("Taxi-v4", "sarsa", steps=10).run(tmp_path / "out", scheduler=client)
+@pytest.fixture
+def address(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("dask"), [], []) as address:
+        yield address
+
+
+def with_its_own_disk_at(folder):
+    """The prefix for a command that finds an empty file system at `folder`, as it would on another machine."""
+    mount_then_run = 'mount -t tmpfs tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount_then_run, str(folder)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("this system gives a process no mounts of its own")
+    return prefix
+
+
+def test_workers_that_cannot_see_the_folder_are_refused_up_front(tmp_path, tmp_path_factory):
+    with (
+        running_cluster(tmp_path_factory.mktemp("dask"), [], with_its_own_disk_at(tmp_path)) as address,
+        Client(address) as client,
+    ):
+        (blind,) = [worker for worker, is_apart in client.run(os.path.ismount, tmp_path).items() if is_apart]
+        with pytest.raises(InputError, match=re.escape(f"workers {blind} cannot see {tmp_path / 'out'}")):
+            Experiment("Taxi-v4", "sarsa", steps=10).run(tmp_path / "out", scheduler=client)
     assert not list(tmp_path.iterdir())
 
 
