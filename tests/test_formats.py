@@ -104,3 +104,11 @@ def test_damage_is_named(edit, tmp_path):
     edit_manifest(folder, edit)
     with pytest.raises(InputError, match=r"manifest\.json is damaged"):
         load_results(folder).verdict()
+
+
+@pytest.mark.parametrize("study", ["later", "loading", "__pycache__", "..cli", "tuning.study", "os", ""])
+def test_a_manifest_can_name_only_a_studys_folder(study, tmp_path):
+    folder = shutil.copytree(STUDIES / "tuning", tmp_path / "old")
+    edit_manifest(folder, lambda content: content.update(study=study))
+    with pytest.raises(InputError, match="does not know"):
+        load_results(folder)
