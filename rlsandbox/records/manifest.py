@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import subprocess
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -17,19 +18,8 @@ from rlsandbox.records.files import file_name, write_json
 from rlsandbox.records.migrations import migrated
 
 MANIFEST = "manifest.json"
-REPORT_FILES = (
-    "clusters.csv",
-    "comparison.csv",
-    "curves.csv",
-    "figures",
-    "gains.csv",
-    "report.html",
-    "summary.csv",
-    "table.md",
-    "table.tex",
-    "transfer.csv",
-    "trials.csv",
-)
+REPORT_FILES = ("figures", "report.html", "table.md", "table.tex")
+"""Those of every study. Each adds CSV files of its own."""
 _LIBRARIES = ("gymnasium", "numba", "numpy", "scikit-learn", "scipy", "stable-baselines3", "torch")
 
 
@@ -114,10 +104,11 @@ class Manifest(BaseModel):
     def find(self, problem: str, learner: str) -> Group | None:
         return next((group for group in self.groups if group.label == (problem, learner)), None)
 
-    def add(self, group: Group) -> Group:
-        """Enter a new group, without seeds, under a folder that no other label shares on any file system."""
+    def add(self, group: Group, csv_names: Sequence[str]) -> Group:
+        """Enter a new group, without seeds, under a folder that no other label or file shares on any file system."""
         parents = {other.problem: Path(other.folder).parent.name for other in self.groups}
-        parent = parents.get(group.problem) or file_name(group.problem, [*parents.values(), MANIFEST, *REPORT_FILES])
+        taken = [*parents.values(), MANIFEST, *REPORT_FILES, *csv_names]
+        parent = parents.get(group.problem) or file_name(group.problem, taken)
         siblings = [Path(other.folder).name for other in self.groups if other.problem == group.problem]
         folder = f"{parent}/{file_name(group.learner, siblings)}"
         self.groups.append(group.model_copy(update={"folder": folder, "seeds": []}))

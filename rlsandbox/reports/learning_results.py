@@ -1,6 +1,6 @@
 """The frames of any study whose runs have a learning curve."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ class TrainingOutputs(Outputs):
 
 
 class LearningResults(StudyResults):
+    csv_names: ClassVar[tuple[str, ...]] = ("curves.csv", "summary.csv")
     prototypes: dict[str, Agent] = {}  # noqa: RUF012 (replaced, never changed)
     """The user's agents by label, where these results come straight from their study."""
 

@@ -43,6 +43,9 @@ class StudyResults(ABC):
     """One or more results folders, finished or not."""
 
     study: ClassVar[str]
+    """The name of the study's folder in rlsandbox/studies."""
+    csv_names: ClassVar[tuple[str, ...]]
+    """All that `csv_files` may give. A launch needs them beforehand, to spare a user's file of the same name."""
 
     def __init__(self, *folders: str | Path) -> None:
         self.folders = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
@@ -88,7 +91,7 @@ class StudyResults(ABC):
 
     @abstractmethod
     def csv_files(self) -> dict[str, pd.DataFrame]:
-        """By file name. Each name must be one of `manifest.REPORT_FILES`."""
+        """By file name. Each must be one of `csv_names`."""
 
     def plot(self) -> "Figure":
         """The study's main figure."""
@@ -109,6 +112,7 @@ class StudyResults(ABC):
 
     def write_csv_files(self) -> None:
         for name, table in self.csv_files().items():
+            assert name in self.csv_names
             write_csv(self.folder / name, table)
 
     def report(self, out: str | Path | None = None, *, for_papers: bool = True) -> Path:

@@ -14,7 +14,9 @@ from rlsandbox.runner.mean_run import clear_mean_run
 _ABSENT = "unset"
 
 
-def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, overwrite: bool) -> None:
+def enter_groups(
+    root: Path, manifest: Manifest, groups: Sequence[Group], csv_names: Sequence[str], *, overwrite: bool
+) -> None:
     """Add the groups and their seeds to the manifest. One that differs is refused, or its runs are deleted."""
     wanted = [Group.model_validate(json.loads(json.dumps(group.model_dump()))) for group in groups]  # as read back
     changed = []
@@ -26,7 +28,7 @@ def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, ove
         lines = [f"  {stored.title}: {'; '.join(found)}" for stored, found in changed[:10]]
         remedy = "Choose another folder or label, or replace those runs with --overwrite (overwrite=True)."
         raise InputError("\n".join([f"{root} holds runs that differ from those asked for:", *lines, remedy]))
-    for name in ("curves.csv", "summary.csv", "report.html") if changed else ():
+    for name in (*csv_names, "report.html") if changed else ():
         (root / name).unlink(missing_ok=True)  # or an interrupted launch would leave the old ones standing
     replaced = [stored for stored, _ in changed]
     labels = [group.label for group in replaced]
@@ -38,7 +40,7 @@ def enter_groups(root: Path, manifest: Manifest, groups: Sequence[Group], *, ove
         clear_mean_run(root, stored)
         stored.seeds = []
     for group in wanted:
-        stored = manifest.find(group.problem, group.learner) or manifest.add(group)
+        stored = manifest.find(group.problem, group.learner) or manifest.add(group, csv_names)
         for seed in set(group.seeds) - set(stored.seeds):
             folder = RunFolder.of(root, stored, seed)
             if folder.outcome.exists() or folder.checkpoint.exists() or folder.model().exists():

@@ -29,6 +29,7 @@ class Launch:
     """Use it as a context: it holds the folder's lock and the workers until the block ends.
 
     Without `out` it gets a new folder under runs/, named after `name`. `workers` defaults to one for each core.
+    `csv_names` are the files that the study writes beside its runs.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Launch:
         name: str,
         out: str | Path | None = None,
         *,
+        csv_names: Sequence[str],
         workers: int | None = None,
         overwrite: bool = False,
         scheduler: Any = None,
@@ -45,6 +47,7 @@ class Launch:
         if scheduler is not None and workers is not None:
             raise InputError("give workers or a scheduler, not both: a cluster has its own workers.")
         self._study, self._name, self._out = study, name, None if out is None else Path(out).expanduser()
+        self._csv_names = csv_names
         self._worker_count = joblib.cpu_count() if workers is None else whole_number("workers", workers)
         self._workers_chosen = workers is not None or scheduler is not None
         self._overwrite, self._scheduler, self._progress = overwrite, scheduler, progress
@@ -56,7 +59,8 @@ class Launch:
     def __enter__(self) -> "Launch":
         with contextlib.ExitStack() as stack:
             self._workers = stack.enter_context(contextlib.closing(self._make_workers()))
-            self.folder, self.manifest = stack.enter_context(claimed(self._out, self._study, self._name))
+            claim = claimed(self._out, self._study, self._name, self._csv_names)
+            self.folder, self.manifest = stack.enter_context(claim)
             stack.callback(self._workers.close)  # they must have stopped before the lock is given up
             self._workers.check_folder(self.folder)
             self._cleanup = stack.pop_all()
@@ -71,7 +75,7 @@ class Launch:
     def enter(self, jobs: Sequence[Job], *, overwrite: bool = False) -> None:
         """Put jobs in the manifest, or refuse them where they differ from stored ones. `execute` does this too."""
         groups = [job.group for job in jobs]
-        enter_groups(self.folder, self.manifest, groups, overwrite=overwrite or self._overwrite)
+        enter_groups(self.folder, self.manifest, groups, self._csv_names, overwrite=overwrite or self._overwrite)
         if self._entry:
             self.manifest.launches.append(self._entry)
             self._entry = None

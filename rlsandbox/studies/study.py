@@ -40,9 +40,9 @@ class Study(ABC, Generic[ResultsT]):
         `workers` defaults to one for each core; with 1, runs happen in this process. `scheduler` is a Dask
         address or client. `overwrite` replaces stored runs that differ from those asked for.
         """
-        study = self.results_class.study
+        study, csv_names = self.results_class.study, self.results_class.csv_names
         options = {"workers": workers, "scheduler": scheduler, "overwrite": overwrite, "progress": progress}
-        with Launch(study, self.name, out, **options) as launch:
+        with Launch(study, self.name, out, csv_names=csv_names, **options) as launch:
             self.execute(launch)
             results = self.read(launch.folder)
             results.succeeded = launch.succeeded

@@ -19,6 +19,7 @@ from rlsandbox.tables.metrics import HIGHER_IS_BETTER
 
 class ComparisonResults(TableResults):
     study = "comparison"
+    csv_names = ("comparison.csv", "gains.csv")
 
     @cached_property
     def details(self) -> ComparisonDetails:

@@ -20,6 +20,7 @@ _STRUCTURE = {0.7: "strong", 0.5: "reasonable", 0.25: "weak", -np.inf: "too fain
 
 class ExplorationResults(TableResults):
     study = "exploration"
+    csv_names = ("summary.csv", "clusters.csv")
 
     def silhouettes(self) -> pd.Series:
         """The mean silhouette for each k that was tried."""

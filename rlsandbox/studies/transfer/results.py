@@ -80,6 +80,7 @@ class TransferResults(LearningResults):
     """
 
     study = "transfer"
+    csv_names = (*LearningResults.csv_names, "transfer.csv")
 
     @cached_property
     def contrasts(self) -> list[Contrast]:

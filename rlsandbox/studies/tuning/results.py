@@ -18,6 +18,7 @@ DEFAULTS, TUNED = "defaults", "tuned"
 
 class TuningResults(Results):
     study = "tuning"
+    csv_names = (*Results.csv_names, "trials.csv")
 
     @property
     def best_settings(self) -> dict[str, Any]:
