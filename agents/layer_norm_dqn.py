@@ -1,4 +1,4 @@
-"""Brings its own network, so it trains on the PyTorch learner."""
+"""Brings its own network."""
 
 from torch import Tensor, nn
 

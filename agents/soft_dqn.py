@@ -1,4 +1,4 @@
-"""Overrides DQN's backup, and keeps the compiled learner."""
+"""Overrides only the backup, so the rest stays on the kernels, with no wait for a compiler."""
 
 import torch
 from torch import Tensor

@@ -1,6 +1,6 @@
 """Speed, side by side in one run on one core, as medians. Run it with nothing else going on.
 
-Usage: python benchmarks/speed.py [tabular] [dqn] [runner] [scale]
+Usage: python benchmarks/speed.py [tabular] [dqn] [images] [runner] [scale]
 """
 
 import os
@@ -27,6 +27,9 @@ from rlsandbox import Experiment, Linear, train
 from rlsandbox.agents import Agent, QLearning, Sarsa
 
 REPEATS = 3
+SAME: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
+SAME |= {"buffer_size": 100_000, "target_update_interval": 500, "max_grad_norm": 10}
+OURS: dict[str, Any] = {"epsilon": Linear(1, 0.05, 0.1)}  # Stable-Baselines3's default
 Work = Callable[[int], object]
 
 
@@ -89,31 +92,48 @@ def tabular() -> None:
 
 
 def dqn() -> None:
-    import stable_baselines3
-    from torch import nn
-
+    from agents.layer_norm_dqn import LayerNormDQN
+    from agents.munchausen import Munchausen
+    from agents.qr_dqn import QRDQN
     from agents.soft_dqn import SoftDQN
     from rlsandbox.agents import DQN
 
-    class OwnModule(DQN):
-        def make_trunk(self, shape: tuple[int, ...]) -> nn.Module:
-            first, second = self.hidden
-            return nn.Sequential(nn.Linear(shape[0], first), nn.ReLU(), nn.Linear(first, second), nn.ReLU())
-
-    same: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
-    same |= {"buffer_size": 100_000, "target_update_interval": 500, "max_grad_norm": 10}
-
-    def theirs(width: int, steps: int) -> None:
-        network = {"net_arch": [width, width]}
-        stable_baselines3.DQN("MlpPolicy", "CartPole-v1", policy_kwargs=network, device="cpu", seed=0, **same).learn(
-            steps
-        )
+    class LayerNormMunchausen(Munchausen, LayerNormDQN):
+        pass
 
     print("| work | our steps/s | Stable-Baselines3's | ratio | first call |\n|---|---|---|---|---|")
-    for kind, width, steps in ((DQN, 64, 60_000), (DQN, 256, 15_000), (SoftDQN, 64, 30_000), (OwnModule, 64, 10_000)):
-        agent = kind(**same, hidden=[width, width], loss="huber", epsilon=Linear(1, 0.05, 0.1))
-        ours = functools.partial(train, agent, "CartPole-v1", engine="reference" if kind is OwnModule else "compiled")
-        compare(f"{kind.__name__}, {width}x{width}", ours, steps, functools.partial(theirs, width), 5_000)
+    for kind, width in ((DQN, 64), (DQN, 256), (SoftDQN, 64), (LayerNormMunchausen, 64), (QRDQN, 64)):
+        agent = kind(**SAME, **OURS, hidden=[width, width], **({} if kind is QRDQN else {"loss": "huber"}))
+        ours = functools.partial(train, agent, "CartPole-v1", engine="compiled")
+        theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [width, width]})
+        compare(f"{kind.__name__}, {width}x{width}", ours, 100_000 if width == 64 else 30_000, theirs, 10_000)
+
+
+def images() -> None:
+    from minatar.gym import BaseEnv
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+    from rlsandbox.agents import DQN
+    from rlsandbox.networks.shared_trunk import ConvTrunk
+
+    class OurTrunk(BaseFeaturesExtractor):
+        def __init__(self, space: Any) -> None:
+            super().__init__(space, features_dim=128)
+            self.trunk = ConvTrunk(space.shape, [128], brightest=1.0)
+
+        def forward(self, images: Any) -> Any:
+            return self.trunk(images)
+
+    breakout = functools.partial(BaseEnv, "breakout", use_minimal_action_set=True)
+    ours = functools.partial(train, DQN(**SAME, **OURS, hidden=[128], loss="huber"), breakout, engine="compiled")
+    network = {"features_extractor_class": OurTrunk, "net_arch": []}
+    compare("Convolutional DQN, MinAtar Breakout", ours, 30_000, lambda n: their_dqn(breakout(), network, n), 8_000)
+
+
+def their_dqn(env: Any, network: dict[str, Any], steps: int) -> None:
+    from stable_baselines3 import DQN
+
+    DQN("MlpPolicy", env, policy_kwargs=network, device="cpu", seed=0, **SAME).learn(steps)
 
 
 def experiment(agent: Agent, env: str, steps: int, seeds: int = 1, workers: int = 1, evaluations: int = 0) -> None:
@@ -174,7 +194,7 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    for part in (tabular, dqn, runner, scale):
+    for part in (tabular, dqn, images, runner, scale):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
             print()

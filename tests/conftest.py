@@ -7,6 +7,12 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, max_exa
 settings.load_profile("repeatable")
 
 
+@pytest.fixture(autouse=True)
+def only_our_notices(caplog):
+    """Once pytest listens, torch logs each trace."""
+    caplog.handler.filters = [lambda record: not record.name.startswith("torch")]
+
+
 @pytest.fixture
 def in_tmp(tmp_path, monkeypatch):
     """Work in an empty folder, so that runs/ never lands in the checkout."""
@@ -26,3 +32,24 @@ def cli(in_tmp, capsys, caplog):
         return stopped.value.code, out, err + "\n".join(caplog.messages)
 
     return run
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Any budget is worth compiling, and a graph runs as it was traced, which spares the wait for the C++ compiler.
+
+    Gives the list of the graphs that were loaded. test_inductor.py does without this.
+    """
+    import torch
+
+    from rlsandbox.compiled.deep import inductor, trial
+
+    graphs = []
+
+    def load(graph, title):
+        graphs.append(graph)
+        return torch.no_grad()(lambda inputs: list(graph.module(*inputs)))
+
+    monkeypatch.setattr(inductor, "load", load)
+    monkeypatch.setattr(trial, "WORTH_COMPILING", 0)
+    return graphs

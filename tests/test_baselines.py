@@ -1,15 +1,17 @@
 """Stable-Baselines3 as agents, and tuning."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
-from doubles import QUIET, Scripted, scalars, weights
+from doubles import QUIET, Scripted, attached, scalars, weights
 from gymnasium.spaces import Box
 from stable_baselines3 import A2C
 
 from rlsandbox import Experiment, Linear, load_agent, load_results, train, tune
 from rlsandbox.agents import DQN, SB3, Sarsa
-from rlsandbox.networks.losses import Batch
+from rlsandbox.compiled.deep.crew import Crew
 
 
 def test_ppo_keeps_to_the_budget_logs_raw_returns_and_follows_one_schedule(tmp_path):
@@ -54,22 +56,32 @@ def test_any_class_will_do(tmp_path):
     assert results.curves().regret.notna().all()
 
 
-def test_our_update_is_stable_baselines3s():
-    settings = {"learning_rate": 0.01, "batch_size": 16, "learning_starts": 99}
+@pytest.mark.parametrize("engine", ["compiled", "reference"])
+def test_our_update_is_stable_baselines3s(engine):
+    settings = {"learning_rate": 0.01, "batch_size": 16, "learning_starts": 99, "max_grad_norm": 0.1}
     theirs = train(SB3("DQN", **settings, buffer_size=99), "CartPole-v1", 60).model
-    ours = train(DQN(**settings, loss="huber", stretch_inputs=False), "CartPole-v1", 1)
+    ours = attached(DQN(**settings, loss="huber", stretch_inputs=False), theirs.observation_space, theirs.action_space)
     for own, other in ((ours.online, theirs.q_net), (ours.target, theirs.q_net_target)):
         for mine, given in zip(own.parameters(), other.parameters(), strict=True):
+            given.data += 0.1 * torch.randn_like(given)  # so that the target differs from the online network
             mine.data.copy_(given)
-    sample = theirs.replay_buffer.sample(16)
+    sample = theirs.replay_buffer._get_samples(np.arange(8, 56, 3))
+    sample.dones[:3] = 1
     theirs.replay_buffer.sample = lambda *_, **__: sample
-    for _ in range(3):
-        theirs.train(1, 16)
-        future = (
-            0.99 * (1 - sample.dones[:, 0].numpy()) * ours.compiled_next_values(sample.next_observations.numpy(), False)
-        )
-        columns = sample.actions[:, 0].numpy().copy(), sample.rewards[:, 0].numpy() + future, np.ones(16, np.float32)
-        ours.learner.step([Batch(sample.observations.numpy(), *columns)], 0.01)
+    columns = (
+        sample.observations,
+        sample.actions[:, 0],
+        sample.rewards[:, 0],
+        sample.next_observations,
+        sample.dones[:, 0],
+    )
+    for step in zip(*(column.numpy() for column in columns), strict=True):
+        ours.replays[0].add(*step, False)
+    ours.replays[0].draw = lambda count, rng: np.arange(count)
+    with Crew.for_training(ours).at_work() if engine == "compiled" else contextlib.nullcontext():
+        for _ in range(3):
+            theirs.train(1, 16)
+            ours.update()
     for mine, given in zip(ours.online.parameters(), theirs.q_net.parameters(), strict=True):
         torch.testing.assert_close(mine, given, atol=1e-4, rtol=0)
 

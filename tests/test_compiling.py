@@ -1,14 +1,16 @@
 """What happens to a user's tabular subclass on its way to the compiled engine."""
 
+import math
 import traceback
 
 import numpy as np
 import pytest
 import scipy.special
+from doubles import QUIET
 
 from agents.boltzmann import Boltzmann
 from agents.count_bonus import CountBonus
-from rlsandbox import InputError, train
+from rlsandbox import Experiment, InputError, train
 from rlsandbox.agents import Learned, QLearning
 
 ENV = "CliffWalking-v1"
@@ -51,8 +53,29 @@ class Stateful(QLearning):
 def test_subclasses_compile_and_match_python(kind):
     compiled, reference = (train(kind(), ENV, 2000, engine=engine) for engine in ("compiled", "reference"))
     assert compiled.q == pytest.approx(reference.q, abs=1e-9)
-    assert compiled.settings() == reference.settings()
-    assert getattr(compiled, "count", 2000) == 2000
+    assert compiled.rng.random() == reference.rng.random()
+    assert not np.array_equal(compiled.q, train(QLearning(), ENV, 2000).q)
+
+
+def test_what_compiled_code_assigns_reaches_the_agent():
+    compiled, reference = (train(Stateful(), ENV, 2000, engine=engine) for engine in ("compiled", "reference"))
+    assert compiled.count == compiled.settings()["count"] == compiled.backups == 2000
+    assert compiled.seen == pytest.approx(reference.seen)
+
+
+class Drawing(QLearning):
+    def choose(self, state):
+        values = self.q[state]
+        if self.rng.integers(3) == 0:
+            return self.rng.choice(np.flatnonzero(values == values.max()))
+        if self.rng.integers(0, 2) == 0:
+            return self.rng.choice(self.n_actions, p=np.array([0.1, 0.2, 0.3, 0.4]))
+        return self.rng.choice(self.n_actions)
+
+
+def test_the_generators_usual_draws_compile_and_are_numpys():
+    compiled, reference = (train(Drawing(), ENV, 3000, engine=engine) for engine in ("compiled", "reference"))
+    assert np.array_equal(compiled.q, reference.q)
 
 
 class UsesDict(QLearning):
@@ -126,7 +149,7 @@ def test_code_that_numba_computes_differently_is_caught(caplog):
             return self.q[state].max() + ((action + 4) * 2**62 > 0)  # Numba's integers have 64 bits
 
     assert np.array_equal(train(Overflowing(), ENV, 200).q, train(Overflowing(), ENV, 200, engine="reference").q)
-    assert "another q than in Python" in caplog.text
+    assert "another q than Python" in caplog.text
 
 
 class LateTrouble(QLearning):
@@ -175,3 +198,78 @@ def test_an_edited_global_never_runs_stale_code(monkeypatch):
     after = train(ReadsGlobal(), ENV, 1500, engine="compiled").q
     assert not np.array_equal(before, after)
     assert np.array_equal(after, train(ReadsGlobal(), ENV, 1500, engine="reference").q)
+
+
+class Overflows(QLearning):
+    def choose(self, state):
+        weights = np.array([math.exp(value / 0.01) for value in self.q[state]]) + 1e-300
+        return min(np.searchsorted(weights.cumsum(), self.rng.random() * weights.sum()), self.n_actions - 1)
+
+
+class Unbinds(QLearning):
+    def next_value(self, state, action):
+        if self.backups != 1000:  # for one step, which no audit would meet
+            value = self.q[state].max()
+        return value
+
+
+@pytest.mark.parametrize(
+    ("kind", "error", "line"),
+    [(Overflows, OverflowError, "math.exp(value / 0.01)"), (Unbinds, UnboundLocalError, "return value")],
+)
+def test_compiled_code_raises_where_python_does(kind, error, line):
+    with pytest.raises(error) as raised:
+        train(kind(), "Taxi-v4", 30_000, engine="compiled")
+    assert line in traceback.extract_tb(raised.tb)[-1].line
+
+
+def test_a_local_that_is_always_set_in_time_still_compiles():
+    class Searching(QLearning):
+        def next_value(self, state, action):
+            for other in range(self.n_actions):
+                if self.q[state, other] == self.best_value(state):
+                    best = other
+            return self.q[state, best]
+
+    assert np.array_equal(train(Searching(), ENV, 500, engine="compiled").q, train(QLearning(), ENV, 500).q)
+
+
+def test_a_late_inverted_truth_value_gives_pythons_outcome(caplog):
+    class Inverting(QLearning):
+        def learn(self, state, action, reward, next_state, terminated, truncated):
+            goes_on = ~terminated if self.backups == 1000 else 1
+            self.backup(state, action, reward * goes_on, next_state, terminated)
+
+    assert np.array_equal(train(Inverting(), ENV, 1500).q, train(Inverting(), ENV, 1500, engine="reference").q)
+    assert "write `not`" in caplog.text
+
+
+class OverflowsLate(QLearning):
+    def next_value(self, state, action):
+        return self.q[state].max() + self.backups * 2**51 % 3  # 64 bits hold that up to step 4,096
+
+
+def test_an_audit_catches_a_late_overflow_and_nothing_compiled_is_kept(caplog, tmp_path):
+    reference = train(OverflowsLate(), ENV, 7_000, engine="reference").q
+    assert np.array_equal(train(OverflowsLate(), ENV, 7_000).q, reference)
+    assert "starts again on the reference engine: at step 6,001, compiled code gives another q" in caplog.text
+    study = Experiment(ENV, {"a": OverflowsLate()}, steps=7_000, seeds=1).run(tmp_path / "auto", **QUIET)
+    plain = Experiment(ENV, {"a": OverflowsLate()}, steps=7_000, seeds=1, engine="reference")
+    assert study.curves().equals(plain.run(tmp_path / "reference", **QUIET).curves())
+    assert study.summary().engine[0] == "reference"
+
+
+def test_the_last_audit_is_at_the_end():
+    assert np.array_equal(
+        train(OverflowsLate(), ENV, 4_200).q, train(OverflowsLate(), ENV, 4_200, engine="reference").q
+    )
+
+
+def test_a_last_bit_that_breaks_a_tie_raises_no_false_alarm(monkeypatch, caplog):
+    class Rounding(QLearning):
+        def next_value(self, state, action):
+            return np.log(np.exp(self.q[state] / 7).sum()) * 7 - 7 * np.log(4)
+
+    monkeypatch.setattr("rlsandbox.compiled.audits._SHORTEST_GAP", 20)
+    train(Rounding(learning_rate=1, epsilon=0.1), ENV, 3_000)
+    assert not caplog.messages

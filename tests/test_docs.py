@@ -48,7 +48,7 @@ def test_maximization_bias_comes_out_as_in_the_textbook(tmp_path):
     script = runpy.run_path(str(ROOT / "experiments/maximization_bias.py"))
     agents = {"single": script["Single"](), "double": script["Double"]()}
     episodes = (
-        Experiment(MaximizationBias, agents, episodes=300, seeds=40, evaluations=0).run(tmp_path, **QUIET).episodes()
+        Experiment(MaximizationBias, agents, episodes=300, seeds=200, evaluations=0).run(tmp_path, **QUIET).episodes()
     )
     left = episodes.assign(left=episodes["length"] == 2).pivot_table("left", "episode", "agent")
     assert np.mean(left.single[15:25]) == pytest.approx(0.94, abs=0.06)

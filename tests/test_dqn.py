@@ -1,27 +1,36 @@
+import contextlib
 import copy
+import functools
 import itertools
+import json
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from doubles import SMALL_DQN, Scripted, attached, weights
+from doubles import QUIET, SMALL_DQN, Scripted, attached, weights
 from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 from agents.layer_norm_dqn import LayerNormDQN
 from agents.soft_dqn import SoftDQN
-from rlsandbox import InputError, evaluate, load_agent, load_trunk, train
+from rlsandbox import Experiment, InputError, Linear, evaluate, load_agent, load_trunk, train
 from rlsandbox.agents import DQN, DQNPlus
-from rlsandbox.compiled.fused_dqn import can_fuse
+from rlsandbox.compiled.deep.crew import Crew
+from rlsandbox.compiled.deep.fused_steps import FusedSteps
+from rlsandbox.core import stock
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.fingerprints import digest
 
 ENGINES = pytest.mark.parametrize("engine", ["compiled", "reference"])
 
 
-def with_values(agent, engine, online, target):
-    attached(agent, Box(-1, 1, (1,)), Discrete(len(online))).start_training(engine)
+def on(engine, agent):
+    return Crew.for_training(agent).at_work() if engine == "compiled" else contextlib.nullcontext()
+
+
+def with_values(agent, online, target):
+    attached(agent, Box(-1, 1, (1,)), Discrete(len(online))).start_training()
     for network, values in ((agent.network, online), (agent.target_network, target)):
         network.heads[0].weight.data.zero_()
         network.heads[0].bias.data.copy_(torch.tensor(values))
@@ -39,13 +48,58 @@ def with_values(agent, engine, online, target):
     ],
 )
 def test_targets_worked_by_hand(engine, agent, terminated, expected):
-    agent = with_values(agent.replace(), engine, online=[1, 2], target=[5, 3])
+    agent = with_values(agent.replace(), online=[1, 2], target=[5, 3])
     agent.learn(np.zeros(1), 0, 0.0, np.zeros(1), terminated, not terminated)
-    assert agent.draw_batch(0, agent.rng)[1].targets == pytest.approx(expected)
+    with on(engine, agent):
+        agent.update()
+    assert agent.diagnostics()["loss"] == pytest.approx((1 - expected) ** 2, rel=1e-5)
+    assert agent.network.heads[0].bias.grad.tolist() == pytest.approx([2 * (1 - expected), 0], rel=1e-5)
+
+
+@ENGINES
+@pytest.mark.parametrize("env", ["CartPole-v1", ["CartPole-v1"] * 2])
+def test_the_target_is_copied_every_so_many_env_steps_before_that_steps_update(engine, env):
+    agent = DQN(**SMALL_DQN | {"target_update_interval": 40}, learning_rate=0.01, epsilon=1.0)
+
+    def networks(steps):
+        trained = train(agent, env, steps, engine=engine)
+        return [nn.utils.parameters_to_vector(each.parameters()).tolist() for each in (trained.online, trained.target)]
+
+    (first, _), at_39, at_40, at_79, at_80 = map(networks, (1, 39, 40, 79, 80))
+    assert at_39[0] != at_39[1] == first
+    assert at_40[0] != at_40[1] == at_39[0] == at_79[1]
+    assert at_80[1] == at_79[0]
+
+
+@ENGINES
+def test_the_logged_value_is_the_batchs_mean_under_prioritized_replay(engine):
+    agent = with_values(DQN(prioritized=True, batch_size=4), online=[1, 5], target=[0, 0])
+    for action in (0, 1, 1, 1):
+        agent.learn(np.zeros(1), action, 0.0, np.zeros(1), True, False)
+    with on(engine, agent):
+        agent.update()
+    assert agent.diagnostics()["q_value"] == 4
+    assert agent.replays[0].priorities[0, :4] == pytest.approx(np.array([1, 5, 5, 5]) ** 0.6)
+
+
+def test_priorities_go_by_the_td_error_and_for_an_own_loss_by_its_root():
+    class Quartic(DQN):
+        def td_loss(self, values, targets):
+            return (values - targets) ** 4
+
+    class Own(DQN):
+        def batch_loss(self, batch):
+            return self.online(batch.obs)[:, 0] ** 4
+
+    for kind, expected in ((Quartic, 3), (Own, 9)):
+        agent = with_values(kind(prioritized=True, priority_exponent=1), online=[3, 0], target=[0, 0])
+        agent.learn(np.zeros(1), 0, 0.0, np.zeros(1), True, False)
+        agent.update()
+        assert agent.replays[0].priorities[0, 0] == pytest.approx(expected)
 
 
 def test_ties_are_broken_at_random_in_training_and_by_the_lowest_in_predict():
-    agent = with_values(DQN(epsilon=0), "compiled", [1, 1, 0, 0], [0, 0, 0, 0])
+    agent = with_values(DQN(epsilon=0), [1, 1, 0, 0], [0, 0, 0, 0])
     assert {agent.choose(np.zeros(1)) for _ in range(50)} == {0, 1}
     assert agent.predict(np.zeros(1)) == 0
 
@@ -72,15 +126,25 @@ def test_both_engines_agree_in_every_mix(double, dueling, n_steps, prioritized):
     "settings",
     [{}, {"double": True, "dueling": True, "n_steps": 3, "buffer_size": 50, "gradient_steps": 2, "loss": "huber"}],
 )
-def test_the_fused_step_gives_the_bits_of_dqns_own_methods(env, budget, settings):
+def test_the_fused_step_gives_the_bits_of_dqns_own_methods(env, budget, settings, monkeypatch):
+    fused_kinds, run_to = set(), FusedSteps.run_to
+    monkeypatch.setattr(
+        FusedSteps, "run_to", lambda self, stop: fused_kinds.add(type(self._loop.agent)) or run_to(self, stop)
+    )
+
     class Unfused(DQN):
         def choose(self, state):
             return super().choose(state)
 
     settings |= SMALL_DQN | {"gamma": "linear:0.5:0.99"}
     fused, plain = (train(kind(**settings), env, **budget) for kind in (DQN, Unfused))
-    assert (can_fuse(fused), can_fuse(plain)) == (True, False)
+    assert fused_kinds == {DQN}
     assert digest(fused.state_dict(exact=True)) == digest(plain.state_dict(exact=True))
+
+
+def test_the_record_of_stock_methods_is_current():
+    """After an edit to one of them, mirror it in compiled/ and run `make stock`. Until then it runs in Python."""
+    assert stock.current_record() == json.loads(stock._RECORD.read_text())
 
 
 def test_dqn_plus_learns_cartpole():
@@ -130,10 +194,10 @@ def test_images_get_a_convolutional_trunk_and_replay_in_their_own_dtype(shape, d
     agent = train(DQN(**SMALL_DQN, buffer_size=50), Scripted(Box(0, high, shape, dtype)), 30)
     assert agent.replays[0].states.dtype == dtype
     assert any(isinstance(part, nn.Conv2d) for part in agent.online.modules())
-    assert "its observations are images" in caplog.text
+    assert "its network is not a plain MLP" in caplog.text
 
 
-def test_own_networks_train_in_pytorch_and_dropout_is_seeded_and_off_when_acting(caplog):
+def test_dropout_is_seeded_and_off_when_acting():
     class Dropping(LayerNormDQN):
         def make_trunk(self, shape):
             return nn.Sequential(super().make_trunk(shape), nn.Dropout(0.5))
@@ -143,7 +207,108 @@ def test_own_networks_train_in_pytorch_and_dropout_is_seeded_and_off_when_acting
     assert torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(1))
     assert np.array_equal(weights(first), weights(train(Dropping(**SMALL_DQN), "CartPole-v1", 60)))
     assert np.array_equal(first.values(np.ones((1, 4))), first.values(np.ones((1, 4))))
-    assert "its own make_trunk" in caplog.text
+    first.start_training()
+    assert np.array_equal(first.values(np.ones((1, 4))), first.values(np.ones((1, 4))))
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_a_noisy_layer_explores_while_batch_norm_acts_on_one_state(engine, interpreted):
+    class Noise(nn.Module):
+        def forward(self, values):
+            return values + 100 * torch.randn_like(values) if self.training else values
+
+    class Noisy(DQN):
+        def make_trunk(self, shape):
+            return nn.Sequential(super().make_trunk(shape), nn.BatchNorm1d(8))
+
+        def make_head(self, features, actions):
+            return nn.Sequential(nn.Linear(features, actions), Noise())
+
+    env = Scripted(Box(0, 0, (2,)))
+    agent = train(Noisy(**SMALL_DQN, epsilon=0, learning_rate=0), env, 100, engine=engine)
+    assert np.mean(env.received) == pytest.approx(0.5, abs=0.15)
+    assert agent.network.trunk[1].num_batches_tracked == agent.updates == 20
+    assert len({agent.predict(np.zeros(2)) for _ in range(20)}) == 1
+
+
+def test_a_module_made_in_setup_is_trained_where_the_loss_reaches_it(interpreted):
+    class Extras(DQN):
+        def setup(self):
+            super().setup()
+            self.reached, self.apart = {"offset": nn.Parameter(torch.zeros(()))}, nn.Parameter(torch.zeros(()))
+
+        def batch_loss(self, batch):
+            return super().batch_loss(batch) + (self.reached["offset"] - 1) ** 2
+
+    agent = train(Extras(**SMALL_DQN, learning_rate=0.01), "CartPole-v1", 24)
+    assert (agent.reached["offset"].item(), agent.apart.item()) == (pytest.approx(0.01), 0)
+
+
+def test_an_own_network_is_told_the_task_where_there_are_several(interpreted):
+    class Conditioned(nn.Module):
+        def __init__(self, tasks):
+            super().__init__()
+            self.layer, self.offsets = nn.Linear(4, 2), nn.Parameter(torch.zeros(tasks, 2))
+
+        def forward(self, obs, task):
+            return self.layer(obs) + self.offsets[task]
+
+    class Whole(DQN):
+        def make_network(self, shapes, actions):
+            return Conditioned(len(shapes))
+
+    agent = Whole(learning_starts=20, batch_size=8)
+    default, reference = (train(agent, ["CartPole-v1"] * 2, 60, engine=engine) for engine in ("auto", "reference"))
+    assert weights(default) == pytest.approx(weights(reference), abs=1e-5)
+    assert default.network.offsets.unique().numel() == 4
+    with pytest.raises(InputError, match="no trunk to reuse"):
+        default.trunk()
+
+
+@ENGINES
+def test_own_names_never_collide_with_the_clock(engine):
+    class Counting(DQN):
+        def setup(self):
+            super().setup()
+            self.steps, self.totals, self.engine, self.frozen, self.optimizer = 1_000, None, "mine", True, 7
+
+        def choose(self, state):
+            self.steps += 3
+            return super().choose(state)
+
+    own, plain = (train(kind(**SMALL_DQN), "CartPole-v1", 100, engine=engine) for kind in (Counting, DQN))
+    assert (own.steps, plain.steps, own.updates, own.engine) == (1_300, 100, 20, "mine")
+    assert np.array_equal(weights(own), weights(plain))
+    with pytest.raises(InputError, match=r"self\.target cannot be assigned"):
+        own.target = 0.5
+
+
+def test_logging_leaves_the_counters_and_so_the_result_alone(tmp_path):
+    class Fading(DQN):
+        def next_value(self, next_obs):
+            return super().next_value(next_obs) + self.updates
+
+    study = functools.partial(
+        Experiment, "CartPole-v1", {"a": Fading(**SMALL_DQN)}, steps=100, seeds=1, eval_episodes=1
+    )
+    seldom, often = (study(evaluations=n).run(tmp_path / str(n), **QUIET).agent("CartPole-v1", "a") for n in (0, 10))
+    assert np.array_equal(weights(seldom), weights(often))
+    assert often.updates == 20
+
+
+def test_training_in_short_pieces_through_files_is_training_in_short_pieces(tmp_path):
+    path, kept = tmp_path / "agent.safetensors", DQN(hidden=[8], prioritized=True)
+    train(kept, "CartPole-v1", 500).save(path)
+    kept, first = train(kept, "CartPole-v1", 500), weights(load_agent(path))
+    for seed in (1, 2, 3):
+        train(load_agent(path), "CartPole-v1", 500, seed=seed).save(path)
+        kept = train(kept, "CartPole-v1", 500, seed=seed)
+    assert np.array_equal(weights(load_agent(path)), weights(kept))
+    assert kept.updates == 250
+    assert weights(kept) != pytest.approx(first, abs=0.01)
+    assert len(load_agent(path, buffer_size=9).replays[0]) == 0
+    kept.save(path, replay=False)
+    assert (len(load_agent(path).replays[0]), len(kept.replays[0])) == (0, 2_000)
 
 
 def test_own_loss_and_optimizer_take_effect():
@@ -158,7 +323,9 @@ def test_own_loss_and_optimizer_take_effect():
     start = weights(train(DQN(**SMALL_DQN), "CartPole-v1", 1))
     assert np.array_equal(weights(train(Still(**SMALL_DQN), "CartPole-v1", 40)), start)
     stepped = train(Plain(**SMALL_DQN, learning_rate=0.1), "CartPole-v1", 24)
-    assert np.linalg.norm(weights(stepped) - start) == pytest.approx(0.1 * stepped.learner.gradient_norm, rel=1e-4)
+    assert np.linalg.norm(weights(stepped) - start) == pytest.approx(
+        0.1 * stepped.diagnostics()["gradient_norm"], rel=1e-4
+    )
 
 
 def test_double_is_refused_only_where_an_override_voids_it():
@@ -171,28 +338,37 @@ def test_double_is_refused_only_where_an_override_voids_it():
         SoftDQN(double=True)
 
 
-def test_a_next_value_of_the_wrong_shape_is_refused_instead_of_broadcast():
-    class Column(DQN):
-        def next_value(self, next_obs):
-            return self.target(next_obs).max(dim=1, keepdim=True).values
+@pytest.mark.parametrize(
+    ("hook", "setting"),
+    [
+        ("update", {"double": True}),
+        ("update", {"n_steps": 3}),
+        ("update", {"learning_rate": 0.1}),
+        ("batch_loss", {"double": True}),
+        ("batch_loss", {"loss": "huber"}),
+        ("make_replay", {"prioritized": True}),
+        ("make_trunk", {"hidden": [3]}),
+        ("make_network", {"dueling": True}),
+        ("learn", {"train_freq": 1}),
+    ],
+)
+def test_a_setting_that_an_own_hook_cuts_off_is_refused(hook, setting):
+    (name,) = setting
+    with pytest.raises(InputError, match=f"{name}=.* would do nothing"):
+        type("Cut", (DQN,), {hook: lambda self, *arguments: None})(**setting)
+    for body in (f"self.{name}", f"DQN.{hook}(self, *arguments)"):
+        assert type("Kept", (DQN,), {hook: eval(f"lambda self, *arguments: {body}")})(**setting).given_settings()
 
-    with pytest.raises(InputError, match=r"shape \[8, 1\]"):
-        train(Column(**SMALL_DQN), "CartPole-v1", 30)
 
-
-def test_a_loss_that_is_already_averaged_is_refused():
-    class Averaged(DQN):
-        def td_loss(self, values, targets):
-            return nn.functional.smooth_l1_loss(values, targets)
-
-    with pytest.raises(InputError, match="for each row"):
-        train(Averaged(**SMALL_DQN), "CartPole-v1", 30)
+def test_a_setting_that_is_read_once_takes_no_schedule():
+    with pytest.raises(InputError, match="head_scale is read only once"):
+        DQN(head_scale=Linear(1, 2))
 
 
 @ENGINES
 def test_an_infinite_loss_stops_the_run_at_its_step(engine):
     huge = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 1e30)
-    with pytest.raises(NonFiniteError, match=r"the loss is .* at step 24$"):
+    with pytest.raises(NonFiniteError, match=r"the loss or its gradient is not finite at step 24$"):
         train(DQN(**SMALL_DQN), huge, 100, engine=engine)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from doubles import QUIET
 
-from rlsandbox import Experiment, InputError, load_results
+from rlsandbox import Experiment, InputError, load_agent, load_results, train
 from rlsandbox.records.archive import FORMAT_VERSION
 from rlsandbox.records.manifest import Manifest
 
@@ -112,3 +112,21 @@ def test_a_manifest_can_name_only_a_studys_folder(study, tmp_path):
     edit_manifest(folder, lambda content: content.update(study=study))
     with pytest.raises(InputError, match="does not know"):
         load_results(folder)
+
+
+@pytest.mark.parametrize(("name", "tasks"), [("plain", 1), ("frozen", 1), ("balanced", 2)])
+def test_a_released_dqn_goes_on_with_its_optimizer_and_its_clock(name, tasks):
+    old = load_agent(FIXTURES / f"format-1-agents/{name}.safetensors")
+    assert (old.steps, old.updates) == (40, 5)
+    new = train(old, ["CartPole-v1"] * tasks, 40)
+    assert (new.steps, new.updates) == (80, 10)
+    for before, parameter in zip(old.learner.parameters, new.learner.parameters, strict=True):
+        moments = new.learner.optimizer.state.get(parameter)
+        if name == "frozen" and any(parameter is each for each in new.network.trunk.parameters()):
+            assert (moments, parameter.tolist()) == (None, before.tolist())
+        else:
+            assert (moments["step"], moments["exp_avg"].shape) == (10, parameter.shape)
+
+
+def test_a_released_table_counts_its_backups_anew():
+    assert train(load_agent(FIXTURES / "format-1-agents/table.safetensors"), "FrozenLake-v1", 7).backups == 7

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,6 +32,30 @@ def test_arrays_keep_their_values_whatever_their_layout(tmp_path):
     write_archive(tmp_path / "a", {"arrays": arrays})
     for loaded, array in zip(read_archive(tmp_path / "a")["arrays"], arrays, strict=True):
         np.testing.assert_array_equal(loaded, array, strict=True)
+
+
+def test_a_long_deque_of_transitions_is_saved_and_does_not_grow_the_header(tmp_path):
+    def saved(count):
+        steps = deque((np.full(4, step, np.float32), 1, 0.5, np.arange(2) + step, False) for step in range(count))
+        write_archive(tmp_path / "a", {"agent/memory": capture(steps, "memory")})
+        return steps, int.from_bytes((tmp_path / "a").read_bytes()[:8], "little")
+
+    (_, short_header), (steps, long_header) = saved(6_000), saved(12_000)
+    assert long_header < 1.05 * short_header < 2e6  # safetensors refuses one of 100 MB
+    loaded = restore(read_archive(tmp_path / "a")["agent/memory"])
+    assert len(loaded) == 12_000
+    for index in (0, 4_999, 5_000, -1):
+        for value, original in zip(loaded[index], steps[index], strict=True):
+            np.testing.assert_array_equal(value, original, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e5m2, torch.int8, torch.complex64])
+def test_a_tensor_of_any_type_is_saved_and_digested(dtype, tmp_path):
+    tensor = torch.tensor([1, 3]).to(dtype)
+    write_archive(tmp_path / "a", {"tensor": capture(tensor, "tensor")})
+    loaded = restore(read_archive(tmp_path / "a")["tensor"])
+    assert (loaded.dtype, loaded.tolist()) == (dtype, [1, 3])
+    assert digest(loaded) == digest(tensor) != digest(torch.tensor([1, 2]).to(dtype))
 
 
 def test_restoring_keeps_special_dicts_what_they_are():

@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsandbox.agents.replay import PrioritizedReplay, Replay
+from rlsandbox import InputError
+from rlsandbox.agents import Batch, PrioritizedReplay, Replay
+from rlsandbox.compiled.deep import kernels, on_kernels
 
 
 def filled(endings, replay=None):
@@ -19,16 +21,16 @@ def filled(endings, replay=None):
     [("....", 1 + 5 + 25, 3, 0.125), (".T..", 1 + 5, 2, 0), (".L..", 1 + 5, 2, 0.25), ("..", 1 + 5, 2, 0.25)],
 )
 def test_a_three_step_return(endings, total, next_state, discount):
-    sample = filled(endings).sample(np.array([0]), n_steps=3, gamma=0.5)
-    assert (sample.returns[0], sample.next_states[0, 0], sample.discounts[0]) == (total, next_state, discount)
+    sample = Batch(**filled(endings).sample(np.array([0]), n_steps=3, gamma=0.5))
+    assert (sample.returns[0], sample.next_obs[0, 0], sample.discounts[0]) == (total, next_state, discount)
 
 
 @given(st.text(".TL", min_size=1, max_size=30), st.integers(1, 6))
 def test_returns_match_a_plain_sum_after_the_buffer_wraps(endings, n_steps):
     replay = filled(endings)
-    sample = replay.sample(np.arange(len(replay)), n_steps, 0.5)
+    sample = Batch(**replay.sample(np.arange(len(replay)), n_steps, 0.5))
     for first, total, next_state in zip(
-        sample.states[:, 0].astype(int), sample.returns, sample.next_states[:, 0], strict=True
+        sample.obs[:, 0].astype(int), sample.returns, sample.next_obs[:, 0], strict=True
     ):
         window = endings[first : first + n_steps]
         length = min(len(window), len(window) - len(window.lstrip(".")) + 1)
@@ -39,13 +41,36 @@ def test_returns_match_a_plain_sum_after_the_buffer_wraps(endings, n_steps):
 def test_a_return_does_not_run_on_into_later_training():
     replay = filled("..")
     replay.close_episode()
-    assert filled("..", replay).sample(np.array([1]), 3, 0.5).returns[0] == 10
+    assert filled("..", replay).sample(np.array([1]), 3, 0.5)["returns"][0] == 10
+
+
+@given(st.text(".TL", min_size=1, max_size=30), st.integers(1, 6), st.floats(0, 1))
+def test_the_kernel_gathers_the_same_bits(endings, n_steps, gamma):
+    replay = filled(endings)
+    rows = np.arange(len(replay))
+    expected = replay.sample(rows, n_steps, gamma)
+    names = "obs", "next_obs", "actions", "returns", "discounts"
+    batch = tuple(np.zeros_like(expected[name]) for name in names)
+    kernels.fill_batch(on_kernels.columns_of(replay), replay.added, n_steps, gamma, rows, batch)
+    assert [array.tobytes() for array in batch] == [expected[name].tobytes() for name in names]
 
 
 def test_prioritized_rows_come_in_proportion_and_are_weighted_back():
-    replay = filled("...", PrioritizedReplay(5, (1,), np.dtype("f4"), exponent=0.5))
-    replay.report_errors(np.arange(3), np.array([1.0, 4.0, 25.0]), np.zeros(3))
-    rows, weights = replay.draw(np.full(8, 0.5), correction=1.0)
+    replay = filled("...", PrioritizedReplay(5, (1,), np.dtype("f4")))
+    replay.report_errors(np.arange(3), np.array([1.0, 4.0, 25.0]), exponent=0.5)
+    rows = replay.draw(8, np.random.default_rng(0))
     assert rows.tolist() == [0, 1, 1, 2, 2, 2, 2, 2]
-    assert weights[[0, 1, 3]] == pytest.approx([1, 1 / 2, 1 / 5], rel=1e-5)
-    assert filled(".", replay).sum_tree[1] == pytest.approx(1 + 2 + 5 + 5, rel=1e-5)  # a new row gets the highest
+    assert replay.weights(rows, correction=1.0)[[0, 1, 3]] == pytest.approx([1, 1 / 2, 1 / 5], rel=1e-5)
+    assert filled(".", replay).block_sums.sum() == pytest.approx(1 + 2 + 5 + 5, rel=1e-5)  # a new row gets the highest
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=300), st.integers(0, 99))
+def test_each_row_is_drawn_as_often_as_its_share_across_blocks(errors, seed):
+    replay = filled("." * len(errors), PrioritizedReplay(300, (1,), np.dtype("f4")))
+    replay.report_errors(np.arange(len(errors)), np.array(errors) - 1e-6, exponent=1)
+    assert np.bincount(replay.draw(sum(errors), np.random.default_rng(seed))).tolist() == errors
+
+
+def test_a_column_cannot_hide_a_field():
+    with pytest.raises(InputError, match="cannot be called 'weights'"):
+        filled("").add_column("weights")

@@ -56,9 +56,9 @@ def test_only_annotated_attributes_that_are_not_state_are_settings():
 
 def test_a_setting_cannot_take_a_name_that_agents_use():
     class Clash(QLearning):
-        backups: int = 3
+        backup: int = 3
 
-    with pytest.raises(InputError, match="'backups' cannot be a setting"):
+    with pytest.raises(InputError, match="'backup' cannot be a setting"):
         Clash()
 
 

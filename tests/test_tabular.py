@@ -2,12 +2,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from doubles import Scripted, agent_with
+from doubles import QUIET, Scripted, agent_with
 from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsandbox import evaluate, train
+from agents.n_step_sarsa import NStepSarsa
+from agents.ucb import UCB
+from rlsandbox import Experiment, evaluate, train
 from rlsandbox.agents import DoubleQLearning, DynaQ, ExpectedSarsa, QLearning, RandomAgent, Sarsa, SarsaLambda
 from rlsandbox.envs import FiniteMDP
 
@@ -128,3 +130,104 @@ def test_both_engines_give_the_same_bits_on_random_mdps(seed, states, actions, l
 def test_the_defaults_solve_taxi_and_frozen_lake(kind):
     assert evaluate(train(kind(), "Taxi-v4", 1_000_000), "Taxi-v4").regret < 0.05
     assert evaluate(train(kind(), "FrozenLake-v1", 1_000_000), "FrozenLake-v1").mean > 0.72
+
+
+@ENGINES
+def test_choose_is_called_once_for_each_step(engine):
+    bandit = FiniteMDP([[[(1.0, 0, -1.0, False)]] * 4])
+    assert train(UCB(), bandit, 20_000, engine=engine).counts.sum() == 20_000
+    assert train(UCB(), bandit, 4, engine=engine).counts.tolist() == [[1, 1, 1, 1]]
+
+
+def test_to_hand_the_action_on_to_super_is_not_to_use_it():
+    class Scaled(UCB):
+        def next_value(self, state, action):
+            return 0.5 * super().next_value(state, action)
+
+    class Mixed(Scaled, Sarsa):
+        def next_value(self, state, action):
+            return super().next_value(state, action) + 0 * abs(action)
+
+    assert train(Scaled(), "CliffWalking-v1", 50).counts.sum() == 50
+    assert train(Mixed(), "CliffWalking-v1", 50).counts.sum() == 100
+
+
+@ENGINES
+def test_an_off_policy_next_value_that_uses_the_action_gets_one_and_acts_as_before(engine):
+    class Looking(QLearning):
+        def setup(self):
+            super().setup()
+            self.shown = np.zeros(self.n_actions + 1)
+
+        def next_value(self, state, action):
+            self.shown[action] += 1
+            return self.best_value(state)
+
+    agent = train(Looking(), "CliffWalking-v1", 500, engine=engine)
+    assert agent.shown[:4].all()
+    assert agent.shown[-1] == 0
+    assert np.array_equal(agent.q, train(QLearning(), "CliffWalking-v1", 500).q)
+
+
+def test_an_own_learn_takes_the_action_that_it_backed_up():
+    assert np.array_equal(
+        train(NStepSarsa(n=1), "Taxi-v4", 5_000, engine="compiled").q, train(Sarsa(), "Taxi-v4", 5_000).q
+    )
+
+
+def test_a_three_step_return_worked_by_hand():
+    agent = agent_with(NStepSarsa, [[0], [0], [0], [8]], n=3, learning_rate=1, gamma=0.5)
+    agent.begin_episode()
+    for state, reward in enumerate([1.0, 2.0, 4.0]):
+        agent.learn(state, 0, reward, state + 1, False, state == 2)
+    assert agent.q[:3, 0].tolist() == [1 + 1 + 1 + 1, 2 + 2 + 2, 4 + 4]
+
+
+@ENGINES
+def test_backups_only_grow_and_give_way_to_an_own_count(engine, tmp_path):
+    class Fading(QLearning):
+        def next_value(self, state, action):
+            return self.best_value(state) / (1 + self.backups / 100)
+
+    class Own(QLearning):
+        def setup(self):
+            super().setup()
+            self.backups = 7
+
+        def next_value(self, state, action):
+            self.backups += 2
+            return self.best_value(state)
+
+    study = Experiment({"cliff": "CliffWalking-v1"}, {"a": Fading()}, steps=300, seeds=1, engine=engine)
+    logged = study.run(tmp_path, **QUIET).agent("cliff", "a")
+    assert logged.backups == 300
+    assert np.array_equal(logged.q, train(Fading(), "CliffWalking-v1", 300, engine=engine).q)
+    assert train(Own(), "CliffWalking-v1", 10, engine=engine).backups == 27
+
+
+def test_state_on_the_class_starts_fresh_in_each_training():
+    class Visiting(QLearning):
+        visits = {}  # noqa: RUF012
+        nested = ([0],)
+
+        def update(self, state, action, target):
+            self.visits[state] = self.visits.get(state, 0) + 1
+            self.nested[0][0] += 1
+
+    for _ in range(2):
+        agent = train(Visiting(), "FrozenLake-v1", 30)
+        assert (sum(agent.visits.values()), agent.nested[0][0], Visiting.visits) == (30, 30, {})
+
+
+CALLS = 0
+
+
+def test_a_global_that_carries_over_between_seeds_is_said(tmp_path, caplog):
+    class Leaking(QLearning):
+        def begin_episode(self):
+            global CALLS
+            CALLS += 1
+
+    Experiment("FrozenLake-v1", [Leaking(), UCB()], steps=30, seeds=2).run(tmp_path, **QUIET)
+    said = [line for line in caplog.messages if "seeds may depend on one another" in line]
+    assert [line.partition(":")[0] for line in said] == [f"Leaking on FrozenLake-v1, seed {seed}" for seed in (0, 1)]

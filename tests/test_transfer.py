@@ -49,7 +49,7 @@ def test_every_arm_runs_against_its_baseline_with_a_curve_for_each_task(rooms):
 
 def test_arms_get_the_same_samples_and_updates_for_each_task(rooms):
     shared, separate = rooms.agent("rooms", "shared"), rooms.agent("rooms", "separate", task=7)
-    assert (shared.steps, shared.learner.steps) == (separate.steps, separate.learner.steps) == (160, 30)
+    assert (shared.steps, shared.updates) == (separate.steps, separate.updates) == (160, 30)
     assert rooms.agent("rooms", "one-task").steps == 8 * 160
 
 

@@ -1,6 +1,9 @@
 from .base import Agent as Agent
 from .dqn import DQN as DQN
 from .dqn import DQNPlus as DQNPlus
+from .replay import Batch as Batch
+from .replay import PrioritizedReplay as PrioritizedReplay
+from .replay import Replay as Replay
 from .sb3 import SB3 as SB3
 from .schedules import Exponential as Exponential
 from .schedules import Linear as Linear

@@ -11,14 +11,15 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from rlsandbox.agents.hooks import voids
+from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.records.snapshots import capture_attributes, restore_attributes
+from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
 _BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})
+_CALLED_FROM_OUTSIDE = ("__init__", "attach", "start_training", "enter_episode", "act", "learn", "predict", "metrics")
 
 AgentT = TypeVar("AgentT", bound="Agent")
 
@@ -26,6 +27,16 @@ AgentT = TypeVar("AgentT", bound="Agent")
 class TaskSpaces(NamedTuple):
     observations: Space[Any]
     actions: Space[Any]
+
+
+class Counter:
+    """A count that hooks can read. Unlike a property, it gives way to a subclass's own attribute of that name."""
+
+    def __init__(self, fget: Callable[[Any], int]) -> None:
+        self.fget, self.__doc__ = fget, fget.__doc__
+
+    def __get__(self, agent: "Agent | None", owner: type) -> Any:
+        return self if agent is None else self.fget(agent)
 
 
 class Agent(ABC):
@@ -37,14 +48,13 @@ class Agent(ABC):
 
     multi_task: ClassVar[bool] = False
     """Whether one agent can learn several envs at once, telling them apart by `self.task`."""
-    own_engine: ClassVar[str] = ""
+    trained_by: ClassVar[str] = ""
     """Set where another library's loop does the training."""
-    setting_hooks: ClassVar[dict[str, str]] = {}
-    """For a setting, the hook that gives it effect. Overriding that hook must not void it silently."""
-    built_in_setup: ClassVar[frozenset[str]] = frozenset()
+    fixed_after_setup: ClassVar[frozenset[str]] = frozenset()
     """Settings that shape the learned state, so that a later change could not take effect."""
-    rebuilt: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders"})
-    """Attributes that are not saved, because they follow from the settings and the spaces."""
+    not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders"})
+    """Attributes that follow from the settings and the spaces."""
+    _read_when_defined: ClassVar[frozenset[str]] = frozenset()
 
     spaces: Learned[tuple[TaskSpaces, ...]] = ()
     encoders: Learned[list[Callable[[Any], Any]]]
@@ -53,6 +63,10 @@ class Agent(ABC):
     progress: Learned[float] = 0.0
     """The share of the budget that is spent."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._read_when_defined |= names_reached(cls, *_CALLED_FROM_OUTSIDE)
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         if dataclasses.is_dataclass(cls):
@@ -69,7 +83,7 @@ class Agent(ABC):
         self._setting_names = tuple(declared)
         self._given, self._assigned = frozenset(settings), frozenset[str]()
         for name, setting in declared.items():
-            value = settings.get(name, setting.default)
+            value = settings.get(name, getattr(type(self), name, REQUIRED))
             if value is REQUIRED:
                 raise InputError(
                     f"{self.name}: the setting {name!r} needs a value. If it is learned state instead, "
@@ -120,6 +134,10 @@ class Agent(ABC):
     def state_shape(self) -> tuple[int, ...]:
         return self.encoders[self.task].shape  # type: ignore[attr-defined, no-any-return]
 
+    @property
+    def state_dtype(self) -> np.dtype[Any]:
+        return self.encoders[self.task].dtype  # type: ignore[attr-defined, no-any-return]
+
     def random_index(self, count: int) -> int:
         """A uniform draw from 0 to `count` - 1: like `rng.integers`, but several times quicker."""
         return int(self.rng.random() * count)
@@ -142,27 +160,32 @@ class Agent(ABC):
             setattr(agent, name, self.settings()[name])
         if not self.spaces:
             for name, value in (self.starting_state() or {}).items():
-                vars(agent).setdefault(name, copy.deepcopy(value))
+                vars(agent).setdefault(name, copy.deepcopy(value, {id(self): agent}))
         return agent
 
-    def save(self, path: str | Path) -> None:
-        """Write a safetensors file that `load_agent` reads."""
+    def save(self, path: str | Path, *, replay: bool = True) -> None:
+        """Write what `load_agent` reads. Without its `replay` buffer, a DQN takes far less room."""
         from rlsandbox.agents.storage import save_agent
 
-        save_agent(self, Path(path))
+        save_agent(self if replay else self.without_replay(), Path(path))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.given_settings().items())})"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        state = self.__dict__
-        if name in state.get("_setting_names", ()):
+        attributes = vars(self)
+        if name in attributes.get("_setting_names", ()):
             self._schedules.pop(name, None)
-            if state.setdefault(name, value) is not value:
-                if self.spaces and name in self.built_in_setup:
-                    raise InputError(f"{self.name}: {name} cannot change once it is trained. Use replace({name}=...).")
-                state.update(_given=self._given | {name}, _assigned=self._assigned | {name})
-        state[name] = value
+            is_reassignment = name in attributes and attributes[name] is not value
+            if is_reassignment and self.spaces and name in self.fixed_after_setup:
+                raise InputError(f"{self.name}: {name} cannot change once it is trained. Use replace({name}=...).")
+            if is_reassignment:
+                attributes |= {"_given": self._given | {name}, "_assigned": self._assigned | {name}}
+        try:
+            object.__setattr__(self, name, value)
+        except AttributeError:  # a property without a setter
+            if getattr(self, name) != value:
+                raise InputError(f"self.{name} cannot be assigned, as agents use that name. Rename it.") from None
 
     # For loops and studies
 
@@ -171,15 +194,20 @@ class Agent(ABC):
 
     def check_settings(self) -> None:
         """Refuse a mix of settings that cannot do what it says."""
-        for name, hook in self.setting_hooks.items():
-            value = getattr(self, name)
-            asked_for = value is True or (name in self._given and value != getattr(type(self), name))
-            if asked_for and value is not False and voids(type(self), hook, name):
-                remedy = f"Set {name}=False" if value is True else "Leave it out"
-                raise InputError(
-                    f"{self.name}: {name}={value!r} would do nothing, because its own {hook} never reads it. "
-                    f"{remedy}, or use self.{name} there."
-                )
+        for name in self.fixed_after_setup:
+            if isinstance(self.settings()[name], Schedule):
+                raise InputError(f"{self.name}: {name} is read only once, so it cannot follow a schedule.")
+        for name in filter(self.override_ignores, filter(self._is_asked_for, self._setting_names)):
+            value = self.settings()[name]
+            remedy = f"Set {name}=False" if value is True else "Leave it out"
+            raise InputError(
+                f"{self.name}: {name}={value!r} would do nothing, because the hook that reads it is overridden. "
+                f"{remedy}, or use self.{name} in your own."
+            )
+
+    def override_ignores(self, setting: str) -> bool:
+        """Whether a class that it derives from read this setting, in code that an override has cut off."""
+        return setting in self._read_when_defined and setting not in names_reached(self, *_CALLED_FROM_OUTSIDE)
 
     def revalidate(self) -> None:
         """Check settings that were assigned after construction."""
@@ -212,8 +240,13 @@ class Agent(ABC):
     def follow_schedules(self) -> dict[str, Schedule]:
         """Let each scheduled setting read as its float at `self.progress`. Returns the schedules."""
         self._schedules = {name: value for name, value in self.settings().items() if isinstance(value, Schedule)}
-        self.__dict__.update({name: schedule(self.progress) for name, schedule in self._schedules.items()})
+        for name, schedule in self._schedules.items():
+            vars(self)[name] = schedule(self.progress)  # an assignment would replace the schedule
         return self._schedules
+
+    def enter_episode(self) -> None:
+        """What the loop calls before each episode. It is apart so that `begin_episode` needs no `super()`."""
+        self.begin_episode()
 
     def act(self, state: Any) -> int:
         """The action that the loop takes now."""
@@ -223,11 +256,15 @@ class Agent(ABC):
         """The built-in metrics since the last call. They are apart so that `metrics` needs no `super()`."""
         return {}
 
-    def why_not_compiled(self) -> str | None:
-        return "only tabular agents and DQN have a compiled engine"
+    def start_training(self) -> None:  # noqa: B027
+        """Get ready to train, from a new episode."""
 
-    def start_training(self, engine: str) -> None:  # noqa: B027
-        """Get ready to train, from a new episode, on the "compiled" or the "reference" engine."""
+    def stop_training(self) -> None:  # noqa: B027
+        """Get ready to be evaluated."""
+
+    def without_replay(self) -> Self:
+        """The agent, or a view of it that leaves out the experience that acting has no use for."""
+        return self
 
     def can_resume(self) -> bool:
         """Whether `state_dict` holds all that is needed to go on exactly."""
@@ -251,14 +288,22 @@ class Agent(ABC):
             name: value
             for name, value in vars(self).items()
             # A hook may change a numeric setting, such as a counter, so a checkpoint keeps those too.
-            if name not in _BOOKKEEPING | self.rebuilt
+            if name not in _BOOKKEEPING | self.not_saved
             and (name not in self._setting_names or (exact and isinstance(value, int | float | list | dict)))
-            and not (callable(value) and not hasattr(value, "state_dict"))
+            and is_state(value)
         }
 
     def require_trained(self) -> None:
         if not self.spaces:
             raise InputError(f"this {self.name} is untrained. train() returns a trained copy: agent = train(...).")
+
+    def _is_asked_for(self, name: str) -> bool:
+        """Whether the user chose a setting's value, or a subclass switched it on."""
+        value = self.settings()[name]
+        defaults = [vars(base)[name] for base in type(self).__mro__ if name in vars(base)] or [REQUIRED]
+        if isinstance(value, bool):
+            return value and defaults[-1] is False
+        return name in self._given and (isinstance(value, np.ndarray) or value != defaults[0])
 
     def _advice_on(self, unknown: str) -> str:
         if isinstance(vars(type(self)).get(unknown), int | float | str):

@@ -1,17 +1,23 @@
 """Deep Q-learning (Mnih et al., 2015), on one env or on several that share a trunk."""
 
-from typing import Any, ClassVar
+import copy
+import math
+from typing import Literal, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from rlsandbox.agents.base import Counter
 from rlsandbox.agents.neural import QNetworkAgent
-from rlsandbox.agents.replay import PrioritizedReplay, Replay
+from rlsandbox.agents.replay import Batch, PrioritizedReplay, Replay
 from rlsandbox.agents.schedules import Linear
-from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Probability
+from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability
+from rlsandbox.agents.tally import Tally
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
-from rlsandbox.networks.losses import Batch, as_tensor
+from rlsandbox.networks.devices import as_tensor
+from rlsandbox.networks.shared_trunk import Shape
 
 
 class DQN(QNetworkAgent):
@@ -20,6 +26,9 @@ class DQN(QNetworkAgent):
     learning_rate: NonNegative = Linear(2e-3, 0.0)
     gamma: Probability = 0.99
     epsilon: Probability = Linear(1.0, 0.01, fraction=0.15)
+    loss: Literal["squared", "huber"] = "squared"
+    max_grad_norm: Positive = 1000.0
+    """Loose, since clipping at every step mutes the rare large errors that end an episode."""
     batch_size: Count = 128
     buffer_size: Count = 25_000
     learning_starts: CountFromZero = 1_000
@@ -32,48 +41,54 @@ class DQN(QNetworkAgent):
     priority_exponent: Probability = 0.6
     priority_correction: Probability = Linear(0.4, 1.0)
 
-    setting_hooks: ClassVar[dict[str, str]] = QNetworkAgent.setting_hooks | {
-        "epsilon": "choose",
-        "double": "next_value",
-    }
-
-    built_in_setup = QNetworkAgent.built_in_setup | {"buffer_size", "prioritized", "priority_exponent"}
+    fixed_after_setup = QNetworkAgent.fixed_after_setup | {"buffer_size", "prioritized"}
 
     replays: Learned[list[Replay]]
-    steps: Learned[int] = 0
-    updates: Learned[int] = 0
-    totals: Learned[list[float]]
-    """Of the loss, the gradient norm and the predicted value, over the updates since they were logged."""
 
     def setup(self) -> None:
-        layouts: list[Any] = [(self.buffer_size, e.shape, e.dtype) for e in self.encoders]  # type: ignore[attr-defined]
-        size = sum(Replay.bytes_needed(*layout) for layout in layouts)
-        require_memory(size, f"a replay buffer of {self.buffer_size:,} steps", "Lower buffer_size.")
-        self.replays = [
-            PrioritizedReplay(*layout, self.priority_exponent) if self.prioritized else Replay(*layout)  # type: ignore[call-arg]
-            for layout in layouts
-        ]
-        self.totals = [0.0, 0.0, 0.0]
+        self._tally, self.replays = Tally(), []
+        for task in range(len(self.spaces)):
+            self.task = task
+            if not isinstance(replay := self.make_replay(self.state_shape, self.state_dtype), Replay):
+                raise InputError(f"make_replay must return a Replay, not {replay!r}.")
+            self.replays.append(replay)
+        self.task = 0
         super().setup()
+
+    def make_replay(self, shape: Shape, dtype: np.dtype) -> Replay:
+        """The current task's replay, for states of this shape and dtype."""
+        size = len(self.spaces) * Replay.bytes_needed(self.buffer_size, shape, dtype)
+        require_memory(size, f"a replay buffer of {self.buffer_size:,} steps", "Lower buffer_size.")
+        return (PrioritizedReplay if self.prioritized else Replay)(self.buffer_size, shape, dtype)
+
+    # Acting
 
     def choose(self, state: np.ndarray) -> int:
         """Epsilon-greedy, with ties broken at random."""
         if self.rng.random() < self.epsilon:
             return self.random_index(self.n_actions)
         values: list[float] = self.values(state[None])[0].tolist()
-        best = max(values)
-        if best != best:
+        if any(map(math.isnan, values)):
             raise NonFiniteError("an action value is NaN")
+        best = max(values)
         if values.count(best) == 1:
             return values.index(best)
         tied = [action for action, value in enumerate(values) if value == best]
         return tied[self.random_index(len(tied))]
 
-    def next_value(self, next_obs: Tensor) -> Tensor:
-        """What each next state is worth: [batch, ...] to [batch]. Called without gradients."""
-        values: Tensor = self.target(next_obs)
-        judge = self.online(next_obs) if self.double else values  # van Hasselt et al. (2016)
-        return values.gather(1, judge.argmax(dim=1, keepdim=True))[:, 0]
+    def greedy(self, state: np.ndarray) -> int:
+        return int(self.values(state[None]).argmax())
+
+    def values(self, states: np.ndarray) -> np.ndarray:
+        """The current task's action values: [batch, ...] to [batch, actions]."""
+        with torch.no_grad():
+            return self._checked_values(self.online(as_tensor(states, self.device))).numpy(force=True)
+
+    def action_values(self, outputs: Tensor) -> Tensor:
+        """The network's outputs to [batch, actions]."""
+        return outputs
+
+    # Learning
 
     def learn(
         self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
@@ -81,60 +96,100 @@ class DQN(QNetworkAgent):
         self.replays[self.task].add(state, action, reward, next_state, terminated, truncated)
         if self.task < len(self.replays) - 1:
             return  # the other tasks have yet to take this step
-        self.steps = steps = self.steps + 1
+        self._tally.steps = steps = self._tally.steps + 1
         if steps % self.target_update_interval == 0:
             self.update_target()
         if steps % self.train_freq == 0 and self.replays[0].added > self.learning_starts:
             for _ in range(self.gradient_steps):
                 self.update()
 
+    def update_target(self) -> None:
+        self.target_network.load_state_dict(self.network.state_dict())
+
     def update(self) -> None:
         """One gradient step, on a batch from every task."""
-        drawn = [self.draw_batch(task, self.rng) for task in range(len(self.replays))]
-        predictions = self.learner.step([batch for _, batch in drawn], self.learning_rate)
-        for replay, (rows, batch), predicted in zip(self.replays, drawn, predictions, strict=True):
-            replay.report_errors(rows, predicted, batch.targets)
-            self.totals[2] += predicted.item(0) / len(drawn)  # rows are random, so one will do
-        self.totals[0] += self.learner.loss
-        self.totals[1] += self.learner.gradient_norm
-        self.updates += 1
+        batches = [self.draw_batch(task) for task in range(len(self.replays))]
+        loss, value, *errors = self._backward(batches)
+        gradient_norm = self.learner.step(self.learning_rate, self.max_grad_norm)
+        self._tally.add_update(loss.item(), gradient_norm, value.item())
+        for replay, batch, sizes in zip(self.replays, batches, errors, strict=True):
+            replay.report_errors(batch.rows.numpy(force=True), sizes.numpy(force=True), self.priority_exponent)
 
-    def draw_batch(self, task: int, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
-        """Rows of a task's replay, and those rows with their targets."""
+    def draw_batch(self, task: int) -> Batch:
         self.task, replay = task, self.replays[task]
-        rows, weights = replay.draw(rng.random(self.batch_size), self.priority_correction)
-        sample = replay.sample(rows, self.n_steps, self.gamma)
-        targets = sample.returns + sample.discounts * self._next_values(sample.next_states)
-        return rows, Batch(sample.states, sample.actions, targets, weights)
+        rows = np.asarray(replay.draw(self.batch_size, self.rng))
+        self._require_shape("replay's draw", rows, [self.batch_size])
+        fields = replay.sample(rows, self.n_steps, self.gamma)
+        fields |= {"rows": rows, "weights": replay.weights(rows, self.priority_correction)}
+        return Batch(**{name: torch.tensor(field, device=self.device) for name, field in fields.items()})
 
-    def _next_values(self, next_states: np.ndarray) -> np.ndarray:
-        if self.flat_target is not None and type(self).next_value is DQN.next_value:
-            return self.compiled_next_values(next_states, self.double)
+    def batch_loss(self, batch: Batch) -> Tensor:
+        """A loss for each row."""
         with torch.no_grad():
-            values = self.next_value(as_tensor(next_states, self.device))
-        if not isinstance(values, Tensor) or values.shape != (len(next_states),):
-            given = f"shape {list(values.shape)}" if isinstance(values, Tensor) else repr(values)
-            raise InputError(f"{self.name}.next_value must return a tensor of shape [batch], not {given}.")
-        return values.to("cpu", torch.float32).numpy()
+            next_values = self._require_shape("next_value", self.next_value(batch.next_obs), batch.returns.shape)
+            targets = batch.returns + batch.discounts * next_values.to(batch.returns)
+        values = self.action_values(self.online(batch.obs)).gather(1, batch.actions[:, None])[:, 0]
+        batch.errors = values - targets
+        return self._require_shape("td_loss", self.td_loss(values, targets), values.shape)
 
-    def start_training(self, engine: str) -> None:
-        super().start_training(engine)
+    def next_value(self, next_obs: Tensor) -> Tensor:
+        """What each next state is worth: [batch, ...] to [batch]. Called without gradients."""
+        values = self.action_values(self.target(next_obs))
+        # Double Q-learning (van Hasselt et al., 2016) lets the online network pick the action.
+        selection_values = self.action_values(self.online(next_obs)) if self.double else values
+        return values.gather(1, selection_values.argmax(dim=1, keepdim=True))[:, 0]
+
+    def td_loss(self, values: Tensor, targets: Tensor) -> Tensor:
+        """A loss for each value."""
+        measure = functional.huber_loss if self.loss == "huber" else functional.mse_loss
+        return measure(values, targets, reduction="none")
+
+    def task_loss(self, batch: Batch) -> Tensor:
+        """The weighted mean of `batch_loss`. It leaves the size of each row's error in the batch."""
+        row_losses = self._require_shape("batch_loss", self.batch_loss(batch), batch.weights.shape)
+        errors = row_losses.abs().sqrt() if batch.errors is None else batch.errors.abs()
+        batch.errors = self._require_shape("batch.errors", errors, row_losses.shape).detach()
+        return (row_losses * batch.weights).mean()
+
+    def _backward(self, batches: list[Batch]) -> list[Tensor]:
+        """Sets the gradients. Returns the mean loss, the mean value of the actions taken, and each task's errors."""
+        values, losses, errors = [], [], []
+        for self.task, batch in enumerate(batches):
+            self.network.eval()
+            with torch.no_grad():
+                values.append(self._checked_values(self.online(batch.obs)).gather(1, batch.actions[:, None]).mean())
+            self.network.train()
+            losses.append(self.task_loss(batch))
+            errors.append(cast(Tensor, batch.errors))
+        self.learner.backward(losses)
+        self.explore()
+        return [torch.stack(losses).detach().mean(), torch.stack(values).mean(), *errors]
+
+    def _checked_values(self, outputs: Tensor) -> Tensor:
+        return self._require_shape("action_values", self.action_values(outputs), [len(outputs), self.n_actions])
+
+    # For loops and studies
+
+    @Counter
+    def steps(self) -> int:
+        return self._tally.steps
+
+    @Counter
+    def updates(self) -> int:
+        return self._tally.updates
+
+    def start_training(self) -> None:
+        super().start_training()
         for replay in self.replays:
             replay.close_episode()
 
     def diagnostics(self) -> dict[str, float]:
-        values = {"epsilon": self.epsilon, "learning_rate": self.learning_rate}
-        if self.updates:
-            means = [total / self.updates for total in self.totals]
-            values |= dict(zip(("loss", "gradient_norm", "q_value"), means, strict=True))
-        self.totals, self.updates = [0.0, 0.0, 0.0], 0
-        return values
+        return {"epsilon": self.epsilon, "learning_rate": self.learning_rate} | self._tally.take_means()
 
-    def _learned(self, *, exact: bool) -> dict[str, Any]:
-        learned = super()._learned(exact=exact)
-        if not exact:
-            del learned["replays"]  # large, and of no use for acting
-        return learned
+    def without_replay(self) -> Self:
+        view = copy.copy(self)
+        del view.replays
+        return view
 
 
 class DQNPlus(DQN):

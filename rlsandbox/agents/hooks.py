@@ -1,43 +1,85 @@
-"""Finds which hooks a subclass overrides, and which settings that leaves without effect."""
+"""Finds which attributes an agent's code can come to read, and so which settings an override leaves without effect."""
 
+import functools
 import inspect
 import types
-from collections.abc import Iterable
+from collections.abc import Iterator
+from typing import Literal
 
-from rlsandbox.core.fingerprints import is_ours, mentioned_names
-
-
-def overrides(cls: type, name: str) -> bool:
-    """Whether the user's code supplies this hook, or this setting's default."""
-    return not is_ours(next(base for base in cls.__mro__ if name in vars(base)))
+from rlsandbox.core.fingerprints import contents, instructions, is_library_code, mentioned_names
 
 
-def reachable_methods(cls: type, *roots: str) -> dict[str, types.FunctionType]:
-    """The methods and property getters of `cls` that calling `roots` can lead to."""
-    found: dict[str, types.FunctionType] = {}
-    pending = list(roots)
+def names_reached(owner: object, *methods: str) -> set[str]:
+    """The names that `methods` of a class or an instance mention, and those that the methods so named do, and so on.
+
+    It errs toward more: any `.update` counts as a call of the agent's own.
+    """
+    reached: set[str] = set()
+    pending = list(methods)
     while pending:
-        name = pending.pop()
-        member = inspect.getattr_static(cls, name, None)
-        function = member.fget if isinstance(member, property) else member
-        if name not in found and isinstance(function, types.FunctionType):
-            found[name] = function
-            pending += sorted(mentioned_names(function.__code__))
-    return found
+        if (name := pending.pop()) not in reached:
+            reached.add(name)
+            for function in definitions(owner, name):
+                pending += (mentioned := _names_in(function))
+                if name not in mentioned:  # it never calls the method that it overrides
+                    break
+    return reached
 
 
-def voids(cls: type, hook: str, setting: str) -> bool:
-    """Whether `hook` is overridden by code that does not call the hook it replaces, and none reads `setting`."""
-    if not overrides(cls, hook):
-        return False
-    behind_hook = reachable_methods(cls, hook).values()
-    users_own = [member for base in cls.__mro__ if not is_ours(base) for member in vars(base).values()]
-    return hook not in _names_in(behind_hook) and setting not in _names_in([*behind_hook, *users_own])
+def definitions(owner: object, name: str) -> Iterator[types.FunctionType]:
+    """The function behind a method or a property, and then those that it overrides."""
+    for holder in owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__):
+        if function := _function_behind(vars(holder).get(name)):
+            yield function
 
 
-def _names_in(members: Iterable[object]) -> set[str]:
-    """The names in the functions among `members`, and in the plain functions that they call."""
-    functions = [member for member in members if isinstance(member, types.FunctionType)]
-    helpers = [function.__globals__.get(name) for function in functions for name in mentioned_names(function.__code__)]
-    functions += [helper for helper in helpers if isinstance(helper, types.FunctionType)]
-    return set[str]().union(*(mentioned_names(function.__code__) for function in functions))
+def reads_second_argument(owner: object, method: str) -> bool:
+    """Merely to hand it on to `super()` is not to read it. True also wherever that cannot be told."""
+    hook = getattr(owner, method)
+    if isinstance(hook, types.FunctionType):  # set on the instance, so without a self
+        return _use_of_argument(hook.__code__, 1, method) != "none"
+    if not isinstance(getattr(hook, "__func__", None), types.FunctionType):
+        return True
+    uses = (_use_of_argument(function.__code__, 2, method) for function in definitions(owner, method))
+    return next((use for use in uses if use != "handed on"), "read") == "read"
+
+
+@functools.lru_cache(maxsize=256)
+def _use_of_argument(code: types.CodeType, position: int, method: str) -> Literal["none", "handed on", "read"]:
+    if position >= code.co_argcount:  # it is among *arguments
+        return "read"
+    words = []
+    for each in instructions(code):
+        names = each.argval if isinstance(each.argval, tuple) else [each.argval]  # an instruction may name two
+        words += ["()"] if "CALL" in each.opname else [name for name in names if isinstance(name, str)]
+    first, second = code.co_varnames[position - 1 : position + 1]
+    call_of_super = [method, first, second, "()"] if "super" in words else None
+    handed_on = sum(words[index : index + 4] == call_of_super for index in range(len(words)))
+    if words.count(second) > handed_on or "locals" in words:
+        return "read"
+    return "handed on" if handed_on else "none"
+
+
+def _function_behind(member: object) -> types.FunctionType | None:
+    match member:
+        case types.FunctionType():
+            return member
+        case property(fget=inner) | functools.cached_property(func=inner) | functools.partial(func=inner):
+            return _function_behind(inner)
+        case types.MethodType(__func__=inner) | staticmethod(__func__=inner) | classmethod(__func__=inner):
+            return _function_behind(inner)
+    return None
+
+
+def _names_in(function: types.FunctionType) -> set[str]:
+    """With those in the user's helper functions and classes, which may be handed the agent."""
+    names: set[str] = set()
+    functions = [function]
+    for each in functions:  # it grows on the way
+        names |= (mentioned := mentioned_names(each.__code__))
+        closed_over = [contents(cell) for cell in each.__closure__ or ()]
+        functions += [inner for inner in closed_over if inspect.isfunction(inner) and inner not in functions]
+        for helper in map(each.__globals__.get, mentioned):
+            members = map(_function_behind, vars(helper).values() if isinstance(helper, type) else [helper])
+            functions += [found for found in members if found and found not in functions and not is_library_code(found)]
+    return names

@@ -1,8 +1,9 @@
-"""The network side of DQN: its online and target networks, and the learner that each engine uses."""
+"""How DQN's online network, target network and optimizer are built."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -10,20 +11,20 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlsandbox.agents.base import Agent
-from rlsandbox.agents.hooks import overrides
+from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.settings import Count, Learned, Positive
+from rlsandbox.core.errors import InputError
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.networks import kernels
-from rlsandbox.networks.balancing import fixed_weights, hides_state
-from rlsandbox.networks.compiled_learner import CompiledLearner, FlatNetwork
-from rlsandbox.networks.learner import Learner
-from rlsandbox.networks.losses import point_loss
-from rlsandbox.networks.pretrained import Trunk
-from rlsandbox.networks.shared_trunk import MLP, ConvTrunk, DuelingHead, Shape, SharedTrunk, needs_input_layers
-from rlsandbox.networks.torch_learner import TorchLearner, adam, require_device
+from rlsandbox.networks.balancing import hides_state
+from rlsandbox.networks.devices import require_device
+from rlsandbox.networks.learner import Learner, adam
+from rlsandbox.networks.pretrained import Trunk, freeze
+from rlsandbox.networks.shared_trunk import ConvTrunk, DuelingHead, Shape, SharedTrunk, TaskPath, mlp_trunk
 
-_TORCH_HOOKS = ("make_trunk", "make_head", "td_loss", "make_optimizer")
+ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
+
+# The bases of all PyTorch's batch norms, instance norms and dropouts.
+_ACT_AS_EVALUATED = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd)
 
 
 class QNetworkAgent(Agent):
@@ -33,28 +34,23 @@ class QNetworkAgent(Agent):
     """Multiplies the heads' initial weights."""
     stretch_inputs: bool = True
     """Stretch observation dimensions that are narrower than [-1, 1] to that range."""
-    loss: Literal["squared", "huber"] = "squared"
-    max_grad_norm: Positive = 1000.0
-    """Loose, since clipping at every step mutes the rare large errors that end an episode."""
     balance: str | tuple[float, ...] | nn.Module = "equal"
     device: str = "cpu"
 
     multi_task = True
-    setting_hooks: ClassVar[dict[str, str]] = {"hidden": "make_trunk", "dueling": "make_head", "loss": "td_loss"}
-    built_in_setup = frozenset(
-        {"hidden", "dueling", "head_scale", "stretch_inputs", "loss", "max_grad_norm", "balance", "device"}
-    )
-    rebuilt = Agent.rebuilt | {"engine", "flat_target", "_paths", "_pretrained"}
+    fixed_after_setup = frozenset({"hidden", "dueling", "head_scale", "stretch_inputs", "balance", "device"})
+    not_saved = Agent.not_saved | {"_task_paths", "_pretrained"}
 
-    network: Learned[SharedTrunk]
-    target_network: Learned[SharedTrunk]
-    learner: Learned[Learner]
-    engine: Learned[str] = ""
-    flat_target: Learned[FlatNetwork | None] = None
-    frozen: Learned[tuple[str, ...]] = ()
+    network: Learned[nn.Module]
     _pretrained: tuple[Trunk, bool] | None = None
+    _frozen_parameters: tuple[str, ...] = ()
 
     # Hooks
+
+    def make_network(self, shapes: list[Shape], actions: list[int]) -> nn.Module:
+        """The whole network, for each task's states and actions. With several, it is called as `network(obs, task)`."""
+        # By name, because here alone `hidden` does not count as read: it is for the trunk.
+        return SharedTrunk(shapes, actions, self.make_trunk, self.make_head, self.settings()["hidden"])
 
     def make_trunk(self, shape: Shape) -> nn.Module:
         """A module from [batch, *shape] to [batch, features]."""
@@ -62,8 +58,7 @@ class QNetworkAgent(Agent):
         if isinstance(space, Box) and len(shape) == 3:
             is_pixels = space.dtype == np.uint8 and space.high.max() > 0
             return ConvTrunk(shape, self.hidden, brightest=float(space.high.max()) if is_pixels else 1.0)
-        # The tasks' own input layers take the place of the first hidden layer.
-        return MLP(shape[0], *(self.hidden[1:] if needs_input_layers(self._shapes()) else self.hidden))
+        return mlp_trunk(shape, self.hidden, self._task_shapes())
 
     def make_head(self, features: int, actions: int) -> nn.Module:
         head = DuelingHead(features, actions) if self.dueling else nn.Linear(features, actions)
@@ -71,41 +66,36 @@ class QNetworkAgent(Agent):
             parameter.data *= self.head_scale
         return head
 
-    def td_loss(self, values: Tensor, targets: Tensor) -> Tensor:
-        """[batch] and [batch] to a loss for each row."""
-        return point_loss(self.loss, values, targets)
-
     def make_optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         """Its rate is set from `learning_rate` before every step."""
         return adam(parameters)
-
-    def update_target(self) -> None:
-        if self.flat_target is not None and isinstance(self.learner, CompiledLearner):
-            self.flat_target.parameters[:] = self.learner.flat.parameters
-        else:
-            self.target_network.load_state_dict(self.network.state_dict())
 
     # For users
 
     @property
     def online(self) -> nn.Module:
-        """The current task's trunk and head."""
-        return self._paths[self.task][0]
+        """The current task's way through the network: its trunk and head."""
+        return self._path("online", self.network)
 
     @property
     def target(self) -> nn.Module:
-        return self._paths[self.task][1]
+        return self._path("target", self.target_network)
 
-    def values(self, states: np.ndarray) -> np.ndarray:
-        """The current task's action values: [batch, ...] to [batch, actions]."""
-        return self.learner.outputs(self.task, states)
+    # These two are made once `setup` is over, unless it asks for them, so they see all that it did.
 
-    def greedy(self, state: np.ndarray) -> int:
-        return int(self.values(state[None]).argmax())
+    @functools.cached_property
+    def target_network(self) -> nn.Module:
+        return copy.deepcopy(self.network).requires_grad_(False).eval()
+
+    @functools.cached_property
+    def learner(self) -> Learner:
+        own = [value for name, value in self._learned(exact=False).items() if name != "target_network"]
+        others = list(_parameters_in(own))
+        return Learner(self.network, len(self.spaces), self.balance, self.make_optimizer, others)
 
     def trunk(self) -> Trunk:
         self.require_trained()
-        return Trunk.of(self.network)
+        return Trunk.of(self._shared_trunk())
 
     def with_trunk(self, trunk: Trunk, *, frozen: bool = False) -> Self:
         """An untrained agent like this one that starts from `trunk`, with new heads and a new optimizer."""
@@ -123,64 +113,79 @@ class QNetworkAgent(Agent):
         return ArrayEncoder(observations, stretch=self.stretch_inputs)
 
     def setup(self) -> None:
-        outputs = [int(task.actions.n) for task in self.spaces]  # type: ignore[attr-defined]
-        width = self.hidden[0] if self.hidden else 64
-        self.network = SharedTrunk(self._shapes(), outputs, self.make_trunk, self.make_head, width).to(self.device)
+        actions = [int(task.actions.n) for task in self.spaces]  # type: ignore[attr-defined]
+        network = self.make_network(self._task_shapes(), actions)
+        if not isinstance(network, nn.Module):
+            raise InputError(f"make_network must return an nn.Module, not {network!r}.")
+        self.network = network.to(self.device).eval()
+        self._task_paths: dict[tuple[str, int], TaskPath] = {}
         if self._pretrained:
             trunk, frozen = self._pretrained
-            loaded = trunk.put_into(self.network)
-            self.frozen = tuple(loaded) if frozen else ()
-        self.target_network = copy.deepcopy(self.network).requires_grad_(False)
-        self._paths = [(self.network.task(task), self.target_network.task(task)) for task in range(len(outputs))]
-        self._make_learner("reference" if self.why_not_compiled() else "compiled")
+            loaded = trunk.put_into(self._shared_trunk())
+            self._frozen_parameters = freeze(self.network, loaded if frozen else ())
 
-    def why_not_compiled(self) -> str | None:
-        if own := [hook for hook in _TORCH_HOOKS if overrides(type(self), hook)]:
-            return f"it has its own {own[0]}"
-        if self.device != "cpu":
-            return f"its device is {self.device}"
-        if any(len(shape) > 1 for shape in self._shapes()):
-            return "its observations are images"
-        if not fixed_weights(self.balance, len(self.spaces)):
-            return f"its balance is {self.balance}"
-        return None
+    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
+        super().attach(spaces, rng)
+        self.network.to(self.device).eval()
+        _ = self.target_network, self.learner
 
-    def start_training(self, engine: str) -> None:
-        if engine != self.engine:
-            optimizer_state = self.learner.state_dict()
-            self._make_learner(engine)
-            self.learner.load_state_dict(optimizer_state)
+    def start_training(self) -> None:
+        self.explore()
+
+    def stop_training(self) -> None:
+        self.network.eval()
+
+    def explore(self) -> None:
+        """The mode between updates: a noisy layer draws, while batch norm, given one state, uses what it has seen."""
+        for module in self.network.train().modules():
+            if isinstance(module, _ACT_AS_EVALUATED):
+                module.eval()
 
     def can_resume(self) -> bool:
-        learner = self.learner
-        return not (isinstance(learner, TorchLearner) and not learner.weights and hides_state(learner.balancer))
+        return self.learner.balancer is None or not hides_state(self.learner.balancer)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if "frozen" in state:  # it decides which parameters the optimizer's state belongs to
-            super().load_state_dict({"frozen": state["frozen"]})
-            self._make_learner(self.engine)
         super().load_state_dict(state)
+        freeze(self.network, self._frozen_parameters)
 
-    def compiled_next_values(self, next_states: np.ndarray, double: bool) -> np.ndarray:
-        """What `DQN.next_value` gives, without a call into torch."""
-        assert self.flat_target is not None
-        values = self.flat_target.outputs(self.task, next_states)
-        return kernels.value_of_best(self.values(next_states) if double else values, values)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        for parameter in self.learner.parameters if "learner" in vars(self) else ():
+            for hook in (parameter._backward_hooks or {}).values():  # torch's own copy of a parameter drops them
+                memo[id(parameter)].register_hook(hook)
+        return twin
 
-    def _make_learner(self, engine: str) -> None:
-        n_tasks = len(self.spaces)
-        for name in self.frozen:
-            self.network.get_parameter(name).requires_grad_(False)
-        if engine == "compiled":
-            weights = fixed_weights(self.balance, n_tasks) or []
-            self.learner = CompiledLearner(self.network, [self.loss] * n_tasks, self.max_grad_norm, weights)
-        else:
-            losses = [self.td_loss] * n_tasks
-            self.learner = TorchLearner(
-                self.network, losses, self.max_grad_norm, self.balance, self.make_optimizer, self.device
-            )
-        self.flat_target = FlatNetwork(self.target_network) if engine == "compiled" else None
-        self.engine = engine
+    def _path(self, name: str, network: nn.Module) -> nn.Module:
+        if len(self.spaces) == 1 and not isinstance(network, SharedTrunk):
+            return network
+        path = self._task_paths.get((name, self.task))
+        if path is None or path.network is not network:
+            path = self._task_paths[name, self.task] = TaskPath(network, self.task)
+        return path
 
-    def _shapes(self) -> list[Shape]:
+    def _task_shapes(self) -> list[Shape]:
         return [encoder.shape for encoder in self.encoders]  # type: ignore[attr-defined]
+
+    def _shared_trunk(self) -> SharedTrunk:
+        if not isinstance(self.network, SharedTrunk):
+            raise InputError(f"{self.name}'s own network has no trunk to reuse. Write make_trunk, not make_network.")
+        return self.network
+
+    def _require_shape(self, hook: str, result: ArrayT, shape: Sequence[int]) -> ArrayT:
+        """A wrong shape would be broadcast, and learned from, without an error."""
+        if getattr(result, "shape", None) != tuple(shape):
+            given = f"shape {list(result.shape)}" if hasattr(result, "shape") else repr(result)
+            each = "a value for each row and action" if len(shape) > 1 else "one number for each row"
+            raise InputError(f"{self.name}: {hook} must give {each}, shape {list(shape)}, not {given}.")
+        return result
+
+
+def _parameters_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, nn.Module):
+        yield from value.parameters()
+    elif isinstance(value, Tensor) and value.is_leaf and (value.requires_grad or isinstance(value, nn.Parameter)):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parameters_in(item)

@@ -1,107 +1,171 @@
 """Experience replay: uniform or prioritized, with n-step returns worked out when a batch is drawn."""
 
 import math
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+from torch import Tensor
 
-from rlsandbox.agents import replay_kernels
-from rlsandbox.agents.replay_kernels import RUNNING, TERMINATED, TRUNCATED
+from rlsandbox.agents.base import Agent
+from rlsandbox.core.errors import InputError
+from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
-_MIN_PRIORITY = 1e-6
+RUNNING, TERMINATED, TRUNCATED = range(3)
+
+_MIN_ERROR = 1e-6
+_BLOCK = 64
+_BY_ROW = ("states", "next_states", "actions", "rewards", "endings")
 
 
-class Sample(NamedTuple):
-    """The target of a row is `returns + discounts * value(next_states)`."""
+class Batch(SimpleNamespace):
+    """Rows of one task's replay, with any columns that were added. A row aims at `returns + discounts * value`."""
 
-    states: np.ndarray
-    actions: np.ndarray
-    returns: np.ndarray
-    next_states: np.ndarray
-    discounts: np.ndarray
+    obs: Tensor
+    actions: Tensor
+    returns: Tensor
+    """The discounted rewards of up to `n_steps` steps."""
+    discounts: Tensor
+    """What is left of the discount after those steps: 0 where the episode terminated."""
+    next_obs: Tensor
+    weights: Tensor
+    """Of each row in the loss. The library applies them."""
+    rows: Tensor
+    """Where each row lies in the replay."""
+    errors: Tensor | None = None
+    """What prioritized replay goes by. Unless `batch_loss` sets it, it is the square root of each row's loss."""
 
 
 class Replay:
-    """The latest `capacity` steps of one env, with states kept in their own dtype."""
+    """The latest `capacity` steps of one env, with states kept in their own dtype.
 
-    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.capacity, self.shape = capacity, shape
+    A subclass may draw in its own way and add columns. Whatever it keeps on `self` is checkpointed.
+    """
+
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.capacity = capacity
         self.states = np.zeros((capacity, *shape), dtype)
         self.next_states = np.zeros((capacity, *shape), dtype)
         self.actions = np.zeros(capacity, np.int64)
         self.rewards = np.zeros(capacity, np.float32)
         self.endings = np.zeros(capacity, np.uint8)
+        self.columns: dict[str, np.ndarray] = {}
         self.added = 0
 
     @staticmethod
-    def bytes_needed(capacity: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-        return capacity * (2 * math.prod(shape) * dtype.itemsize + 13)
+    def bytes_needed(capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> int:
+        return capacity * (2 * math.prod(shape) * np.dtype(dtype).itemsize + 13)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
+    @property
+    def next_row(self) -> int:
+        """The row that the next `add` fills."""
+        return self.added % self.capacity
+
+    def add_column(self, name: str, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float32) -> None:
+        """Write to it as `columns[name][row]`, and it reaches the loss as `batch.name`."""
+        if name in Batch.__annotations__:
+            raise InputError(f"a column cannot be called {name!r}, as every batch has that. Rename it.")
+        self.columns[name] = np.zeros((self.capacity, *shape), dtype)
+
     def add(
         self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
     ) -> None:
-        row = self.added % self.capacity
+        row = self.next_row
         self.states[row], self.next_states[row] = state, next_state
         self.actions[row], self.rewards[row] = action, reward
         self.endings[row] = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
         self.added += 1
 
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Which rows to learn from."""
+        return (rng.random(count) * len(self)).astype(np.int64)
+
+    def weights(self, rows: np.ndarray, correction: float) -> np.ndarray:
+        """Each row's weight in the loss, to make up for drawing some more often than others."""
+        return np.ones(len(rows), np.float32)
+
+    def report_errors(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        """Called after each update, with the size of each row's error."""
+
+    def sample(self, rows: np.ndarray, n_steps: int, gamma: float) -> dict[str, np.ndarray]:
+        """The fields of a `Batch`. A return stops at the end of an episode and at the newest row."""
+        last, newest = rows, (self.added - 1) % self.capacity
+        returns, discounts = self.rewards[rows].astype(float), np.full(len(rows), gamma)
+        for _ in range(n_steps - 1):
+            goes_on = (self.endings[last] == RUNNING) & (last != newest)
+            last = (last + goes_on) % self.capacity
+            returns += goes_on * discounts * self.rewards[last]
+            discounts[goes_on] *= gamma
+        discounts[self.endings[last] == TERMINATED] = 0
+        return {
+            "obs": self.states.take(rows, 0).astype(np.float32, copy=False),
+            "actions": self.actions[rows],
+            "returns": returns.astype(np.float32),
+            "discounts": discounts.astype(np.float32),
+            "next_obs": self.next_states.take(last, 0).astype(np.float32, copy=False),
+        } | {name: column.take(rows, 0) for name, column in self.columns.items()}
+
     def close_episode(self) -> None:
         """Keep n-step returns from running out of an episode that was abandoned midway."""
-        newest = (self.added - 1) % self.capacity
-        if self.added and self.endings[newest] == RUNNING:
-            self.endings[newest] = TRUNCATED
-
-    def draw(self, uniforms: np.ndarray, correction: float) -> tuple[np.ndarray, np.ndarray]:
-        """A row for each number in [0, 1), and each row's weight in the loss."""
-        return replay_kernels.draw_uniform(uniforms, len(self))
-
-    def sample(self, rows: np.ndarray, n_steps: int, gamma: float) -> Sample:
-        newest = (self.added - 1) % self.capacity
-        last, returns, discounts = replay_kernels.n_step(self.rewards, self.endings, newest, rows, n_steps, gamma)
-        return Sample(self.states.take(rows, 0), self.actions[rows], returns, self.next_states.take(last, 0), discounts)
-
-    def report_errors(self, rows: np.ndarray, predictions: np.ndarray, targets: np.ndarray) -> None:
-        """Uniform replay has no use for errors."""
+        if self.added and self.endings[self.next_row - 1] == RUNNING:
+            self.endings[self.next_row - 1] = TRUNCATED
 
     def state_dict(self) -> dict[str, Any]:
-        columns = ("states", "next_states", "actions", "rewards", "endings")
-        return {"added": self.added, "rows": {name: getattr(self, name)[: len(self)] for name in columns}}
+        return capture_attributes(self._filled_part(), type(self).__name__, exact=True)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added = state["added"]
-        for name, rows in state["rows"].items():
-            getattr(self, name)[: len(rows)] = rows
+        attributes = self._filled_part()  # its arrays are views, so they are filled in place
+        restore_attributes(state, attributes)
+        vars(self).update({name: value for name, value in attributes.items() if name not in _BY_ROW})
+
+    def _filled_part(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if is_state(value) and not isinstance(value, Agent)}
+        return own | {name: own[name][: len(self)] for name in _BY_ROW}
 
 
 class PrioritizedReplay(Replay):
-    """Draws a row in proportion to its last error to the power `exponent` (Schaul et al., 2016)."""
+    """Draws a row in proportion to its last error to some power (Schaul et al., 2016).
 
-    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: np.dtype[Any], exponent: float) -> None:
+    Priorities lie in blocks whose sums are kept, so that a draw picks a block and then a row in it.
+    """
+
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         super().__init__(capacity, shape, dtype)
-        self.exponent = exponent
-        self.sum_tree = np.zeros(2 << (capacity - 1).bit_length())
+        self.priorities = np.zeros((math.ceil(capacity / _BLOCK), _BLOCK))
+        self.block_sums = np.zeros(len(self.priorities))
         self.highest = 1.0
 
     def add(
         self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
     ) -> None:
-        replay_kernels.set_priority(self.sum_tree, self.added % self.capacity, self.highest)
+        self._set_priorities(self.next_row, self.highest)
         super().add(state, action, reward, next_state, terminated, truncated)
 
-    def draw(self, uniforms: np.ndarray, correction: float) -> tuple[np.ndarray, np.ndarray]:
-        return replay_kernels.draw_prioritized(self.sum_tree, uniforms, correction)
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """One row from each equal slice of the total priority."""
+        ends = self.block_sums.cumsum()
+        masses = (np.arange(count) + rng.random(count)) / count * ends[-1]
+        blocks = ends[:-1].searchsorted(masses, side="right")
+        masses -= ends[blocks] - self.block_sums[blocks]
+        places = (self.priorities[blocks].cumsum(axis=1) <= masses[:, None]).sum(axis=1)
+        return np.asarray(np.minimum(blocks * _BLOCK + places, len(self) - 1))  # rounding may lead past the last row
 
-    def report_errors(self, rows: np.ndarray, predictions: np.ndarray, targets: np.ndarray) -> None:
-        priorities = (np.abs(predictions - targets, dtype=float) + _MIN_PRIORITY) ** self.exponent
-        self.highest = max(self.highest, replay_kernels.set_priorities(self.sum_tree, rows, priorities))
+    def weights(self, rows: np.ndarray, correction: float) -> np.ndarray:
+        """Importance weights, scaled to at most 1."""
+        priorities = self.priorities.take(rows)
+        return np.asarray((priorities.min() / priorities) ** correction, np.float32)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"sum_tree": self.sum_tree, "highest": self.highest}
+    def report_errors(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        priorities = (errors.astype(float) + _MIN_ERROR) ** exponent
+        self._set_priorities(rows, priorities)
+        self.highest = max(self.highest, float(priorities.max()))
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.sum_tree, self.highest = state["sum_tree"], state["highest"]
+    def _set_priorities(self, rows: int | np.ndarray, priorities: float | np.ndarray) -> None:
+        blocks, places = divmod(rows, _BLOCK)
+        self.priorities[blocks, places] = priorities
+        self.block_sums[blocks] = self.priorities[blocks].sum(axis=-1)

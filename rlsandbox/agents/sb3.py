@@ -21,7 +21,7 @@ from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting
 from rlsandbox.core.errors import InputError, require_memory, suggestion
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.networks.torch_learner import require_device
+from rlsandbox.networks.devices import require_device
 from rlsandbox.records.snapshots import capture, restore
 
 _SET_BY_US = {"env", "seed", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"}
@@ -40,7 +40,7 @@ _BOUNDS: dict[str, Any] = {
 class SB3(Agent):
     """`SB3("PPO", n_steps=512)`, or `SB3(TRPO)` with any such class. It trains in its library's own loop."""
 
-    own_engine = "stable-baselines3"
+    trained_by = "stable-baselines3"
 
     def __init__(self, algorithm: str | type[BaseAlgorithm], **settings: Any) -> None:
         self._algorithm = _find_algorithm(algorithm) if isinstance(algorithm, str) else algorithm
@@ -140,9 +140,6 @@ class SB3(Agent):
             values["epsilon"] = self.model.exploration_schedule(1 - self.progress)
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
-    def why_not_compiled(self) -> str:
-        return "it trains in Stable-Baselines3's own loop"
-
     def can_resume(self) -> bool:
         return False
 
@@ -178,7 +175,7 @@ class SB3(Agent):
         is_function = callable(value) and not isinstance(value, Schedule)
         if hint is None or is_function or (value is None and default is None):
             return value
-        value = Setting.of(name, default, [hint]).validate(value, self.name)
+        value = Setting.of(name, [hint]).validate(value, self.name)
         if isinstance(value, Schedule) and name not in _TAKE_SCHEDULES:
             raise InputError(f"{self.name}: {name} cannot follow a schedule. Give a number.")
         return value

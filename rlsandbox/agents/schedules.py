@@ -16,7 +16,7 @@ def interpolate(start: float, end: float, fraction: float, geometric: bool, prog
     """Both engines call this one formula, so their schedules agree to the bit."""
     if progress >= fraction:
         return end
-    share = progress / fraction
+    share = progress if fraction == 1 else progress / fraction  # a division is a tenth of a compiled step
     return start * math.pow(end / start, share) if geometric else start + (end - start) * share
 
 

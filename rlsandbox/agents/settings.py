@@ -1,5 +1,6 @@
 """Reads an agent's settings from its annotations, and has pydantic validate them."""
 
+import functools
 import inspect
 import types
 import typing
@@ -33,14 +34,13 @@ _settings_by_class: "weakref.WeakKeyDictionary[type, dict[str, Setting]]" = weak
 @dataclass(frozen=True)
 class Setting:
     name: str
-    default: Any
     hints: tuple[Any, ...]
     """From each class that annotates it, the base first. A value must satisfy them all."""
     adapters: tuple[TypeAdapter[Any], ...]
 
     @classmethod
-    def of(cls, name: str, default: Any, hints: list[Any]) -> "Setting":
-        return cls(name, default, tuple(hints), tuple(TypeAdapter(hint, config=_CONFIG) for hint in hints))
+    def of(cls, name: str, hints: list[Any]) -> "Setting":
+        return cls(name, tuple(hints), tuple(TypeAdapter(hint, config=_CONFIG) for hint in hints))
 
     @property
     def is_float(self) -> bool:
@@ -82,7 +82,7 @@ def settings_of(cls: type) -> dict[str, Setting]:
                     )
                 hints.setdefault(name, []).append(hint)
         _settings_by_class[cls] = {
-            name: Setting.of(name, getattr(cls, name, REQUIRED), own)
+            name: Setting.of(name, own)
             for name, own in hints.items()
             if not name.startswith("_") and not any(map(_is_no_setting, own))
         }
@@ -105,7 +105,8 @@ def _is_taken(name: str, cls: type, earlier_hints: list[Any]) -> bool:
     """Whether a base class has a method, a property or learned state of this name."""
     if earlier_hints:
         return _LEARNED in getattr(earlier_hints[0], "__metadata__", ())
-    return any(isinstance(vars(base).get(name), property | types.FunctionType) for base in cls.__mro__[1:])
+    members = (vars(base).get(name) for base in cls.__mro__[1:])
+    return any(isinstance(member, property | functools.cached_property | types.FunctionType) for member in members)
 
 
 def _admits(hint: Any, kind: Any) -> bool:

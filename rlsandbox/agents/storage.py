@@ -7,13 +7,13 @@ import numpy as np
 
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent, TaskSpaces
+from rlsandbox.agents.migrations import from_format_1
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError
-from rlsandbox.core.fingerprints import is_ours
 from rlsandbox.core.plain import as_plain, holds_object
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.spaces import space_from_tree, space_to_tree
-from rlsandbox.records.archive import read_archive, write_archive
+from rlsandbox.records.archive import read_with_version, write_archive
 
 
 def plain_settings(agent: Agent) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def save_agent(agent: Agent, path: Path) -> None:
     agent.require_trained()
     content = {
         "class": type(agent).__name__,
-        "built_in": is_ours(type(agent)),
+        "built_in": type(agent).__name__ in agents.__all__ and getattr(agents, type(agent).__name__) is type(agent),
         "settings": plain_settings(agent),
         "spaces": [[space_to_tree(space) for space in task] for task in agent.spaces],
         "state": agent.state_dict(),
@@ -40,7 +40,7 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
     For a class of your own, pass it. Where a setting was an object, which no file can hold, pass it
     too, or pass an agent that has it in place of the class.
     """
-    content = read_archive(Path(path))
+    content, version = read_with_version(Path(path))
     if "class" not in content:
         raise InputError(f"{path} is not a saved agent.")
     kind = _class_for(path, content, agent_class)
@@ -57,8 +57,11 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
     spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]
     with GlobalRandomness(0):
         agent.attach(spaces, np.random.default_rng(0))
+    state = from_format_1(content["state"], agent) if version == 1 else content["state"]
+    if settings.keys() & agent.fixed_after_setup - {"device"}:
+        state.pop("replays", None)  # it may no longer fit
     try:
-        agent.load_state_dict(content["state"])
+        agent.load_state_dict(state)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the network that {agent.name} builds now: {error}") from error
     agent.follow_schedules()

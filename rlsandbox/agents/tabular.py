@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import Space
 
-from rlsandbox.agents.base import Agent
+from rlsandbox.agents.base import Agent, Counter
+from rlsandbox.agents.hooks import reads_second_argument
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, Learned, Probability
 from rlsandbox.core.errors import NonFiniteError, require_memory
@@ -32,13 +33,23 @@ class TabularAgent(Agent):
     """Whether the action that `next_value` was shown is the one then taken."""
     tables: ClassVar[int] = 1
     """How many arrays the size of `q` the agent keeps, for the memory check."""
-    setting_hooks: ClassVar[dict[str, str]] = {"epsilon": "choose", "learning_rate": "update", "gamma": "learn"}
-    built_in_setup = frozenset({"initial_value", "bins", "bounds"})
+    fixed_after_setup = frozenset({"initial_value", "bins", "bounds"})
 
     q: Learned[np.ndarray]
     next_action: Learned[int] = NO_ACTION
-    squared_errors: Learned[float] = 0.0
-    backups: Learned[int] = 0
+    """Set it in `learn`, and the loop takes that action next instead of choosing, unless the episode ends."""
+    _imagining_rng: np.random.Generator
+    _backups_made = 0
+    _backups_logged = 0
+    _unlogged_squared_errors = 0.0
+
+    @Counter
+    def backups(self) -> int:
+        return self._backups_made
+
+    @property
+    def next_value_reads_action(self) -> bool:
+        return reads_second_argument(self, "next_value")
 
     @property
     def n_states(self) -> int:
@@ -53,10 +64,11 @@ class TabularAgent(Agent):
             f"a Q-table for {_written(self.n_states)} states and {self.n_actions} actions",
             "Lower bins, or use dqn.",
         )
+        self._imagining_rng = self.rng.spawn(1)[0]
         self.q = np.full((self.n_states, self.n_actions), self.initial_value)
 
     def next_value(self, state: int, action: int) -> float:
-        """What the next `state` is worth. `action` was drawn there by `choose`, before the update."""
+        """What the next `state` is worth. `choose` draws `action` there before the update, if it is needed."""
         raise NotImplementedError(f"{self.name} must define next_value.")
 
     def choose(self, state: int) -> int:
@@ -80,20 +92,23 @@ class TabularAgent(Agent):
 
     def learn(self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         next_action = self.backup(state, action, reward, next_state, terminated)
-        if self.on_policy and not truncated:
+        if self.on_policy:
             self.next_action = next_action
 
     def backup(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> int:
-        """One update from one transition, real or imagined. Returns the action drawn in `next_state`."""
+        """One update from one transition, real or imagined. Returns the action drawn in `next_state`, if any."""
         target, next_action = reward, NO_ACTION
         if not terminated:
-            next_action = self.choose(next_state)
+            if self.on_policy:
+                next_action = self.choose(next_state)
+            elif self.next_value_reads_action:  # only then, or a `choose` that counts would count twice
+                next_action = self._imagine_action(next_state)
             target = reward + self.gamma * self.next_value(next_state, next_action)
         if not math.isfinite(target):
             raise NonFiniteError("the update's target is not finite")
         error = target - self.q[state, action]
-        self.squared_errors += error * error
-        self.backups += 1
+        self._backups_made += 1
+        self._unlogged_squared_errors += error * error
         self.update(state, action, target)
         if not math.isfinite(self.q[state, action]):
             raise NonFiniteError("an updated action value is not finite")
@@ -107,6 +122,16 @@ class TabularAgent(Agent):
             best = value if value > best else best
         return best
 
+    def _imagine_action(self, state: int) -> int:
+        """From a stream of its own, so that to look at it changes none of the actions that are taken."""
+        self.rng, self._imagining_rng = self._imagining_rng, self.rng
+        action = self.choose(state)
+        self.rng, self._imagining_rng = self._imagining_rng, self.rng
+        return action
+
+    def start_training(self) -> None:
+        self._imagining_rng = self.rng.spawn(1)[0]
+
     def act(self, state: int) -> int:
         action, self.next_action = self.next_action, NO_ACTION
         return self.choose(state) if action == NO_ACTION else action
@@ -114,15 +139,16 @@ class TabularAgent(Agent):
     def greedy(self, state: int) -> int:
         return int(self.q[state].argmax())
 
-    def start_training(self, engine: str) -> None:
+    def enter_episode(self) -> None:
         self.next_action = NO_ACTION
+        self.begin_episode()
 
     def diagnostics(self) -> dict[str, float]:
         values = {"epsilon": self.epsilon, "learning_rate": self.learning_rate}
         values["q_value"] = self.q[:: max(1, len(self.q) // 10_000)].max(axis=1).mean()
-        if self.backups:
-            values["loss"] = self.squared_errors / self.backups
-        self.squared_errors, self.backups = 0.0, 0
+        if unlogged := self._backups_made - self._backups_logged:
+            values["loss"] = self._unlogged_squared_errors / unlogged
+        self._backups_logged, self._unlogged_squared_errors = self._backups_made, 0.0
         return values
 
 

@@ -1,7 +1,7 @@
 """The tabular family of Sutton and Barto (2018), chapters 6, 8 and 12."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -33,7 +33,6 @@ class ExpectedSarsa(TabularAgent):
     """Backs up the epsilon-greedy policy's expected value (van Seijen et al., 2009)."""
 
     on_policy = False
-    setting_hooks: ClassVar[dict[str, str]] = {"learning_rate": "update", "gamma": "learn"}
 
     def next_value(self, state: int, action: int) -> float:
         total = 0.0
@@ -80,7 +79,6 @@ class SarsaLambda(Sarsa):
     """Lambda. At 0 this is SARSA."""
 
     tables = 4
-    setting_hooks: ClassVar[dict[str, str]] = Sarsa.setting_hooks | {"trace_decay": "update"}
     traces: Learned[np.ndarray]
     trail: Learned[np.ndarray]
     """The first `trail_length` rows are the (state, action) pairs whose trace is not 0."""
@@ -123,7 +121,6 @@ class DynaQ(QLearning):
     planning_steps: CountFromZero = 10
 
     tables = 7
-    setting_hooks: ClassVar[dict[str, str]] = QLearning.setting_hooks | {"planning_steps": "learn"}
     model: Learned[np.ndarray]
     """A row for each pair tried: state, action, reward, next state, terminated."""
     model_rows: Learned[np.ndarray]
@@ -148,6 +145,9 @@ class DynaQ(QLearning):
 
 class RandomAgent(TabularAgent):
     """Acts uniformly at random, when evaluated too: the floor that a learner must beat."""
+
+    def check_settings(self) -> None:
+        """It reads none, and takes them so that it can stand beside agents that do."""
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], int]:
         return super().make_encoder(observations) if is_countable(observations) else _OneState()

@@ -1,1 +1,87 @@
-"""The compiled engine."""
+"""The compiled engine: all that uses Numba or PyTorch's compiler. `core.accelerator` is the only way in.
+
+For any agent, it gives the reference engine's result within rounding, or steps aside and says why. `deep` is
+imported only where it is needed, as it imports torch.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numba import njit
+
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.envs.resumable import SeededEnv
+from rlsandbox.envs.sources import EnvSource
+from rlsandbox.training.budget import Budget
+from rlsandbox.training.loop import EnginesDisagreeError, Loop
+
+
+def why_not(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insist: bool) -> str | None:
+    """Compiles what `agent` needs and puts it on trial, which spoils it. To `insist` is to wait for any compiler."""
+    try:
+        if isinstance(agent, TabularAgent):
+            from rlsandbox.compiled.tabular_loop import put_on_trial
+
+            put_on_trial(agent, sources[0])
+        elif _is_dqn(agent):
+            from rlsandbox.compiled.deep import trial
+
+            trial.put_on_trial(agent, sources, budget, insist=insist)  # type: ignore[arg-type]
+        elif agent.trained_by:
+            return f"it trains in the loop of {agent.trained_by}"
+        else:
+            return "only tabular agents and DQN have a compiled engine"
+    except (NotCompilableError, EnginesDisagreeError) as error:
+        return str(error)
+    return None
+
+
+def start_loop(
+    agent: Any,
+    sources: Sequence[EnvSource],
+    env_seeds: Sequence[int],
+    make_envs: Callable[[], list[SeededEnv]],
+    budget: Budget,
+) -> Loop:
+    """For an agent like one that has passed `why_not`."""
+    if isinstance(agent, TabularAgent):
+        from rlsandbox.compiled.tabular_loop import TabularLoop
+
+        assert sources[0].table is not None
+        try:
+            return TabularLoop(agent, sources[0].table, env_seeds[0], budget)
+        except NotCompilableError as error:  # this seed has built another agent than the trial's
+            raise EnginesDisagreeError(str(error)) from None
+    from rlsandbox.compiled.deep.loop import DQNLoop
+
+    return DQNLoop(agent, make_envs(), budget)
+
+
+def speed_up(player: Any) -> None:
+    """Let a copy of an agent that is only evaluated act more quickly, if that takes no wait."""
+    if _is_dqn(player):
+        from rlsandbox.compiled.deep.crew import Crew
+
+        Crew.for_playing(player, may_trace=False)
+
+
+def quick_update(fitter: Any) -> Callable[..., float] | None:
+    """What a supervised `Fitter.update` does, where the kernels can do it."""
+    from rlsandbox.compiled.deep.supervised import KernelUpdate
+
+    try:
+        return KernelUpdate(fitter)
+    except NotCompilableError:
+        return None
+
+
+def compile_loops(function: Callable[..., Any]) -> Callable[..., Any]:
+    return njit(cache=True)(function)
+
+
+def _is_dqn(agent: Agent) -> bool:
+    module = sys.modules.get("rlsandbox.agents.dqn")
+    return module is not None and isinstance(agent, module.DQN)

@@ -9,26 +9,31 @@ import ctypes
 import inspect
 import random
 import types
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rlsandbox.agents.base import Agent
-from rlsandbox.agents.hooks import reachable_methods
-from rlsandbox.core.fingerprints import digest, instructions, is_ours, mentioned_names, own_source_digest
+from rlsandbox.agents.base import Agent, Counter
+from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.core.fingerprints import digest, instructions, mentioned_names, own_source_digest
 
 GENERATOR_SLOTS = ("state", "next_uint64", "next_uint32", "next_double")
 
-
-class NotCompilableError(Exception):
-    """Says in one line why an agent needs the reference engine."""
+# These properties cannot change within a run, so their values are laid out instead of their code.
+_FIXED: tuple[object, ...] = (
+    Agent.name,
+    Agent.n_actions,
+    Agent.state_shape,
+    TabularAgent.n_states,
+    TabularAgent.next_value_reads_action,
+)
 
 
 @dataclass
 class Layout:
-    methods: dict[str, types.FunctionType]
+    methods: dict[str, types.FunctionType] = field(default_factory=dict)
     properties: set[str] = field(default_factory=set)
     scalars: dict[str, tuple[int, type]] = field(default_factory=dict)
     arrays: dict[str, tuple[int, np.dtype[Any], int]] = field(default_factory=dict)
@@ -41,16 +46,10 @@ class Layout:
     """Changes with anything that the compiled code depends on, the values of globals included."""
 
     @classmethod
-    def of(cls, agent: Any, called: Sequence[str] = ("act", "learn", "begin_episode")) -> "Layout":
-        kind = type(agent)
-        layout = cls(reachable_methods(kind, *called))
-        for name in list(layout.methods):
-            if name in vars(agent):
-                raise NotCompilableError(f"its {name} is replaced on the instance")
-            if isinstance(inspect.getattr_static(kind, name), property):
-                layout.properties.add(name)
-                if is_ours(layout.methods[name]):  # such as n_actions: fixed for the run, so a plain number
-                    del layout.methods[name]
+    def of(cls, agent: Any, *called: str) -> "Layout":
+        layout = cls()
+        for name in called:
+            layout._add_method(agent, name)
         schedules = agent.follow_schedules() if isinstance(agent, Agent) else {}
         for name, method in layout.methods.items():
             layout._inspect(name, method, set(schedules))
@@ -59,12 +58,24 @@ class Layout:
             if hasattr(agent, name):
                 layout._place(name, getattr(agent, name))
         parts = layout.methods, layout.scalars, layout.arrays, layout.generators, layout.constants
-        layout.key = digest(own_source_digest("envs", "networks", "agents", "compiled"), *parts)
+        code = [method.__code__ for method in layout.methods.values()]
+        layout.key = digest(own_source_digest("."), code, *parts)
         return layout
 
-    @property
-    def has_user_code(self) -> bool:
-        return not all(map(is_ours, self.methods.values()))
+    def values(self, agent: Any) -> dict[str, Any]:
+        """A copy of all that compiled code can change."""
+        return (
+            {name: getattr(agent, name) for name in self.scalars}
+            | {name: np.array(getattr(agent, name)) for name in self.arrays}
+            | {name: getattr(agent, name).bit_generator.state for name in self.generators}
+        )
+
+    def refill(self, agent: Any, values: dict[str, Any]) -> None:
+        """Put earlier `values` back into the arrays and the generators."""
+        for name in self.arrays:
+            getattr(agent, name)[...] = values[name]
+        for name in self.generators:
+            getattr(agent, name).bit_generator.state = values[name]
 
     def pack(self, agent: Any) -> np.ndarray:
         slots = np.zeros(self.size, np.int64)
@@ -85,6 +96,26 @@ class Layout:
         for name in self.assigned & self.scalars.keys():
             slot, kind = self.scalars[name]
             setattr(agent, name, kind((slots.view(float) if kind is float else slots)[slot]))
+        generators = [getattr(agent, name) for name in self.generators]
+        by_address = {each.bit_generator.ctypes.state_address: each for each in generators}
+        for name in self.assigned & self.generators.keys():  # they may have changed places
+            setattr(agent, name, by_address[slots[self.generators[name]]])
+
+    def _add_method(self, agent: Any, name: str) -> None:
+        """And with it the methods and properties that it mentions."""
+        member = inspect.getattr_static(type(agent), name, None)
+        is_shadowed = name in vars(agent)
+        if isinstance(member, property | Counter):
+            if is_shadowed or member in _FIXED:
+                return
+            self.properties.add(name)
+            member = member.fget
+        if isinstance(member, types.FunctionType) and name not in self.methods:
+            if is_shadowed:
+                raise NotCompilableError(f"its {name} is replaced on the instance")
+            self.methods[name] = member
+            for mentioned in sorted(mentioned_names(member.__code__)):
+                self._add_method(agent, mentioned)
 
     def _place(self, name: str, value: Any) -> None:
         kind = {"b": bool, "i": int, "f": float}.get(np.asarray(value).dtype.kind) if np.isscalar(value) else None

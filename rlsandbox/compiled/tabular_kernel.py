@@ -11,8 +11,9 @@ import numpy as np
 from numba import njit
 from numba.core.errors import NumbaWarning
 
+from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.kernel_parts import cached_kernel, follow_schedules
-from rlsandbox.compiled.layout import Layout, NotCompilableError
+from rlsandbox.compiled.layout import Layout
 from rlsandbox.compiled.view import Program, view_of
 
 CURSOR = np.dtype(
@@ -83,7 +84,7 @@ def _make_kernel(key: str) -> Callable[..., None]:
                 at.logged += 1
                 at.episode += 1
                 at.state, at.total, at.length = _first_above(starts, env_rng.random()), 0.0, 0
-                agent.begin_episode()
+                agent.enter_episode()
             at.step += 1
             agent.progress = progress = (at.step if counts_steps else at.episode) / budget
             follow_schedules(slots, schedules, progress)

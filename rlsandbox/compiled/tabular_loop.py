@@ -1,110 +1,184 @@
-"""Drives the compiled tabular kernel, and hands any step that fails there to the Python loop."""
+"""Drives the tabular kernel, audits it against the Python loop, and hands any step that fails in it to that loop."""
 
-import copy
+import contextlib
+import functools
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from rlsandbox.agents.base import Agent
+from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.compiled.audits import NotCompilableError, earliest, next_audit
 from rlsandbox.compiled.kernel_parts import schedule_table
 from rlsandbox.compiled.layout import Layout
 from rlsandbox.compiled.tabular_kernel import CURSOR, OUTCOME, kernel_for
-from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.envs.finite import FiniteMDP
+from rlsandbox.envs.resumable import StoredEnv
+from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.table import TransitionTable
-from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.budget import Budget, Stop
-from rlsandbox.training.loop import Loop
+from rlsandbox.training.loop import EnginesDisagreeError, Loop
+from rlsandbox.training.python_loop import PythonLoop
 
 _STEPS_PER_CALL = 200_000  # Ctrl-C is only noticed between calls
 _EPISODES_PER_CALL = 20_000
+_TRIAL_STEPS = 300
+_AUDIT_STEPS = 20
+_TOLERANCE = 1e-9  # exp and log differ in their last bit between NumPy and Numba
 
 
-class CompiledLoop(Loop):
-    """`make_python_loop` builds the same run on the reference engine. Without it, errors are raised as they are."""
+def put_on_trial(agent: TabularAgent, source: EnvSource) -> None:
+    if source.table is None:
+        raise NotCompilableError(source.why_no_table)
+    if [agent.encoders[0](state) for state in range(len(source.table.start))] != list(range(len(agent.q))):
+        raise NotCompilableError("it has its own encoding of states")
+    try:
+        loop = TabularLoop(agent, source.table, 0, Budget.of(_TRIAL_STEPS, None))
+        # Its first values show how ties and zeros are handled, and random ones show wrong arithmetic.
+        loop.audit(_TRIAL_STEPS, loop.advance_compiled)
+        agent.q[...] = np.random.default_rng(0).uniform(-1, 1, agent.q.shape)
+        loop.audit(_TRIAL_STEPS, loop.advance_compiled)
+    except (NotCompilableError, EnginesDisagreeError):
+        raise
+    except Exception as error:
+        raise NotCompilableError(f"a compiled trial raised {type(error).__name__}: {error}") from error
 
-    def __init__(
-        self,
-        agent: Agent,
-        table: TransitionTable,
-        env_seed: int,
-        budget: Budget,
-        make_python_loop: Callable[[], Loop] | None = None,
-    ) -> None:
+
+class TabularLoop(Loop):
+    def __init__(self, agent: TabularAgent, table: TransitionTable, env_seed: int, budget: Budget) -> None:
         super().__init__(agent, budget)
-        self._env_rng = np.random.default_rng(env_seed)
-        self._starts, self._time_limit = table.start.cumsum(), table.time_limit
+        self._table, self._env_rng = table, np.random.default_rng(env_seed)
+        self._starts = table.start.cumsum()
         self._outcomes = np.empty(table.probability.shape, OUTCOME)
         for name in OUTCOME.names or ():
             self._outcomes[name] = table.probability.cumsum(axis=2) if name == "cumulative" else getattr(table, name)
         self._cursor = np.zeros(1, CURSOR)
         self._cursor["state"] = (self._starts > self._env_rng.random()).argmax()
         self._log = np.empty((_EPISODES_PER_CALL, 3))
-        agent.begin_episode()
-        self.layout = Layout.of(agent)
-        self._schedules = schedule_table(agent, self.layout)
-        self._kernel = kernel_for(self.layout, self._arguments(self.layout.pack(agent), Stop(0)))
-        self._make_python_loop = make_python_loop if self.layout.has_user_code else None
-        self._known_good: dict[str, Any] | None = None
+        agent.enter_episode()
+        self._layout = Layout.of(agent, "act", "learn", "enter_episode")
+        self._kernel = kernel_for(self._layout, self._arguments(self._layout.pack(agent), Stop(0)))
 
     def run(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
-            if self._make_python_loop and self._known_good is None:
-                try:
-                    self._known_good = copy.deepcopy(self.state_dict())
-                except UnsavableError:  # then there is no going back, and an error is raised as Numba words it
-                    self._make_python_loop = None
             while not self.reached(stop):
-                try:
-                    self._advance(stop)
-                except Exception as error:
-                    if isinstance(error, NonFiniteError):
-                        raise NonFiniteError(f"{error} at step {self._cursor['step'].item() + 1:,}") from None
-                    if self._make_python_loop is None:
-                        raise
-                else:
-                    continue
-                self._redo_in_python(self._cursor["step"].item())
+                audit = next_audit(self, _AUDIT_STEPS)
+                self._advance(earliest(stop, audit))
+                if self.reached(audit):
+                    self.audit(_AUDIT_STEPS, self._advance)
+
+    def audit(self, steps: int, advance: Callable[[Stop], None]) -> None:
+        """Take some steps with `advance` and in Python, compare where they lead, and come back."""
+        end = earliest(Stop(self.step + steps), self.budget.stop_at(self.budget.total))
+        come_back = self._bookmark()
+        with warnings.catch_warnings(action="ignore"):
+            # A last bit can break a tie, and the engines then part. So only a single step's difference counts.
+            while self._difference(end, advance):
+                if difference := self._difference(Stop(self.step + 1), advance):
+                    raise EnginesDisagreeError(f"at step {self.step + 1:,}, {difference}")
+                advance(Stop(self.step + 1))
+        come_back()
+
+    def advance_compiled(self, stop: Stop) -> None:
+        while not self.reached(stop):
+            slots = self._layout.pack(self.agent)
+            self._cursor["logged"] = 0
+            self._kernel(*self._arguments(slots, stop))
+            self._layout.unpack(slots, self.agent)
+            self.step, self.episode, *_, logged = self._cursor.item()
+            self.episodes.extend(np.zeros(logged), *self._log[:logged].T)
+            self.agent.progress = self.position / self.budget.total
+            self.agent.follow_schedules()
 
     def _advance(self, stop: Stop) -> None:
-        slots = self.layout.pack(self.agent)
-        self._cursor["logged"] = 0
-        self._kernel(*self._arguments(slots, stop))
-        self.layout.unpack(slots, self.agent)
-        self.step, self.episode, *_, logged = self._cursor.item()
-        self.episodes.extend(np.zeros(logged), *self._log[:logged].T)
-        self.agent.progress = self.position / self.budget.total
-        self.agent.follow_schedules()
-
-    def _arguments(self, slots: np.ndarray, stop: Stop) -> tuple[Any, ...]:
-        env = self._outcomes, self._starts, self._time_limit, self._env_rng
-        limits = min(stop.step, self.step + _STEPS_PER_CALL), stop.episode
-        budget = self.budget.total, self.budget.unit == "step"
-        return slots, self._schedules, *env, self._cursor, self._log, *limits, *budget
-
-    def _redo_in_python(self, steps_before_error: int) -> None:
-        """Compiled code has no traceback. Go back to just before the error, and take that step in Python.
+        """Compiled code has no traceback. After an error, go back to just before it, and take that step in Python.
 
         There it either fails on the user's own line, or succeeds, as NumPy's 1 / 0 does, and the run goes on.
         """
-        assert self._make_python_loop is not None
-        assert self._known_good is not None
-        python_loop = self._make_python_loop()
-        self.load_state_dict(self._known_good)
-        while self.step < steps_before_error:
-            self._advance(Stop(steps_before_error))
-        python_loop.load_state_dict(copy.deepcopy(self.state_dict()))
-        python_loop.run([Stop(steps_before_error + 1)])
-        self._known_good = copy.deepcopy(python_loop.state_dict())
-        self.load_state_dict(self._known_good)
+        while not self.reached(stop):
+            come_back = self._bookmark()
+            with contextlib.suppress(Exception):
+                self.advance_compiled(earliest(stop, Stop(self.step + _STEPS_PER_CALL)))
+                continue
+            steps_before_error = self._cursor["step"].item()
+            come_back()
+            self.advance_compiled(Stop(steps_before_error))
+            self._advance_in_python(Stop(steps_before_error + 1))
+
+    def _advance_in_python(self, stop: Stop) -> None:
+        loop = self._python_loop
+        loop.step, loop.episode, loop.episodes = self.step, self.episode, self.episodes
+        loop.load_task_states(self._task_states())
+        loop.run([stop])
+        self.step, self.episode = loop.step, loop.episode
+        self._load_task_states(loop.task_states())
+
+    @functools.cached_property
+    def _python_loop(self) -> PythonLoop:
+        come_back = self._bookmark()  # a new loop begins an episode
+        loop = PythonLoop(self.agent, [StoredEnv(FiniteMDP.from_table(self._table), 0)], self.budget)
+        come_back()
+        return loop
+
+    def _difference(self, stop: Stop, advance: Callable[[Stop], None]) -> str | None:
+        come_back = self._bookmark()
+        try:
+            advance(stop)
+            compiled = self._layout.values(self.agent) | {"state": self._cursor["state"].item()}
+            come_back()
+            try:
+                self._advance_in_python(stop)
+            except Exception as error:
+                return f"Python raises {type(error).__name__} where compiled code does not"
+            reference = self._layout.values(self.agent) | {"state": self._cursor["state"].item()}
+        finally:
+            come_back()
+        differing = sorted((name for name in compiled if not _agree(compiled[name], reference[name])), key="q".__ne__)
+        return f"compiled code gives another {differing[0]} than Python" if differing else None
+
+    def _bookmark(self) -> Callable[[], None]:
+        """A function that takes the loop and the agent back to now."""
+        attributes, values = dict(vars(self.agent)), self._layout.values(self.agent)
+        step, episode, tasks = self.step, self.episode, self._task_states()
+
+        def come_back() -> None:
+            vars(self.agent).clear()
+            vars(self.agent).update(attributes)
+            self._layout.refill(self.agent, values)
+            self.step, self.episode = step, episode
+            self.episodes.keep_first(episode)
+            self._load_task_states(tasks)
+
+        return come_back
+
+    def _arguments(self, slots: np.ndarray, stop: Stop) -> tuple[Any, ...]:
+        env = self._outcomes, self._starts, self._table.time_limit, self._env_rng
+        budget = self.budget.total, self.budget.unit == "step"
+        return slots, schedule_table(self.agent, self._layout), *env, self._cursor, self._log, *stop, *budget
 
     def state_dict(self) -> dict[str, Any]:
-        _, _, state, length, total, _ = self._cursor.item()
-        env = {"state": state, "elapsed": length, "generator": self._env_rng.bit_generator.state}
-        return super().state_dict() | {"tasks": [{"env": env, "state": state, "return": total, "length": length}]}
+        return super().state_dict() | {"tasks": self._task_states()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        (task,) = state["tasks"]
+        self._load_task_states(state["tasks"])
+
+    def _task_states(self) -> list[dict[str, Any]]:
+        _, _, state, length, total, _ = self._cursor.item()
+        env = {"state": state, "elapsed": length, "generator": self._env_rng.bit_generator.state}
+        return [{"env": env, "state": state, "return": total, "length": length}]
+
+    def _load_task_states(self, states: list[dict[str, Any]]) -> None:
+        (task,) = states
         self._cursor[0] = self.step, self.episode, task["state"], task["length"], task["return"], 0
         self._env_rng.bit_generator.state = task["env"]["generator"]
+
+
+def _agree(compiled: Any, reference: Any) -> bool:
+    if not isinstance(compiled, np.ndarray | float):
+        return bool(compiled == reference)
+    if np.shape(compiled) != np.shape(reference):
+        return False
+    is_equal = np.array_equal(compiled, reference)  # usual, and far quicker
+    return is_equal or np.allclose(compiled, reference, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=True)

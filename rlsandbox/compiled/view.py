@@ -8,7 +8,6 @@ Numba's extension API is untyped, hence the many `Any`.
 """
 
 import linecache
-import operator
 import re
 from typing import Any
 
@@ -17,7 +16,6 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.errors import NumbaError, TypingError
 from numba.core.imputils import impl_ret_new_ref
-from numba.core.ir import SetAttr
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -30,8 +28,10 @@ from numba.extending import (
 )
 
 from rlsandbox.compiled.layout import GENERATOR_SLOTS, Layout
+from rlsandbox.compiled.strictness import StrictCompiler, refuse_what_differs
 
 _SLOT = ir.IntType(64)
+_GENERATOR_MEMBERS = [part if part == "state" else f"fnptr_{part}" for part in GENERATOR_SLOTS]
 _SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
 _STORED = {bool: types.int64, int: types.int64, float: types.float64}
 
@@ -43,8 +43,8 @@ class Program:
         self.layout = layout
         self.failure = ""
         """Why the innermost method did not compile. Numba's own report runs to many screens."""
-        # Bounds are checked everywhere once any code is the user's: theirs may hand ours a bad index.
-        options: dict[str, Any] = {"boundscheck": layout.has_user_code, "forceinline": True, "no_cpython_wrapper": True}
+        options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+        options |= {"boundscheck": True, "pipeline_class": StrictCompiler}
         self.dispatchers = {name: numba.njit(**options)(method) for name, method in layout.methods.items()}
         for name in layout.methods:
             _lower_method_once(name)
@@ -55,23 +55,11 @@ class Program:
         try:
             plain = tuple(map(types.unliteral, arguments))
             signature: Any = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
-            annotation = dispatcher.overloads[signature.args].type_annotation
-            self._refuse_lossy_assignments(annotation)
-            _refuse_integer_powers(annotation)
+            refuse_what_differs(dispatcher.overloads[signature.args].type_annotation, self.layout.scalars)
         except Exception as error:
             self.failure = self.failure or self._explain(name, error)
             raise
         return signature
-
-    def _refuse_lossy_assignments(self, annotation: Any) -> None:
-        """Numba would cut `self.total += 0.5` to an int without a word, if `total` began as 0."""
-        for block in annotation.blocks.values():
-            for assignment in block.find_insts(SetAttr):
-                kind = self.layout.scalars.get(assignment.attr, (0, float))[1]
-                given = types.unliteral(annotation.typemap[assignment.value.name])
-                if (kind is int and isinstance(given, types.Float)) or (kind is bool and given != types.boolean):
-                    reason = f"self.{assignment.attr} starts as {kind.__name__}, so start it as a float, such as 0.0"
-                    raise TypingError(reason, loc=assignment.loc)
 
     def _explain(self, name: str, error: Exception) -> str:
         text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
@@ -85,21 +73,6 @@ class Program:
         source = linecache.getline(place.filename, place.line).strip() if place and place.line else ""
         reason = re.sub(r" from '[^']*'| at 0x\w+", "", reason)[:120]
         return f"Numba cannot compile {f'`{source}` in ' if source else ''}its {name} ({reason})"
-
-
-def _refuse_integer_powers(annotation: Any) -> None:
-    """To Numba, `2 ** -n` is 0 and `2 ** n` overflows, and either may first happen long after any trial."""
-    for expression in (each for block in annotation.blocks.values() for each in block.find_exprs()):
-        if expression.op in ("binop", "inplace_binop") and expression.fn in (operator.pow, operator.ipow):
-            operands = [expression.lhs, expression.rhs]
-        elif expression.op == "call" and getattr(annotation.typemap[expression.func.name], "typing_key", 0) is pow:
-            operands = expression.args
-        else:
-            continue
-        base, exponent = (annotation.typemap[operand.name] for operand in operands)
-        is_safe = getattr(exponent, "literal_value", -1) >= 0
-        if isinstance(base, types.Integer) and isinstance(exponent, types.Integer) and not is_safe:
-            raise TypingError("a power of two integers can come out wrong, so write 2.0 ** n", loc=expression.loc)
 
 
 _programs: dict[str, Program] = {}
@@ -182,6 +155,13 @@ def _slot(builder: Any, pointer: Any, index: int, kind: Any = _SLOT) -> Any:
     return builder.bitcast(builder.gep(slots, [_SLOT(index)]), kind.as_pointer())
 
 
+def _load_fixed(builder: Any, slot: Any) -> Any:
+    """Told that no store can change it, LLVM keeps an array's shape in a register and merges its bounds checks."""
+    value = builder.load(slot)
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
 @lower_getattr_generic(View)  # type: ignore[untyped-decorator]
 def _get(context: Any, builder: Any, view: View, pointer: Any, name: str) -> Any:
     layout = view.program.layout
@@ -208,6 +188,12 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
         stored = context.cast(builder, value, given, _STORED[kind])
         builder.store(stored, _slot(builder, pointer, slot, stored.type))
         return
+    if name in layout.generators:
+        generator = cgutils.create_struct_proxy(given)(context, builder, value=value)
+        bits = cgutils.create_struct_proxy(_bits_type(context, given))(context, builder, value=generator.bit_generator)
+        for offset, member in enumerate(_GENERATOR_MEMBERS):
+            builder.store(getattr(bits, member), _slot(builder, pointer, layout.generators[name] + offset))
+        return
     if name not in layout.arrays:
         raise TypingError(f"self.{name} cannot be assigned")
     # `self.traces *= 0.9` assigns the array to itself. A new array would have no owner.
@@ -224,23 +210,25 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
 def _array(context: Any, builder: Any, array_type: Any, pointer: Any, first: int) -> Any:
     array = context.make_array(array_type)(context, builder)
     item_size = _SLOT(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
-    shape = [builder.load(_slot(builder, pointer, first + 1 + axis)) for axis in range(array_type.ndim)]
+    shape = [_load_fixed(builder, _slot(builder, pointer, first + 1 + axis)) for axis in range(array_type.ndim)]
     strides: list[Any] = []
     stride = item_size
     for length in reversed(shape):
         strides.insert(0, stride)
         stride = builder.mul(stride, length)
-    data = builder.load(_slot(builder, pointer, first, array.data.type))
+    data = _load_fixed(builder, _slot(builder, pointer, first, array.data.type))
     context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
     return array
 
 
 def _generator(context: Any, builder: Any, generator_type: Any, pointer: Any, first: int) -> Any:
     generator = cgutils.create_struct_proxy(generator_type)(context, builder)
-    bits_type = context.data_model_manager[generator_type].get_type("bit_generator")
-    bits = cgutils.create_struct_proxy(bits_type)(context, builder)
-    for offset, part in enumerate(GENERATOR_SLOTS):
-        member = part if part == "state" else f"fnptr_{part}"
+    bits = cgutils.create_struct_proxy(_bits_type(context, generator_type))(context, builder)
+    for offset, member in enumerate(_GENERATOR_MEMBERS):
         setattr(bits, member, builder.load(_slot(builder, pointer, first + offset)))
     generator.bit_generator = bits._getvalue()
     return generator._getvalue()
+
+
+def _bits_type(context: Any, generator_type: Any) -> Any:
+    return context.data_model_manager[generator_type].get_type("bit_generator")

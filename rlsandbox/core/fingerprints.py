@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from rlsandbox.core.tensors import as_array
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, Path, np.generic, np.dtype)
@@ -41,7 +43,7 @@ def own_source_digest(*parts: str) -> str:
     """A digest of these files and folders of rlsandbox."""
     paths = [_PACKAGE / part for part in parts]
     files = [file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
-    return digest([file.read_text(encoding="utf-8") for file in files])
+    return digest([file.read_text(encoding="utf-8") for file in files if file.exists()])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,14 +53,16 @@ def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
     return sum(inner, tuple(dis.get_instructions(code)))
 
 
-def mentioned_names(code: types.CodeType) -> set[str]:
+@functools.lru_cache(maxsize=1024)
+def mentioned_names(code: types.CodeType) -> frozenset[str]:
     """Every global and attribute name in a function."""
     inner = [mentioned_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return set(code.co_names).union(*inner)
+    return frozenset(code.co_names).union(*inner)
 
 
-def is_ours(value: Any) -> bool:
-    return str(getattr(value, "__module__", "")).partition(".")[0] == "rlsandbox"
+def is_library_code(definition: types.FunctionType | type) -> bool:
+    """Whether it was written in an installed package, where a walk through the user's code may stop."""
+    return is_library_module(_module_of(definition))
 
 
 @functools.cache
@@ -75,7 +79,7 @@ def _module_of(definition: types.FunctionType | type) -> str:
     return str(getattr(definition, "__module__", "builtins"))
 
 
-def _is_library(module_name: str) -> bool:
+def is_library_module(module_name: str) -> bool:
     if module_name.partition(".")[0] in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(module_name), "__file__", None)
@@ -112,7 +116,7 @@ class _Walk:
     def _visit_compound(self, value: Any) -> None:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
-            self._visit(value.detach().cpu().numpy())
+            self._visit(as_array(value))
         elif isinstance(value, np.ndarray):
             self._note(value.dtype.str, value.shape)
             self._visit(value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest())
@@ -169,11 +173,10 @@ class _Walk:
         module = _module_of(definition)
         if isinstance(definition, types.FunctionType):
             self._visit((definition.__defaults__, definition.__kwdefaults__))
-            self._visit([_contents(cell) for cell in definition.__closure__ or ()])
-        if _is_library(module):
+            self._visit([contents(cell) for cell in definition.__closure__ or ()])
+        if is_library_module(module):
             self._note(module, definition.__qualname__)
-            if not is_ours(definition):
-                self._visit_source_of(module)
+            self._visit_source_of(module)
             return
         self._remember(sys.modules.get(module))
         if isinstance(definition, types.FunctionType):
@@ -193,12 +196,12 @@ class _Walk:
             elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in function.__globals__:
                 self._visit_global(function.__globals__[instruction.argval], names)
         for cell in function.__closure__ or ():
-            if isinstance(_contents(cell), types.ModuleType):
+            if isinstance(contents(cell), types.ModuleType):
                 self._visit_global(cell.cell_contents, names)
 
-    def _visit_global(self, value: Any, names: set[str]) -> None:
+    def _visit_global(self, value: Any, names: frozenset[str]) -> None:
         self._visit(value)
-        if isinstance(value, types.ModuleType) and not _is_library(value.__name__):
+        if isinstance(value, types.ModuleType) and not is_library_module(value.__name__):
             self._remember(value)
             for name in sorted(names & vars(value).keys()):
                 self._visit_global(vars(value)[name], names - {name})
@@ -219,7 +222,7 @@ class _Walk:
             self.user_modules[module] = None
 
 
-def _contents(cell: types.CellType) -> Any:
+def contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # a variable that is not assigned yet

@@ -1,11 +1,8 @@
-"""Exact expected returns of a finite MDP within a horizon, by dynamic programming.
-
-Compiled, because a run is evaluated many times, and each evaluation sweeps the table once per step of horizon.
-"""
+"""Exact expected returns of a finite MDP within a horizon, by dynamic programming."""
 
 import numpy as np
-from numba import njit
 
+from rlsandbox.core.accelerator import hastened
 from rlsandbox.envs.table import TransitionTable
 
 
@@ -41,7 +38,7 @@ def _expected(
     return round(float((table.start * values).sum()), 12)  # 7.93, not 7.929999999999999
 
 
-@njit(cache=True)
+@hastened  # a run is evaluated many times, and each sweeps the table once for each step of the horizon
 def _backward_induction(
     rewards: np.ndarray,
     choices: np.ndarray,

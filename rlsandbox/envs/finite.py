@@ -37,8 +37,18 @@ class FiniteMDP(gymnasium.Env[int, int]):
         if isinstance(start, int | np.integer):
             start = [float(state == start) for state in range(n_states)]
         limit = 0 if time_limit is None else whole_number("time_limit", time_limit)
-        self.table = TransitionTable.from_outcomes(outcomes, start, limit)
-        self.table.check()
+        table = TransitionTable.from_outcomes(outcomes, start, limit)
+        table.check()
+        self._adopt(table)
+
+    @staticmethod
+    def from_table(table: TransitionTable) -> "FiniteMDP":
+        env = FiniteMDP.__new__(FiniteMDP)
+        env._adopt(table)
+        return env
+
+    def _adopt(self, table: TransitionTable) -> None:
+        self.table, (n_states, n_actions, _) = table, table.probability.shape
         self.observation_space = gymnasium.spaces.Discrete(n_states)  # type: ignore[assignment]
         self.action_space = gymnasium.spaces.Discrete(n_actions)  # type: ignore[assignment]
         self.s = 0  # the toy-text envs' name for the current state

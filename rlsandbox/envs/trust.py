@@ -9,6 +9,7 @@ from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.stock import first_changed
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.gridworld import MOVES, GridWorld
 from rlsandbox.envs.table import TransitionTable
@@ -46,15 +47,20 @@ def why_no_table(env: Env) -> str | None:
         if type(wrapper) not in _HARMLESS_WRAPPERS:
             return f"the wrapper {type(wrapper).__name__} may change what {name} does"
     for layer in (*wrappers, core):
-        home = (FiniteMDP if isinstance(layer, FiniteMDP) else type(layer)).__module__
-        for method in ("step", "reset", "_draw"):
-            if hasattr(layer, method) and getattr(getattr(layer, method), "__module__", None) != home:
-                return f"{type(layer).__name__} has its own {method}"
+        if method := _own_dynamics(layer):
+            return f"{type(layer).__name__} has its own {method}"
     if getattr(core, "fickle_passenger", False):
         return "fickle_passenger is not in Taxi's table"
     if core.render_mode == "human":
         return "the env renders each step"
     return None
+
+
+def _own_dynamics(layer: Any) -> str | None:
+    if isinstance(layer, FiniteMDP):
+        return first_changed(layer, "FiniteMDP.step", "FiniteMDP.reset", "FiniteMDP._draw")
+    homes = {method: getattr(getattr(layer, method), "__module__", None) for method in ("step", "reset")}
+    return next((method for method, home in homes.items() if home != type(layer).__module__), None)
 
 
 def transition_table(env: Env) -> TransitionTable | None:

@@ -1,4 +1,4 @@
-"""The shared-trunk network and the two learners that train it. Importing this imports torch."""
+"""The shared-trunk network and what trains it, in plain PyTorch. Importing this imports torch."""
 
 from rlsandbox.networks.pretrained import Trunk, load_trunk
 from rlsandbox.networks.shared_trunk import SharedTrunk

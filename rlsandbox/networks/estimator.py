@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import nn
@@ -18,16 +18,11 @@ from torch import nn
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.networks.balancing import Balance, fixed_weights
-from rlsandbox.networks.compiled_learner import CompiledLearner
-from rlsandbox.networks.fitting import fit_network, rows_of
+from rlsandbox.networks.devices import as_tensor
+from rlsandbox.networks.fitting import Fitter, Rows, fit_network
 from rlsandbox.networks.labels import Labels, columns_of, kind_of, labelled
-from rlsandbox.networks.learner import Learner
-from rlsandbox.networks.losses import Batch, LossName, as_tensor
-from rlsandbox.networks.pretrained import Trunk
-from rlsandbox.networks.shared_trunk import MLP, Shape, SharedTrunk, needs_input_layers
-from rlsandbox.networks.torch_learner import TorchLearner, gradient_cosines
-
-_MAX_GRAD_NORM = 10.0
+from rlsandbox.networks.pretrained import Trunk, freeze
+from rlsandbox.networks.shared_trunk import Shape, SharedTrunk, mlp_trunk, needs_input_layers
 
 
 class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
@@ -115,8 +110,8 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
         outputs, scores = self._outputs(X), {}
         for name, column in columns_of(y).items():
             rows, truth = labelled(name, column)
-            measure = accuracy_score if name in self.classes_ else r2_score
-            scores[name] = float(measure(truth, self.labels_[name].decode(outputs[name][rows])))
+            predicted = self.labels_[name].decode(outputs[name][rows])
+            scores[name] = float(np.mean(truth == predicted) if name in self.classes_ else r2_score(truth, predicted))
         return scores
 
     def score(self, X: Any, y: Any) -> float:
@@ -136,7 +131,8 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
         for name, column in columns_of(y).items():
             rows, values = labelled(name, column)
             batches.append(self._batch(name, inputs[name][rows], values))
-        return gradient_cosines(self.networks_[0], batches, self._losses(range(len(batches))))
+        fitter = Fitter(self.networks_[0], len(batches))
+        return fitter.learner.gradient_cosines([fitter.loss(task, rows) for task, rows in enumerate(batches)])
 
     def check_settings(self, n_tasks: int) -> None:
         for name in ("batch_size", "max_epochs", "patience"):
@@ -168,7 +164,7 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
 
     def _split(
         self, inputs: dict[Any, np.ndarray], columns: dict[Any, pd.Series], rng: np.random.Generator, *, own_rows: bool
-    ) -> tuple[list[Batch], list[Batch]]:
+    ) -> tuple[list[Rows], list[Rows]]:
         """Training and validation rows. All scaling is worked out from the training rows alone."""
         self.labels_: dict[Any, Labels] = {}
         known, for_validation = {}, {}
@@ -188,7 +184,7 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
         self._fit_scaling({name: inputs[name][known[name][0][~held]] for name, held in for_validation.items()})
         batches = [self._batch(name, inputs[name][rows], values) for name, (rows, values) in known.items()]
         masks = list(for_validation.values())
-        return [rows_of(b, ~held) for b, held in zip(batches, masks, strict=True)], list(map(rows_of, batches, masks))
+        return [b.take(~held) for b, held in zip(batches, masks, strict=True)], list(map(Rows.take, batches, masks))
 
     def _fit_scaling(self, training: dict[Any, np.ndarray]) -> None:
         def scaling(parts: list[np.ndarray]) -> np.ndarray:
@@ -210,28 +206,18 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"task {name!r} was fitted on rows of shape {mean.shape}, not {inputs.shape[1:]}.")
         return np.asarray((inputs - mean) / scale, dtype=np.float32)
 
-    def _batch(self, name: Any, inputs: np.ndarray, values: np.ndarray) -> Batch:
-        return Batch(self._scaled(name, inputs), *self.labels_[name].encode(values), np.ones(len(values), np.float32))
-
-    def _losses(self, team: Sequence[int]) -> list[LossName]:
-        return ["cross_entropy" if self.tasks_[task] in self.classes_ else "squared" for task in team]
+    def _batch(self, name: Any, inputs: np.ndarray, values: np.ndarray) -> Rows:
+        return Rows(self._scaled(name, inputs), self.labels_[name].encode(values))
 
     def _fit_team(
-        self, team: list[int], training: list[Batch], validation: list[Batch], rng: np.random.Generator
+        self, team: list[int], training: list[Rows], validation: list[Rows], rng: np.random.Generator
     ) -> None:
-        shapes, losses = [rows.inputs.shape[1:] for rows in training], self._losses(team)
+        shapes = [rows.inputs.shape[1:] for rows in training]
         network = self._new_network(shapes, [self.labels_[self.tasks_[task]].n_outputs for task in team])
-        balance = self.balance if self.shared else "equal"
-        weights = fixed_weights(balance, len(team))
-        learner: Learner = (
-            CompiledLearner(network, losses, _MAX_GRAD_NORM, weights)
-            if weights and self.trunk is None
-            else TorchLearner(network, losses, _MAX_GRAD_NORM, balance)
-        )
+        fitter = Fitter(network, len(team), self.balance if self.shared else "equal")
         counts = {name: int(getattr(self, name)) for name in ("batch_size", "max_epochs", "patience")}
-        history = fit_network(
-            network, learner, losses, training, validation, rng, learning_rate=self.learning_rate, **counts
-        )
+        history = fit_network(fitter, training, validation, rng, learning_rate=self.learning_rate, **counts)
+        self.accelerated_ = fitter.quick_update is not None
         self.networks_.append(network)
         self.validation_losses_.append(history)
 
@@ -243,13 +229,12 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
                 return copy.deepcopy(self.trunk)
             if len(shape) > 1:
                 raise InputError(f"rows of shape {shape} need a trunk of your own. Pass trunk, or flatten them.")
-            return MLP(shape[0], *(hidden[1:] if needs_input_layers(shapes) else hidden))
+            return mlp_trunk(shape, hidden, shapes)
 
-        network = SharedTrunk(shapes, outputs, make_trunk, input_width=hidden[0] if hidden else 64)
-        loaded = self.pretrained.put_into(network) if self.pretrained else None
-        for name, parameter in network.trunk.named_parameters("trunk"):
-            if self.frozen and (loaded is None or name in loaded):
-                parameter.requires_grad_(False)
+        network = SharedTrunk(shapes, outputs, make_trunk, hidden=hidden)
+        whole_trunk = [name for name, _ in network.trunk.named_parameters("trunk")]
+        given = self.pretrained.put_into(network) if self.pretrained else whole_trunk
+        freeze(network, given if self.frozen else ())
         return network
 
     def _outputs(self, X: Any) -> dict[Any, np.ndarray]:

@@ -27,11 +27,10 @@ class Labels:
     def n_outputs(self) -> int:
         return 1 if self.classes is None else len(self.classes)
 
-    def encode(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The column and the target of each row, as a `Batch` holds them."""
+    def encode(self, values: np.ndarray) -> np.ndarray:
         if self.classes is None:
-            return np.zeros(len(values), np.int64), ((values.astype(float) - self.mean) / self.scale).astype(np.float32)
-        return np.searchsorted(self.classes, values), np.zeros(len(values), np.float32)
+            return np.asarray((values.astype(float) - self.mean) / self.scale, np.float32)
+        return np.searchsorted(self.classes, values)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         if self.classes is None:

@@ -1,40 +1,98 @@
-"""What the PyTorch learner and the compiled learner have in common."""
+"""From the tasks' losses to a step of the optimizer, for any module, optimizer, balancing and device."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
-from rlsandbox.core.errors import NonFiniteError
-from rlsandbox.networks.losses import Batch
+from rlsandbox.networks.balancing import Balance, fixed_weights, is_aggregator, make_balancer
 
 
-class Learner(ABC):
-    """Trains a `SharedTrunk` in place: gradients over all tasks, clipping, then one optimizer step."""
+def adam(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    return torch.optim.Adam(parameters, fused=True)
 
-    loss = 0.0
-    """Of the latest step: the mean over tasks."""
-    gradient_norm = 0.0
-    """Of the latest step, before clipping."""
 
-    @abstractmethod
-    def outputs(self, task: int, inputs: np.ndarray) -> np.ndarray:
-        """[rows, ...] to [rows, outputs]."""
+class Learner:
+    """Trains a network in place, and with it any `others` that the losses send gradients to."""
 
-    @abstractmethod
-    def step(self, batches: Sequence[Batch], learning_rate: float) -> list[np.ndarray]:
-        """Learn from a batch for each task. Returns each row's prediction from before the step."""
+    def __init__(
+        self,
+        network: nn.Module,
+        n_tasks: int,
+        balance: Balance = "equal",
+        make_optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer] = adam,
+        others: Sequence[Tensor] = (),
+    ) -> None:
+        parameters: list[Any] = list(network.parameters())
+        self.weights = fixed_weights(balance, n_tasks)
+        self.balancer = None if self.weights else make_balancer(balance, n_tasks).to(parameters[0].device)
+        parameters += self.balancer.parameters() if self.balancer else ()
+        self.parameters: list[nn.Parameter] = list(dict.fromkeys(parameters + list(others)))
+        self.optimizer = make_optimizer(self.parameters)
 
-    @abstractmethod
+    def backward(self, losses: Sequence[Tensor]) -> None:
+        """Set the gradients from a loss for each task."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        if self.balancer is None:
+            torch.stack(
+                [weight * loss for weight, loss in zip(self.weights or (), losses, strict=True)]
+            ).sum().backward()
+        elif is_aggregator(self.balancer):
+            self._aggregate(losses, self.balancer)
+        else:
+            self.balancer(torch.stack(list(losses))).backward()
+
+    def step(self, learning_rate: float, max_grad_norm: float) -> float:
+        """Clip the gradients and follow them. Returns their norm before clipping."""
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm: float = torch.cat([gradient.reshape(-1) for gradient in gradients]).norm().item()
+        if norm > max_grad_norm:
+            for gradient in gradients:
+                gradient *= max_grad_norm / (norm + 1e-6)
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+        return norm
+
+    def gradient_cosines(self, losses: Sequence[Tensor]) -> np.ndarray:
+        """[tasks, tasks]: how far the tasks agree on where what they share should go. Changes nothing."""
+        _, shared = self._gradients_by_task(losses)
+        directions = nn.functional.normalize(torch.cat(list(shared.values()), dim=1), dim=1)
+        return (directions @ directions.T).numpy(force=True).astype(float)
+
     def state_dict(self) -> dict[str, Any]:
-        """The optimizer's state in torch's layout, so that either learner can go on from the other."""
+        balancer = dict(self.balancer.state_dict()) if self.balancer else {}
+        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": balancer}
 
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]})
+        if self.balancer:
+            self.balancer.load_state_dict(state["balancer"])
 
-    def _record(self, loss: float, gradient_norm: float) -> None:
-        if not math.isfinite(loss + gradient_norm):
-            raise NonFiniteError(f"the loss is {loss} and its gradient norm {gradient_norm}")
-        self.loss, self.gradient_norm = loss, gradient_norm
+    def _aggregate(self, losses: Sequence[Tensor], aggregator: nn.Module) -> None:
+        """A task's own layers keep their own gradient, and the shared ones get the aggregate of all."""
+        own, shared = self._gradients_by_task(losses)
+        for parameter, gradient in own.items():
+            parameter.grad = gradient
+        if shared:
+            aggregate = aggregator(torch.cat(list(shared.values()), dim=1))
+            for parameter, part in zip(shared, aggregate.split([each.numel() for each in shared]), strict=True):
+                parameter.grad = part.view_as(parameter)
+
+    def _gradients_by_task(self, losses: Sequence[Tensor]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """The gradient of each parameter that one task reaches, and [tasks, size] for each that several do."""
+        trained = [parameter for parameter in self.parameters if parameter.requires_grad]
+        by_task = [torch.autograd.grad(loss, trained, allow_unused=True) for loss in losses]
+        own: dict[Tensor, Tensor] = {}
+        shared: dict[Tensor, Tensor] = {}
+        for parameter, gradients in zip(trained, zip(*by_task, strict=True), strict=True):
+            reached = [gradient for gradient in gradients if gradient is not None]
+            if len(reached) == 1:
+                own[parameter] = reached[0].contiguous()
+            elif reached:
+                rows = [torch.zeros_like(parameter) if gradient is None else gradient for gradient in gradients]
+                shared[parameter] = torch.stack(rows).reshape(len(rows), -1)
+        return own, shared

@@ -1,5 +1,6 @@
 """A trained trunk apart from its heads: saved, loaded, and put into a new network."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.tensors import as_array
 from rlsandbox.networks.shared_trunk import MLP, SharedTrunk
 from rlsandbox.records.archive import read_archive, write_archive
 
@@ -20,7 +22,7 @@ class Trunk:
 
     @classmethod
     def of(cls, network: SharedTrunk, input_scaling: np.ndarray | None = None) -> "Trunk":
-        weights = {name: value.cpu().numpy().copy() for name, value in network.trunk.state_dict().items()}
+        weights = {name: as_array(value).copy() for name, value in network.trunk.state_dict().items()}
         return cls(weights, input_scaling)
 
     def save(self, path: str | Path) -> None:
@@ -56,6 +58,14 @@ class Trunk:
             f"the pretrained trunk has layers {ours}, which do not fit {theirs}. "
             "Use the settings and the trunk module that it was trained with."
         )
+
+
+def freeze(network: nn.Module, names: Iterable[str]) -> tuple[str, ...]:
+    """Keep these parameters as they are. Returns their names."""
+    names = tuple(names)
+    for name in names:
+        network.get_parameter(name).requires_grad_(False)
+    return names
 
 
 def load_trunk(path: str | Path) -> Trunk:

@@ -21,10 +21,6 @@ class MLP(nn.Sequential):
         require_memory(size, f"a network with layers of {list(widths)}", "Lower hidden.")
         super().__init__(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())))
 
-    @property
-    def layers(self) -> list[nn.Linear]:
-        return [part for part in self if isinstance(part, nn.Linear)]
-
 
 class ConvTrunk(nn.Module):
     """For images. Small ones get MinAtar's one convolution, larger ones the three of Mnih et al. (2015)."""
@@ -63,7 +59,7 @@ class DuelingHead(nn.Linear):
 class SharedTrunk(nn.Module):
     """`make_trunk(input shape)` gives the trunk, and `make_head(features, outputs)` each head.
 
-    Where the tasks' inputs differ in size, each task first gets a layer of its own, `input_width` wide.
+    Where the tasks' inputs differ in size, each task first gets a layer of its own, as wide as the first of `hidden`.
     """
 
     def __init__(
@@ -72,14 +68,14 @@ class SharedTrunk(nn.Module):
         outputs: Sequence[int],
         make_trunk: Callable[[Shape], nn.Module],
         make_head: Callable[[int, int], nn.Module] = nn.Linear,
-        input_width: int = 64,
+        hidden: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.inputs = nn.ModuleList()
         shape = shapes[0]
         if needs_input_layers(shapes):
-            self.inputs.extend(MLP(own[0], input_width) for own in shapes)
-            shape = (input_width,)
+            shape = (hidden[0] if hidden else 64,)
+            self.inputs.extend(MLP(own[0], *shape) for own in shapes)
         self.trunk = make_trunk(shape).eval()
         with torch.no_grad():
             features = self.trunk(torch.zeros(2, *shape))
@@ -93,14 +89,14 @@ class SharedTrunk(nn.Module):
             )
         self.eval()
 
-    def task(self, index: int) -> nn.Sequential:
-        """One task's way through the network. It shares its parameters with the whole."""
-        own_input = [self.inputs[index]] if len(self.inputs) else []
-        return nn.Sequential(*own_input, self.trunk, self.heads[index])
+    def parts(self, task: int) -> list[nn.Module]:
+        """One task's way through the network."""
+        return [*([self.inputs[task]] if self.inputs else []), self.trunk, self.heads[task]]
 
     def forward(self, inputs: Tensor, task: int = 0) -> Tensor:
-        outputs: Tensor = self.task(task)(inputs)
-        return outputs
+        for part in self.parts(task):
+            inputs = part(inputs)
+        return inputs
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -108,6 +104,46 @@ class SharedTrunk(nn.Module):
         if mode and trainable and not any(trainable):
             self.trunk.eval()  # a frozen trunk's batch statistics are frozen too
         return self
+
+
+class TaskPath(nn.Sequential):
+    """A network as one task sees it. It holds nothing itself, so a change made through either shows in both."""
+
+    network: nn.Module
+    task: int
+
+    def __init__(self, network: nn.Module, task: int) -> None:
+        super().__init__()
+        vars(self).update(network=network, task=task)
+
+    @property  # type: ignore[override]
+    def _modules(self) -> dict[str, nn.Module]:
+        network: nn.Module = vars(self)["network"]
+        parts = network.parts(vars(self)["task"]) if isinstance(network, SharedTrunk) else [network]
+        return {str(index): part for index, part in enumerate(parts)}
+
+    @_modules.setter
+    def _modules(self, _: object) -> None:
+        vars(self)["_modules"] = {}  # nn.Module looks for it, to tell that it has been initialised
+
+    def __getitem__(self, index: slice | int) -> nn.Module:
+        return nn.Sequential(*self)[index]
+
+    def __setitem__(self, index: int, module: nn.Module) -> None:
+        old = self[index]
+        self.network.set_submodule(next(name for name, part in self.network.named_modules() if part is old), module)
+
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        raise InputError("a task's path cannot be extended. Write make_trunk or make_head.")
+
+    def forward(self, input: Tensor) -> Tensor:
+        outputs: Tensor = self.network(input, self.task)
+        return outputs
+
+
+def mlp_trunk(shape: Shape, hidden: Sequence[int], task_shapes: Sequence[Shape]) -> MLP:
+    """Where the tasks have input layers of their own, those take the place of the first hidden layer."""
+    return MLP(shape[0], *(hidden[1:] if needs_input_layers(task_shapes) else hidden))
 
 
 def needs_input_layers(shapes: Sequence[Shape]) -> bool:

@@ -1,6 +1,7 @@
 """A tree of plain values and arrays in one safetensors file, with a version and a checksum. No pickle."""
 
 import json
+import math
 import zlib
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.records.files import write_whole
 
 FORMAT_VERSION = 2
+
+_MOST_NAMED_ARRAYS = 10_000
+"""A safetensors header holds only 100 MB, so further arrays are packed into one, and the tree is an array too."""
 
 
 class DamagedFileError(InputError):
@@ -29,11 +33,15 @@ def check_version(path: Path, version: int) -> None:
 
 def write_archive(path: Path, tree: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
+    packed = bytearray()
 
     def without_arrays(node: Any, name: str) -> Any:
-        if isinstance(node, np.ndarray):
+        if isinstance(node, np.ndarray) and len(arrays) < _MOST_NAMED_ARRAYS:
             arrays[name] = np.asarray(node, order="C")
             return {"$array": name}
+        if isinstance(node, np.ndarray):
+            packed.extend(node.tobytes())
+            return {"$packed": [node.shape, node.dtype.str, len(packed) - node.nbytes]}
         if isinstance(node, dict):
             return {key: without_arrays(value, f"{name}/{key!s}") for key, value in node.items()}
         if isinstance(node, list | tuple):
@@ -41,30 +49,39 @@ def write_archive(path: Path, tree: dict[str, Any]) -> None:
         return node
 
     text = json.dumps({key: without_arrays(value, key) for key, value in tree.items()})
+    arrays |= {"$tree": np.frombuffer(text.encode(), np.uint8), "$packed": np.frombuffer(packed, np.uint8)}
     # One entry, because safetensors writes several in a random order, and equal runs should give equal files.
-    write_whole(
-        path, safetensors.numpy.save(arrays, {"rlsandbox": f"{FORMAT_VERSION} {_checksum(text, arrays)} {text}"})
-    )
+    write_whole(path, safetensors.numpy.save(arrays, {"rlsandbox": f"{FORMAT_VERSION} {_checksum('', arrays)} "}))
 
 
 def read_archive(path: Path) -> dict[str, Any]:
+    return read_with_version(path)[0]
+
+
+def read_with_version(path: Path) -> tuple[dict[str, Any], int]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        number, checksum, text = metadata["rlsandbox"].split(" ", 2)
+        number, checksum, text = metadata["rlsandbox"].split(" ", 2)  # format 1 has its tree here
         version = int(number)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise DamagedFileError(f"{path} is damaged, or rlsandbox did not write it ({error}).") from error
     check_version(path, version)
     if checksum != _checksum(text, arrays):
         raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
-    tree: dict[str, Any] = json.loads(
-        text, object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node
-    )
-    return tree
+
+    def with_arrays(node: dict[str, Any]) -> Any:
+        match node:
+            case {"$array": name}:
+                return arrays[name]
+            case {"$packed": [shape, dtype, start]}:
+                return np.frombuffer(arrays["$packed"], dtype, math.prod(shape), start).reshape(shape).copy()
+        return node
+
+    return json.loads(text or arrays["$tree"].tobytes(), object_hook=with_arrays), version
 
 
 def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:

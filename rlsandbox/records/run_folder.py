@@ -27,6 +27,7 @@ class RunRecord:
     folder: "RunFolder"
     status: Status = "unfinished"
     error: str = ""
+    engine: str | None = None
     metrics: Metrics = field(default_factory=Metrics)
     outputs: dict[str, Any] = field(default_factory=dict)
 
@@ -88,7 +89,7 @@ class RunFolder:
     def read(self, group: Group, seed: int) -> RunRecord:
         """The run's numbers; for a run that has not finished, those of its checkpoint."""
         outcome = self.read_outcome()
-        record = RunRecord(group, seed, self, outcome["status"], outcome.get("error", ""))
+        record = RunRecord(group, seed, self, outcome["status"], outcome.get("error", ""), outcome.get("engine"))
         finished = record.status == "finished"
         try:
             for name, size in outcome.get("files", {}).items():

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.tensors import as_array
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}
@@ -19,6 +20,11 @@ _SHAREABLE = (np.ndarray, list, dict, set, deque)
 
 class UnsavableError(InputError):
     """Some state cannot be stored without pickle."""
+
+
+def is_state(value: object) -> bool:
+    """False for a function, which `setup` makes anew."""
+    return not callable(value) or hasattr(value, "state_dict")
 
 
 def capture_attributes(attributes: dict[str, Any], owner: str, *, exact: bool) -> dict[str, Any]:
@@ -64,7 +70,7 @@ def capture(value: Any, name: str, *, exact: bool = False) -> Any:
     if torch and isinstance(value, torch.Tensor):
         if exact and value.grad_fn is not None:
             raise UnsavableError(f"{name} holds a tensor that is part of an autograd graph.")
-        return {"tensor": value.detach().cpu().numpy()}
+        return {"tensor": as_array(value), "dtype": str(value.dtype).removeprefix("torch.")}
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return {"state_dict": part(value.state_dict())}
     if isinstance(value, dict):
@@ -98,7 +104,7 @@ def restore(snapshot: Any, template: Any = None) -> Any:
             generator.bit_generator.state = restore(state)
             return generator
         case {"tensor": array}:
-            return _restore_tensor(array, template)
+            return _restore_tensor(array, snapshot.get("dtype", array.dtype.name), template)
         case {"state_dict": state}:
             if template is None:
                 raise UnsavableError("A network or optimizer can only be restored if setup() creates it.")
@@ -116,13 +122,14 @@ def restore(snapshot: Any, template: Any = None) -> Any:
     return snapshot
 
 
-def _restore_tensor(array: np.ndarray, template: Any) -> Any:
+def _restore_tensor(array: np.ndarray, dtype: str, template: Any) -> Any:
     import torch
 
+    tensor = torch.tensor(array, dtype=getattr(torch, dtype))
     if isinstance(template, torch.Tensor) and template.is_leaf and template.shape == array.shape:
-        template.data.copy_(torch.tensor(array))
+        template.data.copy_(tensor)
         return template
-    return torch.tensor(array)
+    return tensor
 
 
 def _refill(template: Any, kind: str, pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

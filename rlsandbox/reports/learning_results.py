@@ -88,7 +88,7 @@ class LearningResults(StudyResults):
             "train_ci_high": train.high,
             "failed": len(series.having("failed")),
             "unfinished": len(series.having("unfinished")),
-            "engine": series.group.identity["engine"],
+            "engine": series.engine,
         }
 
 

@@ -34,6 +34,12 @@ class Series:
         return [run for run in self.runs if run.status == status]
 
     @property
+    def engine(self) -> str:
+        """What ran it. Where the compiled engine stepped aside for some seeds, both are named."""
+        engines = {run.engine for run in self.runs if run.engine} or {self.group.identity.get("engine", "")}
+        return " and ".join(sorted(engines))
+
+    @property
     def scored(self) -> list[RunRecord]:
         """The runs that may be averaged: none if any failed, as the survivors would flatter the learner."""
         return [] if self.having("failed") else self.having("finished")
@@ -192,6 +198,7 @@ def _described(series: Series) -> str:
     identity = series.group.identity
     seeds = [run.seed for run in series.runs]
     span = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1 else seeds
-    facts: dict[str, Any] = {name: identity[name] for name in ("agent", "budget", "engine") if name in identity}
+    facts: dict[str, Any] = {name: identity[name] for name in ("agent", "budget") if name in identity}
+    facts |= {"engine": series.engine} if series.engine else {}
     facts |= {"seeds": span, **identity.get("env", {}).get("arguments", {}), **identity.get("settings", {})}
     return ", ".join(f"{name}={object_name(value) or value}" for name, value in facts.items())

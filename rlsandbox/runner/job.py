@@ -58,6 +58,8 @@ class Run:
         self.saved: dict[str, Any] | None = None
         """The state in the checkpoint, if this run was interrupted before."""
         self.remarks: list[str] = []
+        self.engine: str | None = None
+        """What really ran it, where that may differ from what its job says."""
         self._report_progress = report_progress
         self._next_pulse = time.monotonic() + _PULSE_SECONDS
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
@@ -93,11 +95,10 @@ class Run:
         if text not in self.remarks:
             self.remarks.append(text)
 
-    def start_again(self, reason: str) -> None:
-        self.remark(f"The run could not go on from its checkpoint and was started again: {reason}.")
+    def start_again(self) -> None:
         self.close()
         self.metrics, self.saved = Metrics(), None
-        self.folder.checkpoint.unlink()
+        self.folder.checkpoint.unlink(missing_ok=True)
         self._open_events()
 
     def close(self) -> None:
@@ -118,7 +119,8 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
             attempt.remarks = run.remarks
             resumed = run.saved is not None
             outputs = job.work(run)
-        facts = {"seed": seed, "engine": job.group.identity.get("engine"), "resumed": resumed and run.saved is not None}
+        engine = run.engine or job.group.identity.get("engine")
+        facts = {"seed": seed, "engine": engine, "resumed": resumed and run.saved is not None}
         facts |= {"seconds": round(time.monotonic() - started, 3), "remarks": run.remarks}
         folder.finish(run.metrics, outputs, facts)
     except (InputError, NonFiniteError, RunError) as error:

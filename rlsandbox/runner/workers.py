@@ -17,8 +17,9 @@ from joblib.externals import loky
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import user_modules
+from rlsandbox.core.patches import applied, find_patches
 from rlsandbox.records.run_folder import RunFolder
-from rlsandbox.runner.job import Attempt, Job, perform
+from rlsandbox.runner.job import Attempt, Job, Run, perform
 
 POLL_SECONDS = 0.25
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
@@ -135,24 +136,31 @@ def perform_sent(work: bytes, group: Any, root: Path, seed: int, check: Callable
             check()
         progress.write_text(str(share))
 
+    def unpack_and_do(run: Run) -> dict[str, Any]:
+        patches, do = cloudpickle.loads(work)
+        with applied(patches):
+            outputs: dict[str, Any] = do(run)
+        return outputs
+
     try:
-        return perform(Job(group, lambda run: cloudpickle.loads(work)(run)), root, seed, report_progress)
+        return perform(Job(group, unpack_and_do), root, seed, report_progress)
     finally:
         progress.unlink(missing_ok=True)
 
 
 def _pickled_work(job: Job) -> bytes:
     """The user's code travels by value, so workers run what was checked here and need not import it."""
+    patched_work = find_patches(), job.work
     modules = [
         module
-        for module in user_modules(job.work)
+        for module in user_modules(patched_work)
         if str(getattr(module, "__file__", "")).endswith(".py")
         and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
     ]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        work: bytes = cloudpickle.dumps(job.work)
+        work: bytes = cloudpickle.dumps(patched_work)
     except Exception as error:
         raise InputError(
             f"{job.group.title} cannot be sent to a worker process ({error}). Use workers=1 (--workers 1)."

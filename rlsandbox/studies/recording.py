@@ -1,29 +1,24 @@
 """Drives a training loop for a run: evaluates on a grid, logs, checkpoints and resumes."""
 
 import contextlib
-import copy
-import inspect
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from rlsandbox.agents.base import Agent, AgentT
-from rlsandbox.agents.hooks import overrides
+from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.fingerprints import digest, own_source_digest
+from rlsandbox.core.patches import find_patches
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
 from rlsandbox.records.archive import write_archive
 from rlsandbox.records.manifest import library_versions
-from rlsandbox.records.snapshots import UnsavableError, capture
+from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.runner.job import Run, RunError
 from rlsandbox.training.budget import Stop
-from rlsandbox.training.loop import Loop
+from rlsandbox.training.loop import EnginesDisagreeError, Loop
 
 _LOG_POINTS = 100
 _SLICE_SECONDS = 0.2
@@ -31,27 +26,17 @@ _SLICE_SECONDS = 0.2
 Evaluate = Callable[[Loop], dict[str, float]]
 
 
-def private_copy(agent: AgentT) -> AgentT:
-    """A copy that later edits do not reach. A list or dict on its class becomes its own, or runs would share it."""
-    agent = copy.deepcopy(agent)
-    for name in dir(type(agent)):
-        value = inspect.getattr_static(agent, name)
-        is_shared = name not in vars(agent) and not name.startswith("__") and overrides(type(agent), name)
-        if is_shared and isinstance(value, list | dict | set | deque | np.ndarray):
-            with contextlib.suppress(UnsavableError):  # a table of functions, say, is no state
-                capture(value, name)
-                setattr(agent, name, copy.deepcopy(value))
-    return agent
-
-
 def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:
     """All about an agent that decides its results. `own_sources` names the study's files that do too."""
-    neural = agent.multi_task or bool(agent.own_engine)
-    libraries = ("gymnasium", "numba", "numpy", *("scipy", "torch") * neural, *filter(None, [agent.own_engine]))
+    libraries = ["gymnasium", "numba", "numpy"]
+    if agent.multi_task or agent.trained_by:
+        libraries += ["scipy", "torch"]
+    if agent.trained_by:
+        libraries.append(agent.trained_by)
     return {
         "agent": agent.name,
         "settings": plain_settings(agent),
-        "the agent's code": digest(type(agent)),
+        "the agent's code": digest(type(agent), *find_patches()),
         "inputs": {"(the agent's starting state)": digest(agent.starting_state())},
         "rlsandbox's code": own_source_digest(
             "envs", "networks", "agents", "training", "compiled", "core", "studies/recording.py", *own_sources
@@ -61,27 +46,60 @@ def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:
 
 
 def train_and_record(
-    run: Run, start: Callable[[], Loop], evaluate: Evaluate, evaluations: int
+    run: Run, start: Callable[[str], Loop], engine: str, evaluate: Evaluate, evaluations: int
 ) -> tuple[Loop, dict[str, Any]]:
-    """Returns the finished loop, and the outputs that every such run has."""
-    with repeatable(run.seed) as randomness, contextlib.closing(start()) as loop:
+    """`start` makes the loop for an engine. Returns the finished loop, and the outputs that every such run has."""
+    disagreement = run.saved["disagreement"] if run.saved else ""
+    while True:
+        if disagreement:
+            run.engine = engine = "reference"
+            run.remark(f"The run was started again on the reference engine: {disagreement}.")
         try:
-            if run.saved:
-                loop.load_state_dict(run.saved.pop("loop"))
-                randomness.load_state_dict(run.saved["global generators"])
-        except (ReplayMismatchError, UnsavableError) as error:
-            run.start_again(str(error).rstrip("."))
-        else:
-            loop.run(_Recorder(run, loop, randomness, evaluate, evaluations).stops())
-            return loop, _save(run, loop)
-    return train_and_record(run, start, evaluate, evaluations)
+            with repeatable(run.seed) as randomness, contextlib.closing(start(engine)) as loop:
+                if _resume(run, loop, randomness):
+                    with _noting_shared_state(run, loop.agent):
+                        loop.run(_Recorder(run, loop, randomness, evaluate, evaluations, disagreement).stops())
+                    return loop, _finish(run, loop)
+        except EnginesDisagreeError as error:
+            disagreement = str(error)
+        run.start_again()
+
+
+def _resume(run: Run, loop: Loop, randomness: GlobalRandomness) -> bool:
+    """Go on from the checkpoint, if there is one. False where it cannot be used."""
+    try:
+        if run.saved:
+            loop.load_state_dict(run.saved.pop("loop"))
+            randomness.load_state_dict(run.saved["global generators"])
+    except (ReplayMismatchError, UnsavableError) as error:
+        run.remark(f"The run could not go on from its checkpoint and was started again: {str(error).rstrip('.')}.")
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _noting_shared_state(run: Run, agent: Agent) -> Iterator[None]:
+    before = digest(type(agent))
+    yield
+    if digest(type(agent)) != before:
+        run.remark(
+            f"{agent.name} changed a global or a class attribute as it ran. A later run in the same process starts "
+            "from that, so seeds may depend on one another. Keep it on self, and create it in setup."
+        )
 
 
 class _Recorder:
     def __init__(
-        self, run: Run, loop: Loop, randomness: GlobalRandomness, evaluate: Evaluate, evaluations: int
+        self,
+        run: Run,
+        loop: Loop,
+        randomness: GlobalRandomness,
+        evaluate: Evaluate,
+        evaluations: int,
+        disagreement: str,
     ) -> None:
         self.run, self.loop, self.randomness, self.evaluate = run, loop, randomness, evaluate
+        self.disagreement = disagreement
         self.evaluate_at = set(loop.budget.grid(evaluations) if evaluations else [loop.budget.total])
         self.seconds: float = run.saved["seconds"] if run.saved else 0.0
         self.slice = 16
@@ -128,15 +146,20 @@ class _Recorder:
             "loop": self.loop.state_dict(),
             "global generators": self.randomness.state_dict(),
             "seconds": self.seconds,
+            "disagreement": self.disagreement,
         }
 
 
-def _save(run: Run, loop: Loop) -> dict[str, Any]:
+def _finish(run: Run, loop: Loop) -> dict[str, Any]:
+    if loop.stepped_aside:
+        run.engine = "reference"
+        run.remark(f"The run went on with the reference engine {loop.stepped_aside}.")
     episodes = loop.episodes.in_order()
     write_archive(run.folder.episodes, episodes)
     try:
         for index, agent in enumerate(loop.agents):
-            agent.save(run.folder.model(index))
+            agent.stop_training()
+            agent.save(run.folder.model(index), replay=False)
     except UnsavableError as error:
         run.remark(f"The curves are kept, but the agent is not: {error}")
     return {"train_return": float(episodes["return"].mean()) if loop.episode else math.nan}

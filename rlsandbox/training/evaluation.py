@@ -4,26 +4,26 @@ import contextlib
 import copy
 import functools
 import math
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.agents.textbook import RandomAgent
+from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.errors import NonFiniteError, notices, whole_number
-from rlsandbox.core.fingerprints import digest, is_ours
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs import exact
 from rlsandbox.envs.protocol import first_observation
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.envs.trust import Env, layers
 from rlsandbox.records.snapshots import UnsavableError
-from rlsandbox.training.starting import require_fit
+from rlsandbox.training.copies import require_fit, working_copy
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
@@ -69,6 +69,8 @@ def evaluate(
     require_fit(agent, source, task)
     count = 100 if episodes is None else whole_number("episodes", episodes)
     evaluator = Evaluator(source, whole_number("seed", seed, least=0), whole_number("cap", cap), task)
+    if engine := accelerator():
+        evaluator.speed_up = engine.speed_up
     with repeatable(seed):
         result = evaluator.exactly(agent, task) if episodes is None else None
         if result is None:
@@ -85,6 +87,8 @@ class Evaluator:
         self.source = source
         self.horizon = source.time_limit or cap
         self._env_seed, self._agent_seed = (derive_seed(seed, Stream.EVALUATION, 2 * stream + i) for i in (0, 1))
+        self.speed_up: Callable[[Agent], None] = lambda _: None
+        """Is shown each copy of an agent before it plays."""
 
     @functools.cached_property
     def optimum(self) -> float | None:
@@ -116,10 +120,10 @@ class Evaluator:
     def play(self, agent: Agent, task: int, episodes: int, env: Env) -> Iterator[tuple[int, float, bool]]:
         """Yields after each reset and each step: the episode, the reward, and whether the cap cut it off."""
         with GlobalRandomness(self._agent_seed):
-            player = self._stand_in(agent)
+            player = self.player(agent)
             for episode in range(episodes):
                 observation = env.reset()[0] if episode else first_observation(env, self._env_seed)
-                if not _only_reads(agent):
+                if not _looks_up(agent):
                     player.begin_episode()
                 yield episode, 0.0, False
                 for length in range(1, self.horizon + 1):
@@ -135,51 +139,38 @@ class Evaluator:
         """Each action's probability in each state, or None for a policy that draws or remembers."""
         assert self.source.table is not None
         n_states, n_actions, _ = self.source.table.probability.shape
-        kind = type(agent)
-        if kind is RandomAgent:
+        if is_stock(agent, "Agent.predict", "RandomAgent.greedy", "RandomAgent.choose", "Agent.random_index"):
             return np.full((n_states, n_actions), 1 / n_actions)
-        if isinstance(agent, TabularAgent) and _only_reads(agent) and is_ours(kind.make_encoder):
+        if isinstance(agent, TabularAgent) and _looks_up(agent) and is_stock(agent, "TabularAgent.make_encoder"):
             return np.asarray(np.eye(n_actions)[agent.q.argmax(axis=1)])
         with GlobalRandomness(self._agent_seed) as randomness:
-            player = self._stand_in(agent)
+            player = self.player(agent)
             player.task = task
             before = _memory(player, randomness)
             actions = [int(player.predict(state, task)) for state in range(n_states)]
             return np.eye(n_actions)[actions] if _memory(player, randomness) == before else None
 
-    def _stand_in(self, agent: Agent) -> Agent:
-        """A copy to play with, deep enough that a `choose` that counts or stores leaves the agent as it was."""
-        if _only_reads(agent) or agent.own_engine:
-            player = copy.copy(agent)
-        else:
-            # A tensor in an autograd graph cannot be copied, and acting does not change one.
-            player = copy.deepcopy(agent, {id(tensor): tensor for tensor in _graph_tensors(vars(agent))})
-        player.rng = np.random.default_rng(self._agent_seed)
+    def player(self, agent: Agent) -> Agent:
+        """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
+        # A look-up needs no copy of what it never reads, such as a replay buffer.
+        player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if _looks_up(agent) else ()))
+        player.stop_training()
+        self.speed_up(player)
         return player
 
 
-def _only_reads(agent: Agent) -> bool:
-    """True for the built-in value agents, whose greedy action is a plain look-up."""
-    kind = type(agent)
-    return (
-        kind.predict is Agent.predict and is_ours(kind.greedy) and kind.greedy not in (Agent.greedy, RandomAgent.greedy)
-    )
+def _looks_up(agent: Agent) -> bool:
+    """Whether the greedy action is a plain look-up of the best value."""
+    is_argmax = is_stock(agent, "TabularAgent.greedy") or is_stock(agent, "DQN.greedy")
+    return is_argmax and is_stock(agent, "Agent.predict")
 
 
 def _memory(player: Agent, randomness: GlobalRandomness) -> object:
     """A digest of all that acting could change. Where that cannot be told, a value that equals no other."""
     try:
-        return digest(player.state_dict(exact=True), randomness.state_dict())
+        return digest(player.without_replay().state_dict(exact=True), randomness.state_dict())
     except UnsavableError:
         return object()
-
-
-def _graph_tensors(value: Any) -> list[Any]:
-    if isinstance(value, dict | list | tuple | deque):
-        return [
-            found for item in (value.values() if isinstance(value, dict) else value) for found in _graph_tensors(item)
-        ]
-    return [value] if getattr(value, "grad_fn", None) is not None else []
 
 
 def _share_normalisation(training: Env, evaluation: Env) -> None:

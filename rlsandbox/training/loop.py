@@ -12,6 +12,10 @@ from rlsandbox.envs.trust import Env
 from rlsandbox.training.budget import Budget, Stop
 
 
+class EnginesDisagreeError(Exception):
+    """An audit has failed, so all that this loop computed is in doubt. The run starts again on the reference engine."""
+
+
 class EpisodeLog:
     """Every finished training episode, as compact columns."""
 
@@ -30,6 +34,10 @@ class EpisodeLog:
     def extend(self, *values: np.ndarray) -> None:
         for column, more in zip(self.columns.values(), values, strict=True):
             column.frombytes(more.astype(column.typecode).tobytes())
+
+    def keep_first(self, count: int) -> None:
+        for column in self.columns.values():
+            del column[count:]
 
     def since(self, first: int = 0) -> dict[str, np.ndarray]:
         return {name: np.array(column[first:]) for name, column in self.columns.items()}
@@ -52,6 +60,8 @@ class Loop(ABC):
         self.episodes = EpisodeLog()
         self.envs: list[Env] = []
         """The real envs that it steps, if any."""
+        self.stepped_aside = ""
+        """Why a compiled loop has left the rest of the run to the reference engine, if it has."""
 
     @property
     def position(self) -> int:
@@ -61,6 +71,9 @@ class Loop(ABC):
     @property
     def agents(self) -> list[Agent]:
         return [self.agent]
+
+    def speed_up(self, player: Agent) -> None:  # noqa: B027
+        """Let a copy of the agent that is about to be evaluated act as quickly as this loop's own."""
 
     def reached(self, stop: Stop) -> bool:
         return self.step >= stop.step or self.episode >= stop.episode
@@ -74,13 +87,14 @@ class Loop(ABC):
         return {
             "step": self.step,
             "episode": self.episode,
+            "stepped aside": self.stepped_aside,
             "episodes": self.episodes.since(),
             "agent": self.agent.state_dict(exact=True),
         }
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.episode = state["step"], state["episode"]
+        self.step, self.episode, self.stepped_aside = state["step"], state["episode"], state["stepped aside"]
         self.episodes = EpisodeLog()
         self.episodes.extend(*state["episodes"].values())
         self.agent.load_state_dict(state["agent"])

@@ -1,4 +1,4 @@
-"""The loop on real Gymnasium envs. It defines what is right; the compiled tabular loop is held to it."""
+"""The loop on real Gymnasium envs. It defines what is right; the compiled loops are held to it."""
 
 import math
 import operator
@@ -14,7 +14,7 @@ from rlsandbox.training.loop import Loop
 
 
 @dataclass(slots=True)
-class _Task:
+class TaskInProgress:
     index: int
     env: SeededEnv
     encode: Callable[[Any], Any]
@@ -31,32 +31,35 @@ class PythonLoop(Loop):
     def __init__(self, agent: Agent, envs: Sequence[SeededEnv], budget: Budget) -> None:
         super().__init__(agent, budget)
         self.envs = [env.env for env in envs]
-        self._tasks = []
+        self.tasks = []
         for index, env in enumerate(envs):
             actions: Any = env.env.action_space
-            task = _Task(index, env, agent.encoders[index], int(actions.start), int(actions.n))
+            task = TaskInProgress(index, env, agent.encoders[index], int(actions.start), int(actions.n))
             agent.task = index
             self._begin_episode(task, env.start())
-            self._tasks.append(task)
+            self.tasks.append(task)
 
     def run(self, stops: Iterable[Stop]) -> None:
-        # Writing to the agent's dict leaves its schedules in place, where an assignment would replace them.
-        attributes, schedules = vars(self.agent), self.agent.follow_schedules()
         for stop in stops:
             try:
-                while not self.reached(stop):
-                    for task in self._tasks:
-                        attributes["task"] = task.index
-                        self._take_step(task)
-                    self.step += 1
-                    attributes["progress"] = progress = self.position / self.budget.total
-                    for name, schedule in schedules.items():
-                        attributes[name] = schedule(progress)
+                self._run_to(stop)
             except NonFiniteError as error:
                 error.args = (f"{error} at step {self.step + 1:,}",)
                 raise
 
-    def _take_step(self, task: _Task) -> None:
+    def _run_to(self, stop: Stop) -> None:
+        # Writing to the agent's dict leaves its schedules in place, where an assignment would replace them.
+        attributes, schedules = vars(self.agent), self.agent.follow_schedules()
+        while self.step < stop.step and self.episode < stop.episode:
+            for task in self.tasks:
+                attributes["task"] = task.index
+                self._take_step(task)
+            self.step += 1
+            attributes["progress"] = progress = self.position / self.budget.total
+            for name, schedule in schedules.items():
+                attributes[name] = schedule(progress)
+
+    def _take_step(self, task: TaskInProgress) -> None:
         agent = self.agent
         action = agent.act(task.state)
         if type(action) is not int or not 0 <= action < task.n_actions:
@@ -71,40 +74,45 @@ class PythonLoop(Loop):
         task.episode_return += reward
         task.episode_length += 1
         if terminated or truncated:
-            self._end_episode(task)
+            self.end_episode(task)
 
-    def _end_episode(self, task: _Task) -> None:
+    def end_episode(self, task: TaskInProgress) -> None:
         self.episodes.add(task.index, self.step + 1, task.episode_return, task.episode_length)
         self.episode += 1
         self._begin_episode(task, task.env.reset())
 
-    def _begin_episode(self, task: _Task, observation: Any) -> None:
+    def _begin_episode(self, task: TaskInProgress, observation: Any) -> None:
         task.state, task.episode_return, task.episode_length = task.encode(observation), 0.0, 0
-        self.agent.begin_episode()
+        self.agent.enter_episode()
 
-    def _checked(self, action: Any, task: _Task) -> int:
+    def _checked(self, action: Any, task: TaskInProgress) -> int:
         if hasattr(action, "__index__") and 0 <= action < task.n_actions:
             return operator.index(action)
-        code = type(self.agent).choose.__code__
+        code = self.agent.choose.__code__
         raise ValueError(
             f"{self.agent.name}.choose ({code.co_filename}, line {code.co_firstlineno}) returned {action!r}. "
             f"It must return an integer from 0 to {task.n_actions - 1}."
         )
 
     def state_dict(self) -> dict[str, Any]:
-        tasks = [
+        return super().state_dict() | {"tasks": self.task_states()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.load_task_states(state["tasks"])
+
+    def task_states(self) -> list[dict[str, Any]]:
+        return [
             {
                 "env": task.env.state_dict(),
                 "state": task.state,
                 "return": task.episode_return,
                 "length": task.episode_length,
             }
-            for task in self._tasks
+            for task in self.tasks
         ]
-        return super().state_dict() | {"tasks": tasks}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        for task, saved in zip(self._tasks, state["tasks"], strict=True):
+    def load_task_states(self, states: list[dict[str, Any]]) -> None:
+        for task, saved in zip(self.tasks, states, strict=True):
             task.env.load_state_dict(saved["env"])
             task.state, task.episode_return, task.episode_length = (saved["state"], saved["return"], saved["length"])

@@ -24,6 +24,9 @@ class SideBySide(Loop):
     def agents(self) -> list[Agent]:
         return [loop.agent for loop in self.loops]
 
+    def speed_up(self, player: Agent) -> None:
+        self.loops[0].speed_up(player)
+
     def run(self, stops: Iterable[Stop]) -> None:
         randomness = GlobalRandomness(0)
         for stop in stops:
@@ -34,6 +37,7 @@ class SideBySide(Loop):
                 self._global_streams[index] = randomness.state_dict()
                 self._collect(index, earlier)
             self.step = stop.step
+            self.stepped_aside = next((loop.stepped_aside for loop in self.loops if loop.stepped_aside), "")
 
     def _collect(self, index: int, first: int) -> None:
         episodes = self.loops[index].episodes.since(first)

@@ -9,8 +9,10 @@ from rlsandbox.core.errors import InputError, notices, whole_number
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.training.budget import Budget
+from rlsandbox.training.copies import attached_copy
 from rlsandbox.training.engines import Engine, choose_engine
-from rlsandbox.training.starting import attached_copy, start_loop
+from rlsandbox.training.loop import EnginesDisagreeError, Loop
+from rlsandbox.training.starting import start_loop
 
 
 def train(
@@ -40,13 +42,25 @@ def train(
     budget = Budget.of(steps, episodes, sources[0].time_limit)
     seed = whole_number("seed", seed, least=0)
     chosen = choose_engine(agent, sources, budget, engine)
-    with repeatable(seed):
-        trained = attached_copy(agent, sources, seed)
-        loop = start_loop(trained, sources, budget, seed, chosen, envs=envs)
-        loop.run([budget.stop_at(budget.total)])
+
+    def run_on(engine: str) -> Loop:
+        with repeatable(seed):
+            loop = start_loop(attached_copy(agent, sources, seed), sources, budget, seed, engine, envs=envs)
+            loop.run([budget.stop_at(budget.total)])
+            loop.agent.stop_training()
+        return loop
+
+    try:
+        loop: Loop | None = run_on(chosen)
+    except EnginesDisagreeError as error:
+        notices.warning("%s starts again on the reference engine: %s.", agent.name, error)
+        loop = None
+    loop = loop or run_on("reference")  # outside the handler, so that a bug's traceback stands alone
+    if loop.stepped_aside:
+        notices.warning("%s went on with the reference engine %s.", agent.name, loop.stepped_aside)
     for each, used in zip(given, envs, strict=True):
         if not isinstance(each, gymnasium.Env):
             used.close()
     if loop.position < budget.total:
         notices.warning("%s", loop.shortfall())
-    return trained  # type: ignore[return-value]
+    return loop.agent  # type: ignore[return-value]

@@ -3,12 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn.linear_model import Ridge
 
 from rlsandbox import Comparison, MultiTaskNetwork
-from rlsandbox.networks.labels import labelled
-from rlsandbox.networks.losses import Batch, batch_loss
 from rlsandbox.tables.network_scoring import score_network_fold
 from rlsandbox.tables.problem import make_problem
 from rlsandbox.tables.table import read_table
@@ -57,14 +54,3 @@ def test_shuffling_the_test_labels_changes_neither_the_epoch_nor_the_weights(sha
     before, after = (score_network_fold(each, network, 0, 0) for each in (problem, replace(problem, targets=shuffled)))
     assert fitted[0] == fitted[1]
     assert before[0].score.metrics["mse"] < after[0].score.metrics["mse"]
-
-
-@pytest.mark.parametrize(("batch", "loss", "gradient"), [(slice(None), 4, [-4, 0]), (slice(0), 0, [0, 0])])
-def test_a_missing_label_adds_nothing_to_the_loss(batch, loss, gradient):
-    predictions = torch.ones(2, 1, requires_grad=True)
-    rows, labels = (part[batch].copy() for part in labelled("task", pd.Series([3, np.nan])))
-    found, _ = batch_loss(
-        predictions[rows], Batch(rows, 0 * rows, labels.astype("f"), np.ones(len(rows), "f")), "squared"
-    )
-    found.backward()
-    assert (found.item(), predictions.grad.ravel().tolist()) == (loss, gradient)

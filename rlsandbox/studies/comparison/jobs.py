@@ -45,7 +45,7 @@ class FoldJobs:
 
     def for_network(self, learner: TableLearner) -> Job:
         work = _NetworkRun(self._problem, list(self._problem.targets), learner)
-        return self._job(learner, work, _own_code(_NETWORK_CODE, "networks"), libraries=("numba", "torch"))
+        return self._job(learner, work, _own_code(_NETWORK_CODE, "networks", "compiled"), libraries=("numba", "torch"))
 
     def _job(self, learner: TableLearner, work: "_FoldRun", code: str, libraries: tuple[str, ...]) -> Job:
         identity = {

@@ -18,8 +18,8 @@ from rlsandbox.records.events import EventFile
 from rlsandbox.records.files import write_whole
 from rlsandbox.records.manifest import MANIFEST, Group, Manifest
 from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.training.copies import require_fit
 from rlsandbox.training.evaluation import EPISODE_CAP, Evaluator
-from rlsandbox.training.starting import require_fit
 
 _MOST_FRAMES = 300
 _LONGEST_SIDE = 480

@@ -12,12 +12,13 @@ from rlsandbox.envs.sources import EnvSource
 from rlsandbox.records.manifest import Conditions, Details, Group
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
-from rlsandbox.studies.recording import agent_identity, private_copy, train_and_record
+from rlsandbox.studies.recording import agent_identity, train_and_record
 from rlsandbox.training.budget import Budget
+from rlsandbox.training.copies import attached_copy, private_copy
 from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
-from rlsandbox.training.starting import attached_copy, start_loop
+from rlsandbox.training.starting import start_loop
 
 _TYPICAL_EPISODE = 50
 _SECONDS_PER_STEP = {"compiled": 5e-5, "reference": 2e-4, "stable-baselines3": 6e-4}
@@ -74,17 +75,18 @@ class _AgentRun:
     def __call__(self, run: Run) -> dict[str, Any]:
         evaluator = Evaluator(self.source, run.seed, self.plan.cap)
 
-        def start() -> Loop:
+        def start(engine: str) -> Loop:
             agent = attached_copy(self.agent, [self.source], run.seed)
-            return start_loop(agent, [self.source], self.budget, run.seed, self.engine)
+            return start_loop(agent, [self.source], self.budget, run.seed, engine)
 
         def evaluate(loop: Loop) -> dict[str, float]:
             episodes = self.plan.episodes_at(is_last=loop.position == self.budget.total)
+            evaluator.speed_up = loop.speed_up
             result = evaluator(loop.agent, 0, episodes, *loop.envs)
             exact = {} if result.regret is None else {"eval/regret": result.regret}
             return {"eval/return": result.mean, "capped": result.capped, **exact}
 
-        loop, outputs = train_and_record(run, start, evaluate, self.plan.evaluations)
+        loop, outputs = train_and_record(run, start, self.engine, evaluate, self.plan.evaluations)
         own = AgentOutputs(optimum=evaluator.optimum)
         if self.source.grid and (q := _action_values(loop.agent, self.source)) is not None:
             own.value_map = ValueMap(**self.source.grid, q=q)

@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.core.fingerprints import digest, own_source_digest
+from rlsandbox.core.patches import find_patches
 from rlsandbox.core.plain import as_plain
 from rlsandbox.envs.families import Role
 from rlsandbox.networks.balancing import fixed_weights, make_balancer
@@ -53,21 +54,13 @@ class DataProtocol(Protocol):
 
     def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
         estimator = self._for(arm, rate)
-        own = (
-            "networks",
-            "studies/transfer/data_families.py",
-            "networks/fitting.py",
-            "networks/estimator.py",
-            "networks/labels.py",
-        )
-        compiled = estimator.trunk is None and fixed_weights(estimator.balance, len(self._names[arm.role]))
+        own = "networks", "compiled", "core", "studies/transfer/data_families.py"
         return {
             "agent": type(estimator).__name__,
             "settings": as_plain(estimator.get_params()),
-            "the learner's code": digest(type(estimator)),
+            "the learner's code": digest(type(estimator), *find_patches()),
             "the tasks' code and attributes": digest(self._family.fingerprint()),
             "budget": f"{self.samples:,} samples",
-            "engine": "compiled" if compiled else "reference",
             "rlsandbox's code": own_source_digest(*own, "studies/transfer/data_arms.py", "studies/transfer/arms.py"),
             "version of": library_versions("numba", "numpy", "scipy", "torch"),
         }
@@ -100,6 +93,7 @@ class _ArmRun:
             run.pulse(size / (2 * sizes[-1]), dict)  # each fit stands alone, so the log is all the state there is
             rows = {task.name: task.x[:size] for task in tasks}, {task.name: task.y[:size] for task in tasks}
             scores = estimator.fit(*rows).task_scores(*test)
+            run.engine = "compiled" if estimator.accelerated_ else "reference"
             per_task = {task_tag(name): score for name, score in scores.items()}
             run.log(size, {"step": size, "episode": 0, "eval/return": np.mean(list(scores.values())), **per_task})
         if self.arm.shared:

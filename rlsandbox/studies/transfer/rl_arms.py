@@ -1,31 +1,34 @@
 """The arms of a transfer study on envs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.hooks import overrides, voids
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.networks.pretrained import load_trunk
-from rlsandbox.networks.torch_learner import gradient_cosines
+from rlsandbox.networks.shared_trunk import SharedTrunk
 from rlsandbox.runner import Run
-from rlsandbox.studies.recording import agent_identity, private_copy, train_and_record
+from rlsandbox.studies.recording import agent_identity, train_and_record
 from rlsandbox.studies.transfer.arms import Arm, Protocol, Source
 from rlsandbox.studies.transfer.results import task_tag
 from rlsandbox.training.budget import Budget
+from rlsandbox.training.copies import attached_copy, private_copy, working_copy
 from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.side_by_side import SideBySide
-from rlsandbox.training.starting import attached_copy, start_loop
+from rlsandbox.training.starting import start_loop
 
 _COSINE_MEASUREMENTS = 20
 
@@ -60,6 +63,9 @@ class EnvProtocol(Protocol):
         self._family, self._plan, self._requested_engine = family, plan, engine
         self.samples = family.steps if steps is None else whole_number("steps", steps)
         self._tasks = {role: family.tasks(role, 0) for role in family.roles}
+        with GlobalRandomness(0):
+            probe = attached_copy(self._agent.replace(balance="equal"), [self._tasks["training"][0].env], seed=0)
+        self._has_trunk = isinstance(probe.network, SharedTrunk)
         self._engines: dict[tuple[Role, bool], str] = {}
 
     def task_names(self, role: Role) -> list[str]:
@@ -90,15 +96,16 @@ class EnvProtocol(Protocol):
             for env in sources:
                 env.prepare_copies()
             engines = {choose_engine(agent, team, budget, self._requested_engine) for team in teams}
-            self._engines[arm.role, together] = max(engines)  # "reference" if any task needs it
+            self._engines[arm.role, together] = "reference" if "reference" in engines else "compiled"
+        if arm.source and not self._has_trunk:
+            raise InputError(f"the arm {arm.name!r} reuses a trunk, and {agent.name}'s own network has none.")
         return _ArmRun(self._family, arm, agent, budget, self._plan, self._engines[arm.role, together], source)
 
 
 def _is_default(agent: DQN, name: str) -> bool:
     """Whether neither the user nor their subclass has had a say about a setting."""
-    kind, hook = type(agent), agent.setting_hooks.get(name)
-    untouched = name not in agent.given_settings() and not overrides(kind, name)
-    return untouched and not (hook and voids(kind, hook, name))
+    declared_by = next(base for base in type(agent).__mro__ if name in vars(base))
+    return name not in agent.given_settings() and declared_by in DQN.__mro__ and not agent.override_ignores(name)
 
 
 @dataclass(frozen=True)
@@ -119,12 +126,15 @@ class _ArmRun:
         )
 
         def evaluate(loop: Loop) -> dict[str, float]:
-            scores = {}
+            scores, players = {}, dict[int, Agent]()
             for index, (task, evaluator) in enumerate(zip(tasks, evaluators, strict=True)):
                 agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
                 if task.score:
-                    scores[task_tag(task.name)] = task.score(_greedy_policy(agent, head))
+                    with GlobalRandomness(derive_seed(run.seed, Stream.EVALUATION, 2 * index + 1)):
+                        player = players[id(agent)] = players.get(id(agent)) or evaluator.player(agent)
+                        scores[task_tag(task.name)] = task.score(_greedy_policy(player, head))
                 else:
+                    evaluator.speed_up = loop.speed_up
                     low, high = task.score_range
                     played = evaluator(agent, head, self.plan.episodes or 10, loop.envs[index])
                     scores[task_tag(task.name)] = (played.mean - low) / (high - low)
@@ -133,43 +143,46 @@ class _ArmRun:
                 values |= _cosines(loop.agent, run.seed, loop.step)
             return values
 
-        loop, outputs = train_and_record(run, lambda: self._start(run, tasks), evaluate, self.plan.evaluations)
-        if self.arm.shared and isinstance(loop.agent, DQN):
+        loop, outputs = train_and_record(
+            run, functools.partial(self._start, run, tasks), self.engine, evaluate, self.plan.evaluations
+        )
+        if self.arm.shared and isinstance(loop.agent, DQN) and isinstance(loop.agent.network, SharedTrunk):
             loop.agent.trunk().save(run.folder.trunk)
         return outputs | {"cosines": _mean_cosines(run, len(tasks))}
 
-    def _start(self, run: Run, tasks: Sequence[Task]) -> Loop:
+    def _start(self, run: Run, tasks: Sequence[Task], engine: str) -> Loop:
         agent = self.agent
         if self.source:
             agent = agent.with_trunk(load_trunk(self.source.trunk_for(run)), frozen=self.arm.frozen)
         envs = [task.env for task in tasks]
         loops = [
             start_loop(
-                attached_copy(agent, team, run.seed, index), team, self.budget, run.seed, self.engine, first_task=index
+                attached_copy(agent, team, run.seed, index), team, self.budget, run.seed, engine, first_task=index
             )
             for index, team in enumerate([envs] if self.arm.shared else [[env] for env in envs])
         ]
         return loops[0] if self.arm.shared else SideBySide(loops, run.seed)
 
 
-def _greedy_policy(agent: Any, task: int) -> Callable[[np.ndarray], np.ndarray]:
+def _greedy_policy(player: Any, task: int) -> Callable[[np.ndarray], np.ndarray]:
     def greedy(observations: np.ndarray) -> np.ndarray:
-        if type(agent).greedy is not DQN.greedy:
-            return np.array([agent.predict(observation, task) for observation in observations])
-        values = agent.learner.outputs(task, agent.encoders[task].batch(observations))
-        return np.asarray(values.argmax(axis=1) + agent.spaces[task].actions.start)
+        if not is_stock(player, "Agent.predict", "DQN.greedy"):
+            return np.array([player.predict(observation, task) for observation in observations])
+        player.task = task
+        values = player.values(player.encoders[task].batch(observations))
+        return np.asarray(values.argmax(axis=1) + player.spaces[task].actions.start)
 
     return greedy
 
 
 def _cosines(agent: Any, seed: int, step: int) -> dict[str, float]:
-    """Measured on batches from a stream of their own, so that training goes on as if nothing had happened."""
+    """Measured on a copy, with streams of its own, so that training goes on as if nothing had happened."""
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
-    training_rng, agent.rng = agent.rng, np.random.default_rng(own_seed)
     with GlobalRandomness(own_seed):
-        batches = [agent.draw_batch(task, agent.rng)[1] for task in range(len(agent.spaces))]
-        matrix = gradient_cosines(agent.network, batches, [agent.td_loss] * len(batches))
-    agent.rng = training_rng
+        twin: Any = working_copy(agent, own_seed, "draw_batch", "task_loss", "learner", "stop_training")
+        twin.stop_training()
+        losses = [twin.task_loss(twin.draw_batch(task)) for task in range(len(twin.spaces))]
+        matrix = twin.learner.gradient_cosines(losses)
     pairs = {f"cosine {i} {j}": float(matrix[i, j]) for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)}
     return pairs | {"train/gradient_cosine": float(np.mean(list(pairs.values())))}
 

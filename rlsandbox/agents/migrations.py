@@ -1,0 +1,40 @@
+"""Brings the state of an agent that an earlier format saved into today's shape."""
+
+from typing import Any
+
+from rlsandbox.agents.base import Agent, Counter
+from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.records.snapshots import capture, restore
+
+
+def from_format_1(state: dict[str, Any], agent: Agent) -> dict[str, Any]:
+    """`agent` is the one that will load it, fresh from `setup`."""
+    if isinstance(agent, TabularAgent):
+        return _without(state, agent, "squared_errors", "backups")
+    return _dqn_from_format_1(state, agent) if {"target_network", "learner", "totals"} <= state.keys() else state
+
+
+def _dqn_from_format_1(state: dict[str, Any], agent: Any) -> dict[str, Any]:
+    frozen = restore(state.get("frozen", ()))
+    learner = restore(state["learner"]["state_dict"])
+    # The optimizer numbered only the parameters that were trainable when it was made. It now numbers all.
+    trainable = [p.requires_grad and name not in frozen for name, p in agent.network.named_parameters()]
+    trainable += [True for _ in agent.learner.balancer.parameters()] if agent.learner.balancer else []
+    places = [index for index, is_trainable in enumerate(trainable) if is_trainable]
+    if max(learner["optimizer"], default=0) < len(places):
+        learner["optimizer"] = {places[index]: moments for index, moments in learner["optimizer"].items()}
+    updates = max((int(moments.get("step", 0)) for moments in learner["optimizer"].values()), default=0)
+    return _without(state, agent, "steps", "updates", "totals", "frozen") | {
+        "learner": {"state_dict": capture(learner, "learner")},
+        "_frozen_parameters": capture(frozen, "frozen"),
+        "_tally": {"state_dict": capture({"steps": state.get("steps", 0), "updates": updates}, "tally")},
+    }
+
+
+def _without(state: dict[str, Any], agent: Agent, *names: str) -> dict[str, Any]:
+    """Drops what was the library's bookkeeping, but not what a subclass keeps under the same name."""
+
+    def is_own(name: str) -> bool:
+        return name in vars(agent) or not isinstance(getattr(type(agent), name, None), Counter | None)
+
+    return {name: value for name, value in state.items() if name not in names or is_own(name)}

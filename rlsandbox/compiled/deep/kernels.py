@@ -1,0 +1,280 @@
+"""Forward pass, backward pass, clipping and Adam for an MLP with a head, in Numba.
+
+For a small network, PyTorch's cost per call outweighs the arithmetic many times over. These kernels do the same
+sums in the tensors' own memory, which they find by tables of addresses. `stock_parts` makes those tables.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+from numba.np.numpy_support import carray
+
+from rlsandbox.agents.replay import RUNNING, TERMINATED
+
+SQUARED, HUBER, CROSS_ENTROPY = range(3)
+
+# The columns of `layers`, which has a row for each linear layer. A frozen tensor's gradient has the address 0.
+WEIGHTS, BIASES, WEIGHT_GRADIENT, BIAS_GRADIENT, INPUTS, OUTPUTS, DUELING = range(7)
+# The columns of `moments`, which has a row for each parameter that Adam moves.
+PARAMETER, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP, SIZE = range(6)
+
+_TINY = np.float32(1e-30)  # moments of idle units decay into denormals, which are very slow
+_ZERO = np.float32(0)
+
+# Sums may be reordered, so that they vectorise. NaN must still propagate, to be noticed.
+kernel = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float32)(address), lower
+
+
+@kernel
+def _floats(address: int, count: int) -> np.ndarray:
+    return carray(_pointer(address), count)  # type: ignore[call-arg]
+
+
+@kernel
+def _weights(layer: np.ndarray) -> np.ndarray:
+    return _floats(layer[WEIGHTS], layer[OUTPUTS] * layer[INPUTS]).reshape((layer[OUTPUTS], layer[INPUTS]))
+
+
+@kernel
+def _layer_outputs(layer: np.ndarray, x: np.ndarray, relu: bool) -> np.ndarray:
+    weights, biases = _weights(layer), _floats(layer[BIASES], layer[OUTPUTS])
+    if x.shape[1] != layer[INPUTS]:
+        raise ValueError("the input does not have as many columns as the layer takes")
+    y = np.empty((len(x), len(biases)), np.float32)
+    if len(x) == 1:  # one state: a call into BLAS would cost more than the sums
+        for j in range(len(biases)):
+            total = _ZERO
+            for k in range(x.shape[1]):
+                total += weights[j, k] * x[0, k]
+            y[0, j] = total
+    else:
+        np.dot(x, weights.T, y)
+    floor = _ZERO if relu else np.float32(-np.inf)
+    for i in range(len(y)):
+        for j in range(len(biases)):
+            value = y[i, j] + biases[j]
+            y[i, j] = floor if value < floor else value
+    return y
+
+
+@kernel
+def _dueling_values(y: np.ndarray) -> np.ndarray:
+    values = np.empty((len(y), y.shape[1] - 1), np.float32)
+    for i in range(len(y)):
+        total = _ZERO
+        for j in range(values.shape[1]):
+            total += y[i, j + 1]
+        for j in range(values.shape[1]):
+            values[i, j] = y[i, 0] + y[i, j + 1] - total / np.float32(values.shape[1])
+    return values
+
+
+@kernel
+def forward(layers: np.ndarray, x: np.ndarray) -> np.ndarray:
+    for index in range(len(layers)):
+        x = _layer_outputs(layers[index], x, index < len(layers) - 1)
+    return _dueling_values(x) if layers[-1, DUELING] else x
+
+
+@kernel
+def next_values(online: np.ndarray, target: np.ndarray, double: bool, next_obs: np.ndarray) -> np.ndarray:
+    """`DQN.next_value`."""
+    values = forward(target, next_obs)
+    selection_values = forward(online, next_obs) if double else values
+    chosen = np.empty(len(values), np.float32)
+    for i in range(len(values)):
+        best = 0
+        for j in range(1, values.shape[1]):
+            best = j if selection_values[i, j] > selection_values[i, best] else best
+        chosen[i] = values[i, best]
+    return chosen
+
+
+@kernel
+def _loss_and_gradient(
+    y: np.ndarray, columns: np.ndarray, targets: np.ndarray, weights: np.ndarray, kind: int, scale: float
+) -> tuple[float, np.ndarray]:
+    loss, gradient = 0.0, np.zeros(y.shape, np.float32)
+    for i in range(len(y)):
+        if not 0 <= columns[i] < y.shape[1]:
+            raise IndexError("an action or a class is out of range")
+        share, predicted = weights[i] / len(y), y[i, columns[i]]
+        error = np.float64(predicted - targets[i])
+        if kind == CROSS_ENTROPY:
+            top, total = predicted, 0.0
+            for j in range(y.shape[1]):
+                top = max(top, y[i, j])
+            for j in range(y.shape[1]):
+                total += math.exp(y[i, j] - top)
+            for j in range(y.shape[1]):
+                gradient[i, j] = scale * share * (math.exp(y[i, j] - top) / total - (j == columns[i]))
+            loss += share * (math.log(total) + top - predicted)
+        elif kind == HUBER:
+            slope = min(max(error, -1.0), 1.0)
+            gradient[i, columns[i]] = scale * share * slope
+            loss += share * slope * (error - slope / 2)
+        else:
+            gradient[i, columns[i]] = scale * share * 2 * error
+            loss += share * error * error
+    return loss, gradient
+
+
+@kernel
+def _dueling_gradient(gradient: np.ndarray) -> np.ndarray:
+    n_actions = gradient.shape[1]
+    before = np.zeros((len(gradient), n_actions + 1), np.float32)
+    for i in range(len(gradient)):
+        for j in range(n_actions):
+            before[i, 0] += gradient[i, j]
+        for j in range(n_actions):
+            before[i, j + 1] = gradient[i, j] - before[i, 0] / np.float32(n_actions)
+    return before
+
+
+@kernel
+def _add_layer_gradient(layer: np.ndarray, x: np.ndarray, delta: np.ndarray) -> None:
+    if layer[WEIGHT_GRADIENT]:
+        product = np.dot(delta.T, x).reshape(-1)
+        gradient = _floats(layer[WEIGHT_GRADIENT], len(product))
+        for k in range(len(product)):
+            gradient[k] += product[k]
+    if layer[BIAS_GRADIENT]:
+        gradient = _floats(layer[BIAS_GRADIENT], layer[OUTPUTS])
+        for i in range(len(delta)):
+            for j in range(len(gradient)):
+                gradient[j] += delta[i, j]
+
+
+@kernel
+def add_gradient(
+    layers: np.ndarray,
+    kind: int,
+    scale: float,
+    x: np.ndarray,
+    columns: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[float, np.ndarray]:
+    """Add `scale` times the gradient of one task's loss. Returns that loss, and each row's output in its column."""
+    activations = [x]
+    lowest_learning = len(layers)
+    for index in range(len(layers)):
+        activations.append(_layer_outputs(layers[index], activations[-1], index < len(layers) - 1))
+        if layers[index, WEIGHT_GRADIENT] or layers[index, BIAS_GRADIENT]:
+            lowest_learning = min(lowest_learning, index)
+    y = _dueling_values(activations[-1]) if layers[-1, DUELING] else activations[-1]
+    loss, delta = _loss_and_gradient(y, columns, targets, weights, kind, scale)
+    if layers[-1, DUELING]:
+        delta = _dueling_gradient(delta)
+    for index in range(len(layers) - 1, lowest_learning - 1, -1):
+        _add_layer_gradient(layers[index], activations[index], delta)
+        if index > lowest_learning:
+            delta = np.dot(delta, _weights(layers[index]))
+            flat, active = delta.reshape(-1), activations[index].reshape(-1)
+            for k in range(len(flat)):
+                flat[k] *= np.float32(active[k] > 0)  # as a branch, this would take longer than the products
+    predictions = np.empty(len(y), np.float32)
+    for i in range(len(y)):
+        predictions[i] = y[i, columns[i]]
+    return loss, predictions
+
+
+@kernel
+def add_td_gradient(
+    layers: np.ndarray,
+    kind: int,
+    scale: float,
+    obs: np.ndarray,
+    actions: np.ndarray,
+    returns: np.ndarray,
+    discounts: np.ndarray,
+    weights: np.ndarray,
+    next_values: np.ndarray,
+) -> tuple[float, float, np.ndarray]:
+    """`DQN.task_loss` and its gradient. Returns the loss, the mean value, and the size of each row's error."""
+    targets = np.empty_like(returns)
+    for i in range(len(targets)):
+        targets[i] = returns[i] + discounts[i] * next_values[i]
+    loss, values = add_gradient(layers, kind, scale, obs, actions, targets, weights)
+    value_sum = 0.0
+    for i in range(len(values)):
+        value_sum += values[i]
+        values[i] = abs(values[i] - targets[i])
+    return loss, value_sum / len(values), values
+
+
+@kernel
+def clip_and_adam(
+    moments: np.ndarray, beta1: float, beta2: float, epsilon: float, learning_rate: float, max_norm: float
+) -> float:
+    """`Learner.step`. Returns the gradients' norm before clipping."""
+    squares = _ZERO
+    for row in moments:
+        gradients = _floats(row[GRADIENT], row[SIZE])
+        for k in range(len(gradients)):
+            squares += gradients[k] * gradients[k]
+    norm = math.sqrt(squares)
+    clip = np.float32(max_norm / (norm + 1e-6) if norm > max_norm else 1.0)
+    for row in moments:
+        parameters, gradients = _floats(row[PARAMETER], row[SIZE]), _floats(row[GRADIENT], row[SIZE])
+        firsts, seconds = _floats(row[FIRST_MOMENT], row[SIZE]), _floats(row[SECOND_MOMENT], row[SIZE])
+        step = _floats(row[STEP], 1)
+        step[0] += 1
+        step_size = np.float32(learning_rate / (1 - beta1 ** np.float64(step[0])))
+        unbias = np.float32(1 / math.sqrt(1 - beta2 ** np.float64(step[0])))
+        for k in range(len(gradients)):
+            gradients[k] = gradient = gradients[k] * clip
+            first = firsts[k] + np.float32(1 - beta1) * (gradient - firsts[k])
+            second = np.float32(beta2) * seconds[k] + np.float32(1 - beta2) * (gradient * gradient)
+            firsts[k] = first = first if abs(first) > _TINY else _ZERO
+            seconds[k] = second = second if second > _TINY else _ZERO
+            parameters[k] -= step_size * first / (np.sqrt(second) * unbias + np.float32(epsilon))
+    return norm
+
+
+@kernel
+def copy_layers(source: np.ndarray, destination: np.ndarray) -> None:
+    for index in range(len(source)):
+        outputs = source[index, OUTPUTS]
+        for column, size in ((WEIGHTS, outputs * source[index, INPUTS]), (BIASES, outputs)):
+            copy(_floats(source[index, column], size), _floats(destination[index, column], size))
+
+
+@kernel
+def copy(source: np.ndarray, destination: np.ndarray) -> None:
+    """Numba's own slice assignment takes seconds to compile, and runs slower than this loop."""
+    for index in range(len(source)):
+        destination[index] = source[index]
+
+
+@njit(cache=True, boundscheck=True)  # with exact arithmetic, so that its bits are NumPy's
+def fill_batch(
+    replay: tuple[np.ndarray, ...], added: int, n_steps: int, gamma: float, rows: np.ndarray, batch: tuple[Any, ...]
+) -> None:
+    """`Replay.sample`, into the arrays of `batch`. States are flat on both sides."""
+    states, next_states, actions, rewards, endings = replay
+    batch_obs, batch_next_obs, batch_actions, returns, discounts = batch
+    newest = (added - 1) % len(rewards)
+    for index, first in enumerate(rows):
+        last, total, discount = first, np.float64(rewards[first]), gamma
+        for _ in range(n_steps - 1):
+            if endings[last] != RUNNING or last == newest:
+                break
+            last = last + 1 if last + 1 < len(rewards) else 0
+            total += discount * rewards[last]
+            discount *= gamma
+        copy(states[first], batch_obs[index])
+        copy(next_states[last], batch_next_obs[index])
+        batch_actions[index], returns[index] = actions[first], total
+        discounts[index] = 0.0 if endings[last] == TERMINATED else discount

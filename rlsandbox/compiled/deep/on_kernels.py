@@ -1,0 +1,289 @@
+"""Stand-ins that need no compiler at run time: the parts of DQN that are stock, on the Numba kernels."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.replay import Batch, Replay
+from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.deep import kernels, stock_parts
+from rlsandbox.compiled.deep.stand_in import StandIn
+from rlsandbox.compiled.deep.stock_parts import Gradients, layer_table, linear_layers
+from rlsandbox.compiled.deep.watch import Watch
+from rlsandbox.core.stock import first_changed, is_stock
+from rlsandbox.networks.shared_trunk import TaskPath
+
+_PATHS = ("QNetworkAgent.online", "QNetworkAgent.target")
+_LOSS = ("DQN.batch_loss", "DQN.td_loss", "DQN.action_values", "DQN.task_loss")
+
+
+def task_paths(agent: DQN, name: str) -> list[nn.Module]:
+    """Each task's `online` or `target`."""
+    current = agent.task
+    paths = [getattr(agent, name) for agent.task in range(len(agent.spaces))]
+    agent.task = current
+    return paths
+
+
+def require_stock(owner: object, *methods: str) -> None:
+    if name := first_changed(owner, *methods):
+        raise NotCompilableError(f"it has its own {name}")
+
+
+class ValuesStandIn(StandIn):
+    """For `values`. Where only the network's pass is compiled, an own `action_values` then runs in Python."""
+
+    method = "values"
+    gives_values: bool
+    """Whether `fast` gives the action values, or only the network's outputs."""
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        agent = self.agent
+        if states.shape != self._state_shapes[agent.task] or not self.is_ready():
+            return self.replaced(states)  # type: ignore[no-any-return]
+        result: np.ndarray = self.run(np.ascontiguousarray(states, np.float32))
+        if self.gives_values:
+            return result
+        with torch.no_grad():
+            result = agent._checked_values(torch.as_tensor(result)).numpy(force=True)
+        self.alert_all()
+        return result
+
+    @functools.cached_property
+    def _state_shapes(self) -> list[tuple[int, ...]]:
+        return [(1, *shape) for shape in self.agent._task_shapes()]
+
+    def reference(self, states: Any) -> Tensor:
+        with torch.no_grad():
+            outputs: Tensor = self.agent.online(torch.as_tensor(states))
+            return self.agent._checked_values(outputs) if self.gives_values else outputs
+
+
+class KernelValues(ValuesStandIn):
+    def prepare(self) -> None:
+        agent = self.agent
+        require_stock(agent, *_PATHS)
+        paths = task_paths(agent, "online")
+        self._tables = [layer_table(linear_layers(path)) for path in paths]
+        if any(len(shape) > 1 for shape in agent._task_shapes()):
+            raise NotCompilableError("its observations are images")
+        is_plain = is_stock(agent, "DQN.action_values", "DQN._checked_values")
+        self.gives_values = is_plain and _have_an_output_for_each_action(self._tables, agent)
+        self.watch = _renewed(self, ["network"], paths, hooks=["action_values"])
+
+    def fast(self, states: np.ndarray) -> np.ndarray:
+        return kernels.forward(self._tables[self.agent.task], states)
+
+
+class KernelBackward(StandIn):
+    """For `_backward`. An own `next_value` runs in Python, once, and audits reuse what it gave."""
+
+    method = "_backward"
+    gradients: Gradients
+    is_in_next_value = False
+
+    def __init__(self, agent: DQN) -> None:
+        super().__init__(agent)
+        self._replaces_stock = is_stock(agent, "DQN._backward")  # to be asked before it takes that method's place
+
+    def __call__(self, batches: list[Batch]) -> Any:
+        if not all(map(_has_plain_fields, batches)) or not self.is_ready():
+            return self.replaced(batches)
+        if self.has_stock_next_value:
+            return self.run(batches, None)
+        next_values = [self._own_next_values(task, batch) for task, batch in enumerate(batches)]
+        return (self.run if self.is_ready() else self.reference)(batches, next_values)
+
+    def prepare(self) -> None:
+        agent, learner = self.agent, self.agent.learner
+        require_stock(agent, *_LOSS, *_PATHS)
+        require_stock(learner, "Learner.backward")
+        if not self._replaces_stock:
+            raise NotCompilableError("it has its own _backward")
+        if not learner.weights:
+            raise NotCompilableError(f"its balance is {agent.balance}")
+        online, target = ([linear_layers(path) for path in task_paths(agent, name)] for name in ("online", "target"))
+        trained = dict.fromkeys(tensor for layers in online for tensor in stock_parts.trainable(layers))
+        if not trained or trained.keys() - set(learner.parameters):
+            raise NotCompilableError("its network is not the one that its optimizer trains")
+        if not hasattr(self, "gradients") or not self.gradients.serves(learner.parameters, trained):
+            self.gradients = Gradients(learner.parameters, trained)
+        self.online = [layer_table(layers, self.gradients) for layers in online]
+        self.target = [layer_table(layers) for layers in target]
+        if not all(_have_an_output_for_each_action(tables, agent) for tables in (self.online, self.target)):
+            raise NotCompilableError("its network does not give a value for each action")
+        self.holds_only_layers = all(
+            stock_parts.holds_only(network, layers[0])
+            for network, layers in ((agent.network, online), (agent.target_network, target))
+        )
+        self.has_stock_next_value = is_stock(agent, "DQN.next_value")
+        hooks = [method.rpartition(".")[2] for method in ("next_value", *_LOSS)]
+        self.watch = _renewed(self, ["network", "target_network", "_task_paths", "learner"], hooks=hooks)
+
+    def fast(self, batches: list[Batch], next_values: list[Tensor] | None) -> list[Any]:
+        agent = self.agent
+        kind = kernels.HUBER if agent.loss == "huber" else kernels.SQUARED
+        self.gradients.array.fill(0)
+        self.gradients.hand_out()
+        loss_sum, value_sum, errors = 0.0, 0.0, []
+        for task, (batch, scale) in enumerate(zip(batches, agent.learner.weights or (), strict=True)):
+            if next_values is None:
+                future = kernels.next_values(self.online[task], self.target[task], agent.double, batch.next_obs.numpy())
+            else:
+                future = next_values[task].numpy()
+            rows = batch.obs.numpy(), batch.actions.numpy(), batch.returns.numpy(), batch.discounts.numpy()
+            weights = batch.weights.numpy()
+            loss, value, sizes = kernels.add_td_gradient(self.online[task], kind, scale, *rows, weights, future)
+            loss_sum, value_sum = loss_sum + loss, value_sum + value
+            errors.append(torch.from_numpy(sizes))
+        return [np.float64(loss_sum / len(batches)), np.float64(value_sum / len(batches)), *errors]
+
+    def reference(self, batches: list[Batch], next_values: list[Tensor] | None) -> Any:
+        given = {"next_value": lambda _: next_values[self.agent.task]} if next_values else {}
+        with mock.patch.dict(vars(self.agent), given):
+            return self.replaced(batches)
+
+    def _own_next_values(self, task: int, batch: Batch) -> Tensor:
+        agent = self.agent
+        agent.task, self.is_in_next_value = task, True
+        try:
+            with torch.no_grad():
+                values = agent.next_value(batch.next_obs.clone())
+        finally:
+            self.is_in_next_value = False
+        self.alert_all()
+        return agent._require_shape("next_value", values, batch.returns.shape).detach().to(batch.returns).contiguous()
+
+
+class KernelForward(StandIn):
+    """For `self.online` and `self.target`, while an own `next_value` calls them."""
+
+    method = "forward"
+
+    def __init__(self, backward: KernelBackward, path: TaskPath) -> None:
+        super().__init__(backward.agent, path)
+        self._backward, self._path = backward, path
+
+    def __call__(self, input: Tensor) -> Tensor:
+        self.must_check = True  # the hook that calls it may have changed the network a line earlier
+        if self._backward.is_in_next_value and not torch.is_grad_enabled():
+            is_plain = type(input) is Tensor and input.dtype is torch.float32 and input.dim() == 2 and len(input) > 0
+            if is_plain and self.is_ready() and input.shape[1] == self._table[0, kernels.INPUTS]:
+                return self.run(input.detach())  # type: ignore[no-any-return]
+        return self.replaced(input)  # type: ignore[no-any-return]
+
+    def prepare(self) -> None:
+        self._table = layer_table(linear_layers(self._path))
+        self.watch = _renewed(self, [], [self._path])
+
+    def fast(self, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(kernels.forward(self._table, inputs.contiguous().numpy()))
+
+
+class KernelStep(StandIn):
+    """For the learner's `step`."""
+
+    method = "step"
+
+    def __init__(self, agent: DQN) -> None:
+        super().__init__(agent, agent.learner)
+        self._learner = agent.learner
+
+    def prepare(self, *_: float) -> None:
+        self.adam, self.moments = stock_parts.adam_settings(self._learner), stock_parts.moment_table(self._learner)
+        self._gradients = self._gradient_addresses()
+        self.watch = Watch(self.agent, objects=[self._learner, self._learner.optimizer])
+
+    def is_up_to_date(self, *_: float) -> bool:
+        return self._gradient_addresses() == self._gradients and self.watch.is_unchanged()
+
+    def fast(self, learning_rate: float, max_grad_norm: float) -> float:
+        return kernels.clip_and_adam(self.moments, *self.adam, float(learning_rate), float(max_grad_norm))
+
+    def _gradient_addresses(self) -> list[int]:
+        return [0 if each.grad is None else each.grad.data_ptr() for each in self._learner.parameters]
+
+
+class KernelDraw(StandIn):
+    """For `draw_batch`. The replay picks the rows, and a kernel gathers them, into the same tensors each time."""
+
+    method = "draw_batch"
+
+    def __call__(self, task: int) -> Batch:
+        agent = self.agent
+        agent.task, replay = task, agent.replays[task]
+        if (self.is_wary and not self.can_gather(replay)) or not self.is_ready():
+            return self.replaced(task)  # type: ignore[no-any-return]
+        rows = agent._require_shape(
+            "replay's draw", np.asarray(replay.draw(agent.batch_size, agent.rng)), [agent.batch_size]
+        )
+        obs, next_obs, actions, returns, discounts = self.run(task, rows)
+        weights = torch.from_numpy(replay.weights(rows, agent.priority_correction))
+        return Batch(
+            obs=obs,
+            actions=actions,
+            returns=returns,
+            discounts=discounts,
+            next_obs=next_obs,
+            rows=torch.from_numpy(rows),
+            weights=weights,
+        )
+
+    @staticmethod
+    def can_gather(replay: Replay) -> bool:
+        return is_stock(replay, "Replay.sample") and not replay.columns and replay.states.dtype != np.float16
+
+    def prepare(self) -> None:
+        count = self.agent.batch_size
+        self._tensors, self._arrays = [], []
+        for replay in self.agent.replays:
+            states = [torch.zeros(count, *replay.states.shape[1:]) for _ in range(2)]
+            numbers = [torch.zeros(count, dtype=torch.int64), torch.zeros(count), torch.zeros(count)]
+            self._tensors.append(states + numbers)
+            self._arrays.append(tuple(tensor.numpy() for tensor in [each.flatten(1) for each in states] + numbers))
+        self.watch = Watch(self.agent, ["batch_size"])
+
+    def fast(self, task: int, rows: np.ndarray) -> list[Tensor]:
+        agent, replay = self.agent, self.agent.replays[task]
+        kernels.fill_batch(columns_of(replay), replay.added, agent.n_steps, agent.gamma, rows, self._arrays[task])
+        return self._tensors[task]
+
+    def reference(self, task: int, rows: np.ndarray) -> list[np.ndarray]:
+        fields = self.agent.replays[task].sample(rows, self.agent.n_steps, self.agent.gamma)
+        return [fields[name] for name in ("obs", "next_obs", "actions", "returns", "discounts")]
+
+
+def columns_of(replay: Replay) -> tuple[np.ndarray, ...]:
+    states = (array.reshape(len(array), -1) for array in (replay.states, replay.next_states))
+    return *states, replay.actions, replay.rewards, replay.endings
+
+
+def _renewed(
+    stand_in: StandIn, names: Sequence[str], objects: Sequence[object] = (), hooks: Sequence[str] = ()
+) -> Watch:
+    """Where tensors have only moved, as in a Polyak update by `.data =`, the old watch will do, and is quicker."""
+    if (watch := getattr(stand_in, "watch", None)) and watch.holds_same_objects():
+        watch.settle()
+        return watch  # type: ignore[no-any-return]
+    return Watch(stand_in.agent, names, objects, bare_names=hooks)
+
+
+def _have_an_output_for_each_action(tables: list[np.ndarray], agent: DQN) -> bool:
+    outputs = [table[-1, kernels.OUTPUTS] - table[-1, kernels.DUELING] for table in tables]
+    return outputs == [task.actions.n for task in agent.spaces]  # type: ignore[attr-defined]
+
+
+def _has_plain_fields(batch: Batch) -> bool:
+    """An own `draw_batch` or replay may give anything, and the kernels check no index."""
+    rows = batch.actions.shape
+    numbers = all(
+        each.shape == rows and each.dtype is torch.float32 for each in (batch.returns, batch.discounts, batch.weights)
+    )
+    states = all(each.shape[:-1] == rows and each.dtype is torch.float32 for each in (batch.obs, batch.next_obs))
+    return numbers and states and len(rows) == 1 and batch.actions.dtype is torch.int64

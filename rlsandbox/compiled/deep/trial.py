@@ -1,0 +1,79 @@
+"""Before any run: decides whether to wait for PyTorch's compiler, compiles, and audits a few updates."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.hooks import names_reached
+from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.deep.crew import Crew
+from rlsandbox.compiled.deep.inductor import require_compiler
+from rlsandbox.compiled.deep.stand_in import STRIKES
+from rlsandbox.compiled.deep.watch import Backup
+from rlsandbox.core.errors import InputError
+from rlsandbox.envs.sources import EnvSource
+from rlsandbox.training.budget import Budget
+from rlsandbox.training.loop import EnginesDisagreeError
+
+WORTH_COMPILING = 50_000
+"""Steps, over all tasks. It must not depend on the number of seeds or on the cache, or a seed's result would."""
+_TYPICAL_EPISODE = 200
+_STEPS, _EPISODE_LENGTH = 24, 8
+
+
+def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, insist: bool) -> None:
+    agent.start_training()
+    crew = Crew.for_training(agent)
+    if crew.why_not_kernels:
+        length = 1 if budget.unit == "step" else sources[0].time_limit or _TYPICAL_EPISODE
+        if not insist and budget.total * length * len(sources) < WORTH_COMPILING:
+            raise NotCompilableError(
+                f"{crew.why_not_kernels}, and a run of under {WORTH_COMPILING:,} steps does not wait for the "
+                'compiler. With engine="compiled" it does'
+            )
+        require_compiler()
+    methods = [name for name in names_reached(agent, "enter_episode", "act", "learn") if name not in vars(agent)]
+    globals_and_closures = Backup(agent, methods)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _exercise(agent, crew)
+    except (InputError, EnginesDisagreeError):
+        raise
+    except Exception as error:
+        # It is a bug, which the run will show with its traceback, or a hook that made-up steps do not suit.
+        if crew.why_not_kernels:
+            raise NotCompilableError(f"a trial raised {type(error).__name__}: {error}".splitlines()[0]) from error
+    finally:
+        globals_and_closures.restore()
+    if crew.why_stepped_aside:
+        raise NotCompilableError(crew.why_stepped_aside)
+
+
+def _exercise(agent: DQN, crew: Crew) -> None:
+    """On made-up steps, as an env that the user handed over may not survive copying, and must not be touched."""
+    spaces = [copy.deepcopy(task.observations) for task in agent.spaces]
+    for space in spaces:
+        space.seed(0)
+
+    def made_up_state() -> np.ndarray:
+        state: np.ndarray = agent.encoders[agent.task](spaces[agent.task].sample())
+        return state.clip(-3, 3) if state.dtype.kind == "f" else state
+
+    for step in range(_STEPS):
+        for agent.task in range(len(spaces)):
+            if step % _EPISODE_LENGTH == 0:
+                agent.enter_episode()
+            state, ends = made_up_state(), (step + 1) % _EPISODE_LENGTH == 0
+            agent.learn(state, agent.act(state), agent.rng.normal(), made_up_state(), ends, False)
+    with crew.at_work():
+        for _ in range(STRIKES):
+            agent.update()
+        for _ in range(STRIKES):
+            agent.values(made_up_state()[None])
+    if crew.why_not_kernels and not crew.why_stepped_aside:  # when evaluated, a noisy network is another graph
+        agent.stop_training()
+        Crew.for_playing(agent, may_trace=True)
+        agent.values(made_up_state()[None])

@@ -1,0 +1,42 @@
+"""Methods that the user has set on rlsandbox's own classes, as in `DQN.next_value = f`.
+
+Another process imports those classes afresh, so the patches must travel with the work.
+"""
+
+import contextlib
+import sys
+import types
+from collections.abc import Iterator
+from unittest import mock
+
+from rlsandbox.core.fingerprints import is_library_code
+
+Patch = tuple[type, str, types.FunctionType]
+
+
+def find_patches() -> list[Patch]:
+    modules = [module for name, module in sorted(sys.modules.items()) if module and name.startswith("rlsandbox.")]
+    return [
+        (cls, name, _under_its_own_name(member))
+        for module in modules
+        for cls in vars(module).values()
+        if isinstance(cls, type) and cls.__module__ == module.__name__
+        for name, member in vars(cls).items()
+        if isinstance(member, types.FunctionType) and not is_library_code(member)
+    ]
+
+
+@contextlib.contextmanager
+def applied(patches: list[Patch]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for cls, name, function in patches:
+            stack.enter_context(mock.patch.object(cls, name, function, create=True))
+        yield
+
+
+def _under_its_own_name(function: types.FunctionType) -> types.FunctionType:
+    """After `functools.wraps`, a function would be pickled as the name of the method that it replaces."""
+    parts = function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    twin = types.FunctionType(*parts)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -1,0 +1,78 @@
+"""Copies of an agent: to train, so that the user's own stays as it is, and to look at, so that training does."""
+
+import contextlib
+import copy
+from collections import ChainMap, deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
+from rlsandbox.agents.hooks import names_reached
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.randomness import Stream, derive_seed
+from rlsandbox.envs.sources import EnvSource
+from rlsandbox.envs.spaces import can_share_agent
+from rlsandbox.records.snapshots import UnsavableError, capture
+
+
+def private_copy(agent: AgentT) -> AgentT:
+    """A copy that later edits do not reach. A list or dict on its class becomes its own, or runs would share it."""
+    agent = copy.deepcopy(agent)
+    on_class = ChainMap(*(dict(vars(base)) for base in type(agent).__mro__))
+    for name, value in on_class.items():
+        is_immutable = isinstance(value, int | float | str | frozenset | None) or hasattr(value, "__get__")
+        if not (is_immutable or name in vars(agent) or name.startswith(("__", "_abc_"))):
+            with contextlib.suppress(UnsavableError):  # a table of functions, say, is no state
+                capture(value, name)
+                if (own := copy.deepcopy(value)) is not value:
+                    setattr(agent, name, own)
+    return agent
+
+
+def attached_copy(agent: AgentT, sources: Sequence[EnvSource], seed: int, first_task: int = 0) -> AgentT:
+    """A copy that is fitted to the envs and draws from the seed's stream. A trained one keeps what it learned."""
+    agent = private_copy(agent)
+    rng = np.random.default_rng(derive_seed(seed, Stream.AGENT, first_task))
+    agent.progress = 0.0
+    if not agent.spaces:
+        agent.attach([TaskSpaces(source.observation_space, source.action_space) for source in sources], rng)
+        return agent
+    if len(sources) != len(agent.spaces):
+        raise InputError(f"this {agent.name} was trained on {len(agent.spaces)} envs, and is given {len(sources)}.")
+    for task, source in enumerate(sources):
+        require_fit(agent, source, task)
+    agent.rng = rng
+    agent.follow_schedules()
+    return agent
+
+
+def require_fit(agent: Agent, source: EnvSource, task: int) -> None:
+    agent.require_trained()
+    if not 0 <= task < len(agent.spaces):
+        raise InputError(f"no task {task}: this {agent.name} has tasks 0 to {len(agent.spaces) - 1}.")
+    for known, given in zip(agent.spaces[task], (source.observation_space, source.action_space), strict=True):
+        if not can_share_agent(known, given):
+            raise InputError(f"this {agent.name} was trained on {known}, but {source.name} has {given}.")
+
+
+def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
+    """A copy to call hooks on, with a stream of its own. Given `methods`, it shares what they never mention."""
+    twin = copy.copy(agent)
+    if not agent.trained_by:
+        used = names_reached(agent, *methods) - {"spaces"} if methods else vars(agent).keys()
+        own = {name: value for name, value in vars(agent).items() if name in used}
+        # A tensor in an autograd graph cannot be copied, and no hook changes one.
+        shared: dict[int, Any] = {id(tensor): tensor for tensor in _graph_tensors(own)}
+        vars(twin).update(copy.deepcopy(own, shared | {id(agent): twin}))
+    twin.rng = np.random.default_rng(seed)
+    return twin
+
+
+def _graph_tensors(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple | deque):
+        return [
+            found for item in (value.values() if isinstance(value, dict) else value) for found in _graph_tensors(item)
+        ]
+    return [value] if getattr(value, "grad_fn", None) is not None else []
