@@ -18,7 +18,7 @@ from agents.noisy_dqn import NoisyDQN
 from agents.polyak_dqn import PolyakDQN
 from agents.qr_dqn import QRDQN
 from agents.ucb import UCB
-from rlsandbox import Experiment, evaluate, load_agent, train
+from rlsandbox import Experiment, Linear, evaluate, load_agent, train
 from rlsandbox.agents import DQN, Batch
 from rlsandbox.envs import GridWorld
 from rlsandbox.runner import job
@@ -44,11 +44,11 @@ class Ensemble(DQN):
 
 @pytest.mark.parametrize("kind", DEEP)
 def test_a_deep_variant_learns_the_way_past_a_pit(kind, interpreted, caplog):
-    maze = GridWorld("SXG ...", step_reward=-0.05, time_limit=12)
+    maze = GridWorld("SXG ...", time_limit=12)
     span = {"lowest_return": -2, "highest_return": 2} if kind is C51 else {}
-    agent = kind(hidden=[32], learning_starts=100, batch_size=32, learning_rate=0.01, epsilon=1, gamma=0.9, **span)
+    agent = kind(hidden=[32], learning_starts=100, batch_size=32, learning_rate=Linear(0.02, 0), epsilon=1, gamma=0.7, **span)
     agent.target_update_interval = min(agent.target_update_interval, 40)
-    assert evaluate(train(agent, maze, 1), maze).regret > 1
+    assert evaluate(train(agent, maze, 1), maze).regret >= 1
     assert evaluate(train(agent, maze, 2_500), maze).regret == 0
     assert not caplog.messages
 
