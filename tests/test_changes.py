@@ -177,6 +177,7 @@ BUILT_OBJECTS = {
 }
 ONLY_MIDWAY = {
     "a new optimizer": reset_learner,
+    "a new head": lambda self: self.network.heads.__setitem__(0, nn.Linear(8, 2)),
     "cleared moments": lambda self: self.learner.optimizer.state.clear(),
 }
 ONLY_IN_SETUP = {"a head, set through online": lambda self: self.online.__setitem__(-1, Negating(8, 2))}
@@ -216,8 +217,13 @@ def trained(kind, engine="auto", **settings):
     return weights(train(kind(**SETTINGS | settings), ENV, STEPS, engine=engine))
 
 
-def assert_takes_effect(kind, plain=DQN):
-    default, reference, unchanged = trained(kind), trained(kind, "reference"), trained(plain)
+@functools.cache
+def unchanged_weights(has_layer_norm):
+    return trained(with_layer_norm(DQN) if has_layer_norm else DQN, "reference")
+
+
+def assert_takes_effect(kind, has_layer_norm=False):
+    default, reference, unchanged = trained(kind), trained(kind, "reference"), unchanged_weights(has_layer_norm)
     assert default == pytest.approx(reference, abs=2e-4)
     assert default.shape != unchanged.shape or np.abs(default - unchanged).max() > 5e-3
 
@@ -236,7 +242,7 @@ def test_so_does_one_that_a_hook_makes_midway(change, interpreted, caplog):
 
 @pytest.mark.parametrize("change", MIDWAY)
 def test_so_does_one_made_midway_beside_a_traced_graph(change, interpreted, caplog):
-    assert_takes_effect(with_layer_norm(at_a_target_update(MIDWAY[change])), with_layer_norm(DQN))
+    assert_takes_effect(with_layer_norm(at_a_target_update(MIDWAY[change])), has_layer_norm=True)
     assert interpreted
     assert "starts again" not in caplog.text
 
@@ -253,6 +259,51 @@ def test_a_change_made_during_a_pause_reaches_the_fused_steps(tmp_path):
     start, *later = run.metrics.values("train/weight")
     assert (run.engine, len(later), len(set(later))) == ("compiled", 4, 1)
     assert start != later[0]
+
+
+def test_a_layer_that_is_put_in_midway_learns_and_the_others_keep_their_moments():
+    def new_head(self):
+        self.network.heads[0] = nn.Linear(8, 2)
+        self.first_weights = self.network.heads[0].weight.detach().clone()
+
+    agent = train(at_step_60(new_head)(**SETTINGS), ENV, STEPS)
+    head, moments = agent.network.heads[0], agent.learner.optimizer.state
+    assert (head.weight - agent.first_weights).abs().max() > 0.05
+    assert (moments[head.weight]["step"], moments[first_layer(agent).weight]["step"]) == (20, 30)
+
+
+def test_what_was_frozen_midway_stays_so_when_loaded(tmp_path):
+    kind = at_step_60(BUILT_OBJECTS["a frozen bias"])
+    train(kind(**SETTINGS), ENV, 70).save(tmp_path / "agent")
+    assert [each.requires_grad for each in first_layer(load_agent(tmp_path / "agent", kind)).parameters()] == [1, 0]
+
+
+@pytest.mark.parametrize("dress", [lambda kind: kind, with_layer_norm])
+@pytest.mark.parametrize("keep", [lambda gradient: gradient, torch.Tensor.detach])
+def test_a_batch_or_a_gradient_that_a_hook_keeps_is_not_overwritten(dress, keep, interpreted, caplog):
+    class Keeping(DQN):
+        kept = []  # noqa: RUF012
+
+        def learn(self, *step):
+            super().learn(*step)
+            if self.updates and self.steps % 4 == 0:
+                self.kept += [self.draw_batch(0).obs, keep(first_layer(self).weight.grad)]
+
+    default, reference = (
+        train(dress(Keeping)(**SETTINGS), ENV, 60, engine=each).kept for each in ("auto", "reference")
+    )
+    torch.testing.assert_close(default, reference, atol=1e-4, rtol=0)
+    assert not caplog.messages
+
+
+def test_a_next_value_may_draw_a_batch_of_its_own():
+    assert_takes_effect(variant(next_value=lambda self, next_obs: -9 * self.draw_batch(0).obs[:, 0].abs()))
+
+
+def test_a_module_or_a_class_on_the_class_is_saved_and_loaded(tmp_path):
+    kind = variant(criterion=nn.PReLU(), layer=nn.Linear)
+    train(kind(**SETTINGS), ENV, 30).save(tmp_path / "agent")
+    assert load_agent(tmp_path / "agent", kind).criterion is not kind.criterion
 
 
 def test_the_target_starts_as_a_copy_of_what_setup_left():

@@ -46,7 +46,9 @@ class Ensemble(DQN):
 def test_a_deep_variant_learns_the_way_past_a_pit(kind, interpreted, caplog):
     maze = GridWorld("SXG ...", time_limit=12)
     span = {"lowest_return": -2, "highest_return": 2} if kind is C51 else {}
-    agent = kind(hidden=[32], learning_starts=100, batch_size=32, learning_rate=Linear(0.02, 0), epsilon=1, gamma=0.7, **span)
+    agent = kind(
+        hidden=[32], learning_starts=100, batch_size=32, learning_rate=Linear(0.02, 0), epsilon=1, gamma=0.7, **span
+    )
     agent.target_update_interval = min(agent.target_update_interval, 40)
     assert evaluate(train(agent, maze, 1), maze).regret >= 1
     assert evaluate(train(agent, maze, 2_500), maze).regret == 0

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rlsandbox import InputError
 from rlsandbox.agents import Batch, PrioritizedReplay, Replay
-from rlsandbox.compiled.deep import kernels, on_kernels
+from rlsandbox.compiled.deep import gathering, kernels
 
 
 def filled(endings, replay=None):
@@ -51,7 +51,7 @@ def test_the_kernel_gathers_the_same_bits(endings, n_steps, gamma):
     expected = replay.sample(rows, n_steps, gamma)
     names = "obs", "next_obs", "actions", "returns", "discounts"
     batch = tuple(np.zeros_like(expected[name]) for name in names)
-    kernels.fill_batch(on_kernels.columns_of(replay), replay.added, n_steps, gamma, rows, batch)
+    kernels.fill_batch(gathering.columns_of(replay), replay.added, n_steps, gamma, rows, batch)
     assert [array.tobytes() for array in batch] == [expected[name].tobytes() for name in names]
 
 

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -231,3 +232,20 @@ def test_a_global_that_carries_over_between_seeds_is_said(tmp_path, caplog):
     Experiment("FrozenLake-v1", [Leaking(), UCB()], steps=30, seeds=2).run(tmp_path, **QUIET)
     said = [line for line in caplog.messages if "seeds may depend on one another" in line]
     assert [line.partition(":")[0] for line in said] == [f"Leaking on FrozenLake-v1, seed {seed}" for seed in (0, 1)]
+
+
+def test_so_is_a_generator_or_an_env_that_does(tmp_path, caplog):
+    shared, made = np.random.default_rng(0), itertools.count()
+
+    class Drawing(QLearning):
+        def choose(self, state):
+            return shared.integers(2)
+
+    class Numbered(Scripted):
+        def reset(self, **options):
+            next(made)
+            return super().reset(**options)
+
+    Experiment(lambda: Scripted(Discrete(2)), Drawing(), steps=9, seeds=1).run(tmp_path / "agent", **QUIET)
+    Experiment(lambda: Numbered(Discrete(2)), "sarsa", steps=9, seeds=1).run(tmp_path / "env", **QUIET)
+    assert caplog.text.count("seeds may depend on one another") == 2

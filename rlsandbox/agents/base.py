@@ -1,8 +1,10 @@
 """What every agent is: settings, learned state, and hooks that a loop calls."""
 
+import contextlib
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -16,7 +18,7 @@ from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs.spaces import ArrayEncoder
-from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
+from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, is_state, restore_attributes
 
 _BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})
 _CALLED_FROM_OUTSIDE = ("__init__", "attach", "start_training", "enter_episode", "act", "learn", "predict", "metrics")
@@ -224,11 +226,22 @@ class Agent(ABC):
             for task in spaces:
                 self.check_actions(task.actions)
             self.spaces, self.rng = tuple(spaces), rng
+            self.copy_state_from_class()
             self.follow_schedules()
             self.encoders = [self.make_encoder(task.observations) for task in spaces]
             self.setup()
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
+
+    def copy_state_from_class(self) -> None:
+        """A list, a dict or an array on its class becomes its own, or all its runs would share it."""
+        for name, value in ChainMap(*(dict(vars(base)) for base in type(self).__mro__)).items():
+            is_constant = isinstance(value, int | float | str | frozenset | None) or hasattr(value, "__get__")
+            if is_state(value) and not (is_constant or name in vars(self) or name.startswith(("__", "_abc_"))):
+                with contextlib.suppress(UnsavableError):  # a table of functions, say, is no state
+                    capture(value, name)
+                    if (own := copy.deepcopy(value)) is not value:
+                        setattr(self, name, own)
 
     def check_actions(self, actions: Space[Any]) -> None:
         if not isinstance(actions, Discrete):

@@ -109,7 +109,7 @@ class DQN(QNetworkAgent):
     def update(self) -> None:
         """One gradient step, on a batch from every task."""
         batches = [self.draw_batch(task) for task in range(len(self.replays))]
-        loss, value, *errors = self._backward(batches)
+        loss, value, *errors = self._set_gradients(batches)
         gradient_norm = self.learner.step(self.learning_rate, self.max_grad_norm)
         self._tally.add_update(loss.item(), gradient_norm, value.item())
         for replay, batch, sizes in zip(self.replays, batches, errors, strict=True):
@@ -144,25 +144,26 @@ class DQN(QNetworkAgent):
         measure = functional.huber_loss if self.loss == "huber" else functional.mse_loss
         return measure(values, targets, reduction="none")
 
-    def task_loss(self, batch: Batch) -> Tensor:
+    def _weighted_loss(self, batch: Batch) -> Tensor:
         """The weighted mean of `batch_loss`. It leaves the size of each row's error in the batch."""
         row_losses = self._require_shape("batch_loss", self.batch_loss(batch), batch.weights.shape)
         errors = row_losses.abs().sqrt() if batch.errors is None else batch.errors.abs()
         batch.errors = self._require_shape("batch.errors", errors, row_losses.shape).detach()
         return (row_losses * batch.weights).mean()
 
-    def _backward(self, batches: list[Batch]) -> list[Tensor]:
+    def _set_gradients(self, batches: list[Batch]) -> list[Tensor]:
         """Sets the gradients. Returns the mean loss, the mean value of the actions taken, and each task's errors."""
+        self._adopt_new_parameters()
         values, losses, errors = [], [], []
         for self.task, batch in enumerate(batches):
             self.network.eval()
             with torch.no_grad():
                 values.append(self._checked_values(self.online(batch.obs)).gather(1, batch.actions[:, None]).mean())
             self.network.train()
-            losses.append(self.task_loss(batch))
+            losses.append(self._weighted_loss(batch))
             errors.append(cast(Tensor, batch.errors))
         self.learner.backward(losses)
-        self.explore()
+        self._set_exploring_mode()
         return [torch.stack(losses).detach().mean(), torch.stack(values).mean(), *errors]
 
     def _checked_values(self, outputs: Tensor) -> Tensor:

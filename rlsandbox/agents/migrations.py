@@ -23,10 +23,11 @@ def _dqn_from_format_1(state: dict[str, Any], agent: Any) -> dict[str, Any]:
     places = [index for index, is_trainable in enumerate(trainable) if is_trainable]
     if max(learner["optimizer"], default=0) < len(places):
         learner["optimizer"] = {places[index]: moments for index, moments in learner["optimizer"].items()}
+    others = [parameter.requires_grad for parameter in agent.learner.parameters[len(trainable) :]]
+    learner["frozen"] = [index for index, is_trainable in enumerate(trainable + others) if not is_trainable]
     updates = max((int(moments.get("step", 0)) for moments in learner["optimizer"].values()), default=0)
     return _without(state, agent, "steps", "updates", "totals", "frozen") | {
         "learner": {"state_dict": capture(learner, "learner")},
-        "_frozen_parameters": capture(frozen, "frozen"),
         "_tally": {"state_dict": capture({"steps": state.get("steps", 0), "updates": updates}, "tally")},
     }
 

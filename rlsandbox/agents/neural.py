@@ -43,7 +43,6 @@ class QNetworkAgent(Agent):
 
     network: Learned[nn.Module]
     _pretrained: tuple[Trunk, bool] | None = None
-    _frozen_parameters: tuple[str, ...] = ()
 
     # Hooks
 
@@ -75,11 +74,11 @@ class QNetworkAgent(Agent):
     @property
     def online(self) -> nn.Module:
         """The current task's way through the network: its trunk and head."""
-        return self._path("online", self.network)
+        return self._way_through("online", self.network)
 
     @property
     def target(self) -> nn.Module:
-        return self._path("target", self.target_network)
+        return self._way_through("target", self.target_network)
 
     # These two are made once `setup` is over, unless it asks for them, so they see all that it did.
 
@@ -122,7 +121,7 @@ class QNetworkAgent(Agent):
         if self._pretrained:
             trunk, frozen = self._pretrained
             loaded = trunk.put_into(self._shared_trunk())
-            self._frozen_parameters = freeze(self.network, loaded if frozen else ())
+            freeze(self.network, loaded if frozen else ())
 
     def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
         super().attach(spaces, rng)
@@ -130,12 +129,12 @@ class QNetworkAgent(Agent):
         _ = self.target_network, self.learner
 
     def start_training(self) -> None:
-        self.explore()
+        self._set_exploring_mode()
 
     def stop_training(self) -> None:
         self.network.eval()
 
-    def explore(self) -> None:
+    def _set_exploring_mode(self) -> None:
         """The mode between updates: a noisy layer draws, while batch norm, given one state, uses what it has seen."""
         for module in self.network.train().modules():
             if isinstance(module, _ACT_AS_EVALUATED):
@@ -143,10 +142,6 @@ class QNetworkAgent(Agent):
 
     def can_resume(self) -> bool:
         return self.learner.balancer is None or not hides_state(self.learner.balancer)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        freeze(self.network, self._frozen_parameters)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
@@ -156,7 +151,13 @@ class QNetworkAgent(Agent):
                 memo[id(parameter)].register_hook(hook)
         return twin
 
-    def _path(self, name: str, network: nn.Module) -> nn.Module:
+    def _adopt_new_parameters(self) -> None:
+        """Or a layer that a hook has put in since `setup` would never learn."""
+        if not set(self.network.parameters()) <= set(self.learner.parameters):
+            earlier = vars(self).pop("learner")
+            self.learner.take_over(earlier)
+
+    def _way_through(self, name: str, network: nn.Module) -> nn.Module:
         if len(self.spaces) == 1 and not isinstance(network, SharedTrunk):
             return network
         path = self._task_paths.get((name, self.task))

@@ -9,6 +9,8 @@ import functools
 import hashlib
 import importlib.util
 import inspect
+import itertools
+import random
 import sys
 import sysconfig
 import types
@@ -31,6 +33,11 @@ _BY_ATTRIBUTES = ("argparse", "functools", "types")
 
 def digest(*values: Any) -> str:
     return _Walk(values).hash.hexdigest()[:16]
+
+
+def state_digest(*values: Any) -> str:
+    """Like `digest`, but a generator or a counter that has moved on counts as changed."""
+    return _Walk(values, with_positions=True).hash.hexdigest()[:16]
 
 
 def user_modules(*values: Any) -> list[types.ModuleType]:
@@ -87,7 +94,8 @@ def is_library_module(module_name: str) -> bool:
 
 
 class _Walk:
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, *, with_positions: bool = False) -> None:
+        self._with_positions = with_positions
         self.hash = hashlib.sha256()
         self.user_modules: dict[types.ModuleType, None] = {}
         self._open: list[int] = []
@@ -156,6 +164,8 @@ class _Walk:
         kind = type(value)
         self._visit(kind)
         package = _module_of(kind).partition(".")[0]
+        if self._with_positions:
+            self._visit(_position(value))
         if package == "pandas" and hasattr(value, "to_numpy"):
             row_hashes = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
             self._visit((list(getattr(value, "columns", ())), row_hashes))
@@ -227,6 +237,19 @@ def contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # a variable that is not assigned yet
         return None
+
+
+def _position(value: object) -> object:
+    match value:
+        case np.random.Generator():
+            return value.bit_generator.state
+        case np.random.RandomState():
+            return value.get_state()
+        case random.Random() if not isinstance(value, random.SystemRandom):
+            return value.getstate()
+        case itertools.count():
+            return repr(value)
+    return None
 
 
 def _is_environment(mapping: Mapping[Any, Any]) -> bool:

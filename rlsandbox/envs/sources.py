@@ -45,6 +45,8 @@ class EnvSource:
         self._frozen: bytes | None = None
         self._fingerprint = ""
         self.original: Env = checked_env(self._first_env() if self._maker else env)
+        self.code = [None if self.id else self._maker, *map(type, trust.layers(self.original))]
+        """The function and the classes that make it."""
         self.name = self.id or name_of(self.original)
         self.observation_space = self.original.observation_space
         self.action_space = self.original.action_space

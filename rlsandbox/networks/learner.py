@@ -65,12 +65,22 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         balancer = dict(self.balancer.state_dict()) if self.balancer else {}
-        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": balancer}
+        frozen = [index for index, parameter in enumerate(self.parameters) if not parameter.requires_grad]
+        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": balancer, "frozen": frozen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]})
         if self.balancer:
             self.balancer.load_state_dict(state["balancer"])
+        for index, parameter in enumerate(self.parameters):
+            parameter.requires_grad_(index not in state["frozen"])
+
+    def take_over(self, earlier: "Learner") -> None:
+        """Go on from what another has learned of the parameters that both have."""
+        if self.balancer and earlier.balancer:
+            self.balancer.load_state_dict(earlier.balancer.state_dict())
+        remembered = earlier.optimizer.state
+        self.optimizer.state.update({each: remembered[each] for each in self.parameters if each in remembered})
 
     def _aggregate(self, losses: Sequence[Tensor], aggregator: nn.Module) -> None:
         """A task's own layers keep their own gradient, and the shared ones get the aggregate of all."""

@@ -60,12 +60,9 @@ class Trunk:
         )
 
 
-def freeze(network: nn.Module, names: Iterable[str]) -> tuple[str, ...]:
-    """Keep these parameters as they are. Returns their names."""
-    names = tuple(names)
+def freeze(network: nn.Module, names: Iterable[str]) -> None:
     for name in names:
         network.get_parameter(name).requires_grad_(False)
-    return names
 
 
 def load_trunk(path: str | Path) -> Trunk:

@@ -23,8 +23,8 @@ class UnsavableError(InputError):
 
 
 def is_state(value: object) -> bool:
-    """False for a function, which `setup` makes anew."""
-    return not callable(value) or hasattr(value, "state_dict")
+    """False for a function or a class, which `setup` makes anew."""
+    return not callable(value) or (hasattr(value, "state_dict") and not isinstance(value, type))
 
 
 def capture_attributes(attributes: dict[str, Any], owner: str, *, exact: bool) -> dict[str, Any]:

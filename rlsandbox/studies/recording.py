@@ -9,7 +9,7 @@ from typing import Any
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import NonFiniteError
-from rlsandbox.core.fingerprints import digest, own_source_digest
+from rlsandbox.core.fingerprints import digest, own_source_digest, state_digest
 from rlsandbox.core.patches import find_patches
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
@@ -57,8 +57,7 @@ def train_and_record(
         try:
             with repeatable(run.seed) as randomness, contextlib.closing(start(engine)) as loop:
                 if _resume(run, loop, randomness):
-                    with _noting_shared_state(run, loop.agent):
-                        loop.run(_Recorder(run, loop, randomness, evaluate, evaluations, disagreement).stops())
+                    loop.run(_Recorder(run, loop, randomness, evaluate, evaluations, disagreement).stops())
                     return loop, _finish(run, loop)
         except EnginesDisagreeError as error:
             disagreement = str(error)
@@ -78,13 +77,14 @@ def _resume(run: Run, loop: Loop, randomness: GlobalRandomness) -> bool:
 
 
 @contextlib.contextmanager
-def _noting_shared_state(run: Run, agent: Agent) -> Iterator[None]:
-    before = digest(type(agent))
+def noting_shared_state(run: Run, *code: object) -> Iterator[None]:
+    """`code` is the classes and functions that the run uses."""
+    before = state_digest(code)
     yield
-    if digest(type(agent)) != before:
+    if state_digest(code) != before:
         run.remark(
-            f"{agent.name} changed a global or a class attribute as it ran. A later run in the same process starts "
-            "from that, so seeds may depend on one another. Keep it on self, and create it in setup."
+            "Its agent or its env changed a global or a class attribute. A later run in the same process starts from "
+            "that, so seeds may depend on one another. Keep such state on self."
         )
 
 

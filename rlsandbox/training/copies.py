@@ -1,8 +1,7 @@
 """Copies of an agent: to train, so that the user's own stays as it is, and to look at, so that training does."""
 
-import contextlib
 import copy
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,26 +13,18 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.spaces import can_share_agent
-from rlsandbox.records.snapshots import UnsavableError, capture
 
 
 def private_copy(agent: AgentT) -> AgentT:
-    """A copy that later edits do not reach. A list or dict on its class becomes its own, or runs would share it."""
+    """A copy that later edits do not reach, not even those of a list or a dict on its class."""
     agent = copy.deepcopy(agent)
-    on_class = ChainMap(*(dict(vars(base)) for base in type(agent).__mro__))
-    for name, value in on_class.items():
-        is_immutable = isinstance(value, int | float | str | frozenset | None) or hasattr(value, "__get__")
-        if not (is_immutable or name in vars(agent) or name.startswith(("__", "_abc_"))):
-            with contextlib.suppress(UnsavableError):  # a table of functions, say, is no state
-                capture(value, name)
-                if (own := copy.deepcopy(value)) is not value:
-                    setattr(agent, name, own)
+    agent.copy_state_from_class()
     return agent
 
 
 def attached_copy(agent: AgentT, sources: Sequence[EnvSource], seed: int, first_task: int = 0) -> AgentT:
     """A copy that is fitted to the envs and draws from the seed's stream. A trained one keeps what it learned."""
-    agent = private_copy(agent)
+    agent = copy.deepcopy(agent)
     rng = np.random.default_rng(derive_seed(seed, Stream.AGENT, first_task))
     agent.progress = 0.0
     if not agent.spaces:

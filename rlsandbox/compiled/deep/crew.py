@@ -7,10 +7,10 @@ from typing import Self
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.replay import PrioritizedReplay, Replay
 from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.deep.gathering import KernelDraw
 from rlsandbox.compiled.deep.on_graphs import Graphs, TracedBackward, TracedValues
 from rlsandbox.compiled.deep.on_kernels import (
     KernelBackward,
-    KernelDraw,
     KernelForward,
     KernelStep,
     KernelValues,

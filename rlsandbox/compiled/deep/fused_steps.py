@@ -10,8 +10,9 @@ import numpy as np
 from rlsandbox.agents.replay import RUNNING, TERMINATED, TRUNCATED, Replay
 from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.compiled.deep.fused_dqn import FusedDQN
+from rlsandbox.compiled.deep.gathering import KernelDraw
 from rlsandbox.compiled.deep.kernels import INPUTS
-from rlsandbox.compiled.deep.on_kernels import KernelBackward, KernelDraw, KernelStep, KernelValues
+from rlsandbox.compiled.deep.on_kernels import KernelBackward, KernelStep, KernelValues
 from rlsandbox.compiled.kernel_parts import cached_kernel, follow_schedules, schedule_table
 from rlsandbox.compiled.layout import Layout
 from rlsandbox.compiled.view import Program, view_of

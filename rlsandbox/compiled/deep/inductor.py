@@ -183,7 +183,7 @@ def _compile(graph: Graph, package: Path, title: str) -> None:
     from torch._inductor import aoti_compile_and_package
 
     console, partial = Console(stderr=True), package.with_suffix(f".{os.getpid()}.pt2")
-    console.print(f"Compiling {title}, once. It takes up to half a minute.", markup=False, highlight=False)
+    console.out(f"Compiling {title}, once. It takes up to half a minute.", highlight=False)
     with console.status("compiling"), warnings.catch_warnings(action="ignore"), GlobalRandomness(0), torch.no_grad():
         exported = torch.export.export(graph.module, tuple(graph.examples()), strict=False).run_decompositions({})
         _merge_repeats(exported.graph_module)

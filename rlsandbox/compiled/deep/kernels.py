@@ -202,7 +202,7 @@ def add_td_gradient(
     weights: np.ndarray,
     next_values: np.ndarray,
 ) -> tuple[float, float, np.ndarray]:
-    """`DQN.task_loss` and its gradient. Returns the loss, the mean value, and the size of each row's error."""
+    """`DQN._weighted_loss` and its gradient. Returns the loss, the mean value, and the size of each row's error."""
     targets = np.empty_like(returns)
     for i in range(len(targets)):
         targets[i] = returns[i] + discounts[i] * next_values[i]

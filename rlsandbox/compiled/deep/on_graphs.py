@@ -102,9 +102,9 @@ class TracedValues(ValuesStandIn):
 
 
 class TracedBackward(StandIn):
-    """For `_backward`: the losses of all tasks and their gradients, as one graph."""
+    """For `_set_gradients`: the losses of all tasks and their gradients, as one graph."""
 
-    method = "_backward"
+    method = "_set_gradients"
 
     def __init__(self, agent: DQN, graphs: Graphs) -> None:
         super().__init__(agent)
@@ -122,6 +122,8 @@ class TracedBackward(StandIn):
         self._gradients = Gradients(self.agent.learner.parameters, self._trained)
 
     def is_up_to_date(self, batches: list[Batch]) -> bool:
+        if self._gradients.are_kept():
+            self._gradients = Gradients(self.agent.learner.parameters, self._trained)
         return self._traced is not None and _signatures(batches) == self._signatures and self._traced.catch_up()
 
     def fast(self, batches: list[Batch]) -> list[Tensor]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.replay import Batch, Replay
+from rlsandbox.agents.replay import Batch
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import kernels, stock_parts
 from rlsandbox.compiled.deep.stand_in import StandIn
@@ -20,7 +20,7 @@ from rlsandbox.core.stock import first_changed, is_stock
 from rlsandbox.networks.shared_trunk import TaskPath
 
 _PATHS = ("QNetworkAgent.online", "QNetworkAgent.target")
-_LOSS = ("DQN.batch_loss", "DQN.td_loss", "DQN.action_values", "DQN.task_loss")
+_LOSS = ("DQN.batch_loss", "DQN.td_loss", "DQN.action_values", "DQN._weighted_loss")
 
 
 def task_paths(agent: DQN, name: str) -> list[nn.Module]:
@@ -82,15 +82,15 @@ class KernelValues(ValuesStandIn):
 
 
 class KernelBackward(StandIn):
-    """For `_backward`. An own `next_value` runs in Python, once, and audits reuse what it gave."""
+    """For `_set_gradients`. An own `next_value` runs in Python, once, and audits reuse what it gave."""
 
-    method = "_backward"
+    method = "_set_gradients"
     gradients: Gradients
     is_in_next_value = False
 
     def __init__(self, agent: DQN) -> None:
         super().__init__(agent)
-        self._replaces_stock = is_stock(agent, "DQN._backward")  # to be asked before it takes that method's place
+        self._replaces_stock = is_stock(agent, "DQN._set_gradients")  # to be asked before it takes that method's place
 
     def __call__(self, batches: list[Batch]) -> Any:
         if not all(map(_has_plain_fields, batches)) or not self.is_ready():
@@ -105,13 +105,13 @@ class KernelBackward(StandIn):
         require_stock(agent, *_LOSS, *_PATHS)
         require_stock(learner, "Learner.backward")
         if not self._replaces_stock:
-            raise NotCompilableError("it has its own _backward")
+            raise NotCompilableError("it has its own _set_gradients")
         if not learner.weights:
             raise NotCompilableError(f"its balance is {agent.balance}")
         online, target = ([linear_layers(path) for path in task_paths(agent, name)] for name in ("online", "target"))
         trained = dict.fromkeys(tensor for layers in online for tensor in stock_parts.trainable(layers))
         if not trained or trained.keys() - set(learner.parameters):
-            raise NotCompilableError("its network is not the one that its optimizer trains")
+            raise NotCompilableError("its network has new parameters")
         if not hasattr(self, "gradients") or not self.gradients.serves(learner.parameters, trained):
             self.gradients = Gradients(learner.parameters, trained)
         self.online = [layer_table(layers, self.gradients) for layers in online]
@@ -125,6 +125,9 @@ class KernelBackward(StandIn):
         self.has_stock_next_value = is_stock(agent, "DQN.next_value")
         hooks = [method.rpartition(".")[2] for method in ("next_value", *_LOSS)]
         self.watch = _renewed(self, ["network", "target_network", "_task_paths", "learner"], hooks=hooks)
+
+    def is_up_to_date(self) -> bool:
+        return not self.gradients.are_kept() and self.watch.is_unchanged()
 
     def fast(self, batches: list[Batch], next_values: list[Tensor] | None) -> list[Any]:
         agent = self.agent
@@ -168,11 +171,11 @@ class KernelForward(StandIn):
 
     def __init__(self, backward: KernelBackward, path: TaskPath) -> None:
         super().__init__(backward.agent, path)
-        self._backward, self._path = backward, path
+        self._set_gradients, self._path = backward, path
 
     def __call__(self, input: Tensor) -> Tensor:
         self.must_check = True  # the hook that calls it may have changed the network a line earlier
-        if self._backward.is_in_next_value and not torch.is_grad_enabled():
+        if self._set_gradients.is_in_next_value and not torch.is_grad_enabled():
             is_plain = type(input) is Tensor and input.dtype is torch.float32 and input.dim() == 2 and len(input) > 0
             if is_plain and self.is_ready() and input.shape[1] == self._table[0, kernels.INPUTS]:
                 return self.run(input.detach())  # type: ignore[no-any-return]
@@ -208,60 +211,6 @@ class KernelStep(StandIn):
 
     def _gradient_addresses(self) -> list[int]:
         return [0 if each.grad is None else each.grad.data_ptr() for each in self._learner.parameters]
-
-
-class KernelDraw(StandIn):
-    """For `draw_batch`. The replay picks the rows, and a kernel gathers them, into the same tensors each time."""
-
-    method = "draw_batch"
-
-    def __call__(self, task: int) -> Batch:
-        agent = self.agent
-        agent.task, replay = task, agent.replays[task]
-        if (self.is_wary and not self.can_gather(replay)) or not self.is_ready():
-            return self.replaced(task)  # type: ignore[no-any-return]
-        rows = agent._require_shape(
-            "replay's draw", np.asarray(replay.draw(agent.batch_size, agent.rng)), [agent.batch_size]
-        )
-        obs, next_obs, actions, returns, discounts = self.run(task, rows)
-        weights = torch.from_numpy(replay.weights(rows, agent.priority_correction))
-        return Batch(
-            obs=obs,
-            actions=actions,
-            returns=returns,
-            discounts=discounts,
-            next_obs=next_obs,
-            rows=torch.from_numpy(rows),
-            weights=weights,
-        )
-
-    @staticmethod
-    def can_gather(replay: Replay) -> bool:
-        return is_stock(replay, "Replay.sample") and not replay.columns and replay.states.dtype != np.float16
-
-    def prepare(self) -> None:
-        count = self.agent.batch_size
-        self._tensors, self._arrays = [], []
-        for replay in self.agent.replays:
-            states = [torch.zeros(count, *replay.states.shape[1:]) for _ in range(2)]
-            numbers = [torch.zeros(count, dtype=torch.int64), torch.zeros(count), torch.zeros(count)]
-            self._tensors.append(states + numbers)
-            self._arrays.append(tuple(tensor.numpy() for tensor in [each.flatten(1) for each in states] + numbers))
-        self.watch = Watch(self.agent, ["batch_size"])
-
-    def fast(self, task: int, rows: np.ndarray) -> list[Tensor]:
-        agent, replay = self.agent, self.agent.replays[task]
-        kernels.fill_batch(columns_of(replay), replay.added, agent.n_steps, agent.gamma, rows, self._arrays[task])
-        return self._tensors[task]
-
-    def reference(self, task: int, rows: np.ndarray) -> list[np.ndarray]:
-        fields = self.agent.replays[task].sample(rows, self.agent.n_steps, self.agent.gamma)
-        return [fields[name] for name in ("obs", "next_obs", "actions", "returns", "discounts")]
-
-
-def columns_of(replay: Replay) -> tuple[np.ndarray, ...]:
-    states = (array.reshape(len(array), -1) for array in (replay.states, replay.next_states))
-    return *states, replay.actions, replay.rewards, replay.endings
 
 
 def _renewed(

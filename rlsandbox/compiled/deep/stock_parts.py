@@ -3,6 +3,8 @@
 What passes gets a table of addresses. Whoever uses one must first make sure that the tensors have not moved.
 """
 
+import operator
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -33,6 +35,11 @@ class Gradients:
             for each, part in zip(trained, self.flat.split(sizes), strict=True)
         }
         self._pairs = [(parameter, self.views.get(parameter)) for parameter in parameters]
+        earlier = [parameter.grad for parameter in parameters]
+        self.hand_out()
+        self._usual_holders = self._count_holders()
+        for parameter, gradient in zip(parameters, earlier, strict=True):
+            parameter.grad = gradient
 
     @staticmethod
     def flatten(trained: Iterable[Tensor]) -> Tensor:
@@ -41,6 +48,8 @@ class Gradients:
         return torch.cat([gradient.permute(axes).reshape(-1) for gradient, axes in by_stride])  # type: ignore[union-attr]
 
     def serves(self, parameters: Sequence[Tensor], trained: Iterable[Tensor]) -> bool:
+        if self.are_kept():
+            return False
         own = [(id(parameter), None if view is None else view.shape) for parameter, view in self._pairs]
         wanted = set(trained)
         return own == [(id(parameter), parameter.shape if parameter in wanted else None) for parameter in parameters]
@@ -49,6 +58,14 @@ class Gradients:
         for parameter, gradient in self._pairs:
             if parameter.grad is not gradient:
                 parameter.grad = gradient
+
+    def are_kept(self) -> bool:
+        """Whether a hook holds on to one. PyTorch makes them anew for each update, so these must not be reused then."""
+        return any(map(operator.gt, self._count_holders(), self._usual_holders))
+
+    def _count_holders(self) -> list[int]:
+        of_the_memory = torch._C._storage_Use_Count(self.flat.untyped_storage()._cdata)
+        return [of_the_memory, *map(sys.getrefcount, self.views.values())]
 
 
 def linear_layers(path: nn.Module) -> list[nn.Linear]:

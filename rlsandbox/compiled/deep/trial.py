@@ -14,6 +14,7 @@ from rlsandbox.compiled.deep.inductor import require_compiler
 from rlsandbox.compiled.deep.stand_in import STRIKES
 from rlsandbox.compiled.deep.watch import Backup
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import EnginesDisagreeError
@@ -35,6 +36,8 @@ def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, in
                 'compiler. With engine="compiled" it does'
             )
         require_compiler()
+    elif crew.runs_users_code() or not is_stock(agent, "DQN.next_value"):
+        return  # no need to show the user's hooks made-up steps: a stand-in's first real call is audited too
     methods = [name for name in names_reached(agent, "enter_episode", "act", "learn") if name not in vars(agent)]
     globals_and_closures = Backup(agent, methods)
     try:
@@ -44,8 +47,7 @@ def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, in
         raise
     except Exception as error:
         # It is a bug, which the run will show with its traceback, or a hook that made-up steps do not suit.
-        if crew.why_not_kernels:
-            raise NotCompilableError(f"a trial raised {type(error).__name__}: {error}".splitlines()[0]) from error
+        raise NotCompilableError(f"a trial raised {type(error).__name__}: {error}".splitlines()[0]) from error
     finally:
         globals_and_closures.restore()
     if crew.why_stepped_aside:

@@ -12,7 +12,7 @@ from rlsandbox.envs.sources import EnvSource
 from rlsandbox.records.manifest import Conditions, Details, Group
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
-from rlsandbox.studies.recording import agent_identity, train_and_record
+from rlsandbox.studies.recording import agent_identity, noting_shared_state, train_and_record
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy, private_copy
 from rlsandbox.training.engines import choose_engine
@@ -86,7 +86,8 @@ class _AgentRun:
             exact = {} if result.regret is None else {"eval/regret": result.regret}
             return {"eval/return": result.mean, "capped": result.capped, **exact}
 
-        loop, outputs = train_and_record(run, start, self.engine, evaluate, self.plan.evaluations)
+        with noting_shared_state(run, type(self.agent), self.source.code):
+            loop, outputs = train_and_record(run, start, self.engine, evaluate, self.plan.evaluations)
         own = AgentOutputs(optimum=evaluator.optimum)
         if self.source.grid and (q := _action_values(loop.agent, self.source)) is not None:
             own.value_map = ValueMap(**self.source.grid, q=q)

@@ -19,7 +19,7 @@ from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.networks.pretrained import load_trunk
 from rlsandbox.networks.shared_trunk import SharedTrunk
 from rlsandbox.runner import Run
-from rlsandbox.studies.recording import agent_identity, train_and_record
+from rlsandbox.studies.recording import agent_identity, noting_shared_state, train_and_record
 from rlsandbox.studies.transfer.arms import Arm, Protocol, Source
 from rlsandbox.studies.transfer.results import task_tag
 from rlsandbox.training.budget import Budget
@@ -143,9 +143,9 @@ class _ArmRun:
                 values |= _cosines(loop.agent, run.seed, loop.step)
             return values
 
-        loop, outputs = train_and_record(
-            run, functools.partial(self._start, run, tasks), self.engine, evaluate, self.plan.evaluations
-        )
+        start = functools.partial(self._start, run, tasks)
+        with noting_shared_state(run, type(self.agent), [task.env.code for task in tasks]):
+            loop, outputs = train_and_record(run, start, self.engine, evaluate, self.plan.evaluations)
         if self.arm.shared and isinstance(loop.agent, DQN) and isinstance(loop.agent.network, SharedTrunk):
             loop.agent.trunk().save(run.folder.trunk)
         return outputs | {"cosines": _mean_cosines(run, len(tasks))}
@@ -179,9 +179,9 @@ def _cosines(agent: Any, seed: int, step: int) -> dict[str, float]:
     """Measured on a copy, with streams of its own, so that training goes on as if nothing had happened."""
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
     with GlobalRandomness(own_seed):
-        twin: Any = working_copy(agent, own_seed, "draw_batch", "task_loss", "learner", "stop_training")
+        twin: Any = working_copy(agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
         twin.stop_training()
-        losses = [twin.task_loss(twin.draw_batch(task)) for task in range(len(twin.spaces))]
+        losses = [twin._weighted_loss(twin.draw_batch(task)) for task in range(len(twin.spaces))]
         matrix = twin.learner.gradient_cosines(losses)
     pairs = {f"cosine {i} {j}": float(matrix[i, j]) for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)}
     return pairs | {"train/gradient_cosine": float(np.mean(list(pairs.values())))}
