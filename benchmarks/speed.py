@@ -26,7 +26,7 @@ import numpy as np
 from rlsandbox import Experiment, Linear, train
 from rlsandbox.agents import Agent, QLearning, Sarsa
 
-REPEATS = 3
+REPEATS = 5
 SAME: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
 SAME |= {"buffer_size": 100_000, "target_update_interval": 500, "max_grad_norm": 10}
 OURS: dict[str, Any] = {"epsilon": Linear(1, 0.05, 0.1)}  # Stable-Baselines3's default
@@ -52,10 +52,8 @@ def compare(name: str, ours: Work, our_steps: int, theirs: Work, their_steps: in
     first_call, _ = seconds(ours, 1100), theirs(1100)
     pairs = [(our_steps / seconds(ours, our_steps), their_steps / seconds(theirs, their_steps)) for _ in range(REPEATS)]
     our_rate, their_rate = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"| {name} | {our_rate:,.0f} | {their_rate:,.0f} | {our_rate / their_rate:.1f}x | {first_call:.1f} s |",
-        flush=True,
-    )
+    ratio = statistics.median(our / their for our, their in pairs)  # neighbours in time share the machine's mood
+    print(f"| {name} | {our_rate:,.0f} | {their_rate:,.0f} | {ratio:.1f}x | {first_call:.1f} s |", flush=True)
 
 
 def plain_loop(env_id: str, rule: str, steps: int) -> None:
@@ -106,7 +104,7 @@ def dqn() -> None:
         agent = kind(**SAME, **OURS, hidden=[width, width], **({} if kind is QRDQN else {"loss": "huber"}))
         ours = functools.partial(train, agent, "CartPole-v1", engine="compiled")
         theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [width, width]})
-        compare(f"{kind.__name__}, {width}x{width}", ours, 100_000 if width == 64 else 30_000, theirs, 10_000)
+        compare(f"{kind.__name__}, {width}x{width}", ours, 100_000 if width == 64 else 20_000, theirs, 6_000)
 
 
 def images() -> None:
@@ -127,7 +125,7 @@ def images() -> None:
     breakout = functools.partial(BaseEnv, "breakout", use_minimal_action_set=True)
     ours = functools.partial(train, DQN(**SAME, **OURS, hidden=[128], loss="huber"), breakout, engine="compiled")
     network = {"features_extractor_class": OurTrunk, "net_arch": []}
-    compare("Convolutional DQN, MinAtar Breakout", ours, 30_000, lambda n: their_dqn(breakout(), network, n), 8_000)
+    compare("Convolutional DQN, MinAtar Breakout", ours, 15_000, lambda n: their_dqn(breakout(), network, n), 3_000)
 
 
 def their_dqn(env: Any, network: dict[str, Any], steps: int) -> None:
@@ -155,7 +153,7 @@ def runner() -> None:
                 seconds(experiment, agent, env, steps),
                 seconds(experiment, agent, env, steps, 1, 1, 20),
             )
-            for _ in range(REPEATS)
+            for _ in range(3)
         ]
         bare, logged, evaluated = map(statistics.median, zip(*timings, strict=True))
         print(f"{agent.name}: Experiment keeps {bare / logged:.0%} of train's speed ({bare:.1f} s)", end="; ")
@@ -173,7 +171,7 @@ def scale() -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rlsandbox", "run", "--env=Taxi-v4", "--agent=q-learning", "--steps=5000"]
         waits = []
-        for attempt in range(REPEATS):
+        for attempt in range(3):
             started = time.perf_counter()
             with subprocess.Popen(
                 [*command, f"--out={folder}/{attempt}"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL

@@ -178,6 +178,7 @@ BUILT_OBJECTS = {
 ONLY_MIDWAY = {
     "a new optimizer": reset_learner,
     "a new head": lambda self: self.network.heads.__setitem__(0, nn.Linear(8, 2)),
+    "a new network": lambda self: setattr(self, "network", self.make_network([(4,)], [2])),
     "cleared moments": lambda self: self.learner.optimizer.state.clear(),
 }
 ONLY_IN_SETUP = {"a head, set through online": lambda self: self.online.__setitem__(-1, Negating(8, 2))}

@@ -3,6 +3,7 @@ import copy
 import functools
 import itertools
 import json
+from collections import deque
 
 import gymnasium
 import numpy as np
@@ -326,6 +327,84 @@ def test_own_loss_and_optimizer_take_effect():
     assert np.linalg.norm(weights(stepped) - start) == pytest.approx(
         0.1 * stepped.diagnostics()["gradient_norm"], rel=1e-4
     )
+
+
+def test_groups_keep_their_share_of_the_rate_and_a_foreign_rate_is_refused():
+    class Grouped(DQN):
+        def make_optimizer(self, parameters):
+            return torch.optim.Adam([{"params": parameters[:-2], "lr": 0.1}, {"params": parameters[-2:], "lr": 1}])
+
+    class Scheduling(DQN):
+        def update_target(self):
+            self.learner.optimizer.param_groups[0]["lr"] /= 2
+
+    start, stepped = (weights(train(Grouped(**SMALL_DQN, learning_rate=0.01), "CartPole-v1", n)) for n in (1, 24))
+    moved = np.abs(stepped - start)  # Adam's first step is as long as its rate
+    assert (moved[:-18].max(), moved[-18:].max()) == pytest.approx((0.001, 0.01), rel=1e-3)
+    with pytest.raises(InputError, match="changed the optimizer's lr"):
+        train(Scheduling(**SMALL_DQN), "CartPole-v1", 40)
+
+
+def test_an_own_optimizer_keeps_its_module_to_itself_and_an_idle_one_is_refused():
+    class Own(DQN):
+        def setup(self):
+            super().setup()
+            self.gain = nn.Parameter(torch.ones(()))
+            self.optimizer = torch.optim.SGD([self.gain])
+
+        def td_loss(self, values, targets):
+            return self.gain * super().td_loss(values, targets)
+
+    class Idle(DQN):
+        def setup(self):
+            super().setup()
+            self.optimizer = torch.optim.SGD(self.network.parameters())
+
+    gain = train(Own(**SMALL_DQN), "CartPole-v1", 30).gain
+    assert gain.item() == 1
+    assert gain.grad > 0
+    with pytest.raises(InputError, match=r"self\.optimizer would never take a step"):
+        train(Idle(), "CartPole-v1", 1)
+
+
+def test_an_own_update_must_feed_the_priorities():
+    class Own(DQN):
+        def update(self):
+            self.draw_batch(0)
+
+    with pytest.raises(InputError, match="call the replay's report_errors"):
+        Own(prioritized=True)
+
+
+def test_what_layers_hold_outside_their_state_dict_is_saved_and_what_settings_gave_is_not(tmp_path):
+    class Annealing(DQN):
+        rate: float = 0.1
+
+        def make_trunk(self, shape):
+            return nn.Sequential(super().make_trunk(shape), nn.LeakyReLU(1.0), nn.Dropout(self.rate))
+
+        def setup(self):
+            super().setup()
+            self.copies = deque([copy.deepcopy(self.network)], maxlen=3)
+
+        def update_target(self):
+            self.network.trunk[1].negative_slope /= 2
+            self.network.trunk[1].noise = torch.full((1,), self.steps)
+            self.copies.append(copy.deepcopy(self.network))
+
+    trained = train(Annealing(**SMALL_DQN), "CartPole-v1", 50)
+    trained.save(tmp_path / "agent")
+    loaded = load_agent(tmp_path / "agent", Annealing, rate=0.3)
+    _, activation, dropout = loaded.network.trunk
+    assert (activation.negative_slope, activation.noise.item(), dropout.p) == (0.25, 50, 0.3)
+    assert [each.heads[0].bias.tolist() for each in loaded.copies] == [
+        each.heads[0].bias.tolist() for each in trained.copies
+    ]
+
+
+def test_values_asks_for_a_batch():
+    with pytest.raises(InputError, match=r"Pass state\[None\]"):
+        train(DQN(), "CartPole-v1", 1).values(np.zeros(4))
 
 
 def test_double_is_refused_only_where_an_override_voids_it():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agents.n_step_sarsa import NStepSarsa
 from agents.ucb import UCB
-from rlsandbox import Experiment, evaluate, train
+from rlsandbox import Experiment, InputError, evaluate, train
 from rlsandbox.agents import DoubleQLearning, DynaQ, ExpectedSarsa, QLearning, RandomAgent, Sarsa, SarsaLambda
 from rlsandbox.envs import FiniteMDP
 
@@ -249,3 +249,13 @@ def test_so_is_a_generator_or_an_env_that_does(tmp_path, caplog):
     Experiment(lambda: Scripted(Discrete(2)), Drawing(), steps=9, seeds=1).run(tmp_path / "agent", **QUIET)
     Experiment(lambda: Numbered(Discrete(2)), "sarsa", steps=9, seeds=1).run(tmp_path / "env", **QUIET)
     assert caplog.text.count("seeds may depend on one another") == 2
+
+
+def test_a_table_of_integers_is_refused():
+    class Optimistic(QLearning):
+        def setup(self):
+            super().setup()
+            self.q = np.full(self.q.shape, 10)
+
+    with pytest.raises(InputError, match="would cut off every update"):
+        train(Optimistic(), "FrozenLake-v1", 10)

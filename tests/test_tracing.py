@@ -1,8 +1,10 @@
 """A trace freezes Python's values and drops its side effects. Neither may ever reach a result."""
 
 import math
+import os
 import random
 import traceback
+import types
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +79,18 @@ def in_place_on_the_batch(self, batch):
     return 1
 
 
+class Sampling(nn.Linear):
+    def forward(self, input):
+        self.taus = torch.rand(len(input), 1)  # one shape when acting, and another when learning
+        return super().forward(input) * self.taus
+
+
 COMPILES = {
+    "a draw into a buffer": scaled_by(
+        lambda self, batch: self.noise.normal_(), setup=with_state(noise=lambda: torch.zeros(1))
+    ),
+    "a layer that stores its draws": scaled_by(lambda self, batch: 1, make_head=lambda self, *sizes: Sampling(*sizes)),
+    "a distribution": scaled_by(lambda self, batch: torch.distributions.Categorical(logits=batch.obs).sample()),
     "a schedule": scaled_by(lambda self, batch: self.beta, beta=Linear(3, -3)),
     "progress": scaled_by(lambda self, batch: 1 - 4 * self.progress),
     "a counter": scaled_by(lambda self, batch: 1 - self.updates / 10),
@@ -125,6 +138,12 @@ def count(self, batch):
     return 1
 
 
+def with_own_optimizer(self):
+    DQN.setup(self)
+    self.gain = nn.Parameter(torch.ones(()))
+    self.optimizer = torch.optim.SGD([self.gain])
+
+
 REFUSED = {
     "`if batch.obs.sum() > 0": scaled_by(lambda self, batch: branch(batch)),
     "needs a tensor's value": scaled_by(lambda self, batch: batch.obs.mean().item()),
@@ -133,6 +152,9 @@ REFUSED = {
     "needs self.steps as a plain number": scaled_by(lambda self, batch: -1 if self.steps > 90 else 1),
     "an assignment to self.calls": scaled_by(count, calls=0),
     "a change to self.seen": scaled_by(lambda self, batch: self.seen.append(1) or 1, setup=with_state(seen=list)),
+    "self.gain.grad": scaled_by(
+        lambda self, batch: 1, setup=with_own_optimizer, td_loss=lambda self, a, b: self.gain * (a - b) ** 2
+    ),
     "a call of print()": scaled_by(lambda self, batch: print(end="") or 1),
     "draws from self.rng": scaled_by(lambda self, batch: self.rng.normal()),
     "numpy's global generator": scaled_by(lambda self, batch: np.random.rand()),
@@ -171,7 +193,48 @@ def set_global(self):
     SCALE[0] = -1.0 if 70 < self.steps < 90 else 1.0
 
 
+class Config:
+    sign = 1
+
+
+CONFIG_MODULE = types.ModuleType("config")
+CONFIG_MODULE.sign = 1
+
+
+class Reversal(torch.autograd.Function):
+    sign = 1
+
+    @staticmethod
+    def forward(context, values):
+        return values.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return Reversal.sign * gradient
+
+
+class Signed(nn.Module):
+    sign = 1
+
+    def forward(self, values):
+        return self.sign * values
+
+
+def for_a_while(owner):
+    return each_step(lambda self: setattr(owner, "sign", -1 if 70 < self.steps < 90 else 1))
+
+
+def reversed_loss(self, batch):
+    return Reversal.apply(DQN.batch_loss(self, batch))
+
+
 CHANGED_LATER = {
+    "Config.sign": scaled_by(lambda self, batch: Config.sign, learn=for_a_while(Config)),
+    "config.sign": scaled_by(lambda self, batch: CONFIG_MODULE.sign, learn=for_a_while(CONFIG_MODULE)),
+    "Reversal.sign": scaled_by(None, batch_loss=reversed_loss, learn=for_a_while(Reversal)),
+    "Signed.sign": scaled_by(
+        lambda self, batch: self.layer(1), setup=with_state(layer=Signed), learn=for_a_while(Signed)
+    ),
     "self.flipped has changed": scaled_by(
         lambda self, batch: -1 if self.flipped else 1, flipped=False, learn=flip_at_90("flipped")
     ),
@@ -192,19 +255,15 @@ def test_a_frozen_value_that_changes_later_hands_the_run_over_at_once(cause, cap
     assert cause in line
 
 
-class Elsewhere:
-    """No watch looks into a class, so only an audit can notice this."""
-
-    sign = 1
-
-
 class Unseen(DQN):
+    """No watch looks into the process's environment, so only an audit can notice this."""
+
     def learn(self, *step):
-        Elsewhere.sign = -1 if self.steps > 2_100 else 1
+        os.environ["SIGN_OF_RETURNS"] = "-1" if self.steps > 2_100 else "1"
         super().learn(*step)
 
     def batch_loss(self, batch):
-        batch.returns = batch.returns * Elsewhere.sign
+        batch.returns = batch.returns * float(os.environ["SIGN_OF_RETURNS"])
         return super().batch_loss(batch)
 
 
@@ -293,13 +352,14 @@ def test_the_installed_torch_is_within_the_bound_and_another_is_not_trusted(monk
     assert "tested only with torch" in caplog.text
 
 
+@pytest.mark.parametrize("engine", ["auto", "compiled"])
 @pytest.mark.parametrize("hook", ["batch_loss", "next_value", "action_values", "update_target"])
-def test_a_bug_in_a_hook_gives_a_traceback_into_the_users_line(hook):
+def test_a_bug_in_a_hook_gives_a_traceback_into_the_users_line(hook, engine):
     def buggy(self, *arguments):
         return torch.ones(2) @ torch.ones(3)
 
     with pytest.raises(RuntimeError, match="inconsistent tensor size") as raised:
-        train(type("Buggy", (DQN,), {hook: buggy})(**SETTINGS), ENV, 40)
+        train(type("Buggy", (DQN,), {hook: buggy})(**SETTINGS), ENV, 40, engine=engine)
     assert traceback.extract_tb(raised.tb)[-1].line == "return torch.ones(2) @ torch.ones(3)"
 
 
@@ -312,7 +372,7 @@ def test_a_bug_in_a_hook_gives_a_traceback_into_the_users_line(hook):
             lambda self, batch: DQN.batch_loss(self, batch).mean(),
             r"for each row, shape \[8\], not shape \[\]",
         ),
-        ("batch_loss", lambda self, batch: None, "not None"),
+        ("batch_loss", lambda self, batch: None, "not a NoneType"),
         ("td_loss", lambda self, values, targets: nn.functional.smooth_l1_loss(values, targets), "for each row"),
         ("next_value", lambda self, obs: self.target(obs).amax(1, keepdim=True), r"not shape \[8, 1\]"),
         ("action_values", lambda self, outputs: outputs.mean(1), r"each row and action, shape \[\d, 2\]"),

@@ -18,9 +18,11 @@ from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.records.layer_state import changed_since, loose_attributes, set_loose_attributes
 from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, is_state, restore_attributes
 
 _BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})
+_LAYER_ATTRIBUTES = "(attributes of layers)"
 _CALLED_FROM_OUTSIDE = ("__init__", "attach", "start_training", "enter_episode", "act", "learn", "predict", "metrics")
 
 AgentT = TypeVar("AgentT", bound="Agent")
@@ -54,7 +56,7 @@ class Agent(ABC):
     """Set where another library's loop does the training."""
     fixed_after_setup: ClassVar[frozenset[str]] = frozenset()
     """Settings that shape the learned state, so that a later change could not take effect."""
-    not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders"})
+    not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders", "_layers_as_built"})
     """Attributes that follow from the settings and the spaces."""
     _read_when_defined: ClassVar[frozenset[str]] = frozenset()
 
@@ -207,9 +209,9 @@ class Agent(ABC):
                 f"{remedy}, or use self.{name} in your own."
             )
 
-    def override_ignores(self, setting: str) -> bool:
-        """Whether a class that it derives from read this setting, in code that an override has cut off."""
-        return setting in self._read_when_defined and setting not in names_reached(self, *_CALLED_FROM_OUTSIDE)
+    def override_ignores(self, name: str) -> bool:
+        """Whether a class that it derives from used this setting or method, in code that an override has cut off."""
+        return name in self._read_when_defined and name not in names_reached(self, *_CALLED_FROM_OUTSIDE)
 
     def revalidate(self) -> None:
         """Check settings that were assigned after construction."""
@@ -230,6 +232,7 @@ class Agent(ABC):
             self.follow_schedules()
             self.encoders = [self.make_encoder(task.observations) for task in spaces]
             self.setup()
+            self._layers_as_built = loose_attributes(vars(self))
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
@@ -291,10 +294,14 @@ class Agent(ABC):
 
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         """The learned state as plain data. A checkpoint is `exact`; a saved agent may leave things out."""
-        return capture_attributes(self._learned(exact=exact), self.name, exact=exact)
+        learned = self._learned(exact=exact)
+        if changed := changed_since(loose_attributes(learned), vars(self).get("_layers_as_built", {})):
+            learned[_LAYER_ATTRIBUTES] = changed
+        return capture_attributes(learned, self.name, exact=exact)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         restore_attributes(state, vars(self))
+        set_loose_attributes(vars(self), vars(self).pop(_LAYER_ATTRIBUTES, {}))
 
     def _learned(self, *, exact: bool) -> dict[str, Any]:
         return {

@@ -81,6 +81,8 @@ class DQN(QNetworkAgent):
 
     def values(self, states: np.ndarray) -> np.ndarray:
         """The current task's action values: [batch, ...] to [batch, actions]."""
+        if states.shape[1:] != self.state_shape:
+            raise InputError(f"values takes a batch of states, not shape {list(states.shape)}. Pass state[None].")
         with torch.no_grad():
             return self._checked_values(self.online(as_tensor(states, self.device))).numpy(force=True)
 
@@ -178,6 +180,11 @@ class DQN(QNetworkAgent):
     @Counter
     def updates(self) -> int:
         return self._tally.updates
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.prioritized and self.override_ignores("report_errors"):
+            raise InputError(f"{self.name}: prioritized=True needs its own update to call the replay's report_errors.")
 
     def start_training(self) -> None:
         super().start_training()

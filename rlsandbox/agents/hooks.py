@@ -14,7 +14,7 @@ def names_reached(owner: object, *methods: str) -> set[str]:
 
     It errs toward more: any `.update` counts as a call of the agent's own.
     """
-    reached: set[str] = set()
+    reached = {"check_settings"}  # to check a setting is not to give it effect
     pending = list(methods)
     while pending:
         if (name := pending.pop()) not in reached:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from rlsandbox.agents.base import Agent, TaskSpaces
+from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.settings import Count, Learned, Positive
 from rlsandbox.core.errors import InputError
 from rlsandbox.envs.spaces import ArrayEncoder
@@ -20,6 +21,7 @@ from rlsandbox.networks.devices import require_device
 from rlsandbox.networks.learner import Learner, adam
 from rlsandbox.networks.pretrained import Trunk, freeze
 from rlsandbox.networks.shared_trunk import ConvTrunk, DuelingHead, Shape, SharedTrunk, TaskPath, mlp_trunk
+from rlsandbox.records.layer_state import loose_attributes
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
 
@@ -66,7 +68,7 @@ class QNetworkAgent(Agent):
         return head
 
     def make_optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        """Its rate is set from `learning_rate` before every step."""
+        """Its highest rate is set from `learning_rate` before every step, and other groups keep their share of it."""
         return adam(parameters)
 
     # For users
@@ -89,7 +91,8 @@ class QNetworkAgent(Agent):
     @functools.cached_property
     def learner(self) -> Learner:
         own = [value for name, value in self._learned(exact=False).items() if name != "target_network"]
-        others = list(_parameters_in(own))
+        have_an_optimizer = {each for optimizer in self._own_optimizers().values() for each in _trained_by(optimizer)}
+        others = [parameter for parameter in _parameters_in(own) if parameter not in have_an_optimizer]
         return Learner(self.network, len(self.spaces), self.balance, self.make_optimizer, others)
 
     def trunk(self) -> Trunk:
@@ -127,6 +130,15 @@ class QNetworkAgent(Agent):
         super().attach(spaces, rng)
         self.network.to(self.device).eval()
         _ = self.target_network, self.learner
+        self._layers_as_built = loose_attributes(vars(self))
+        for name, optimizer in self._own_optimizers().items():
+            is_for_network = not set(self.network.parameters()).isdisjoint(_trained_by(optimizer))
+            if (
+                is_for_network
+                and optimizer is not self.learner.optimizer
+                and name not in names_reached(self, "enter_episode", "act", "learn")
+            ):
+                raise InputError(f"{self.name}: self.{name} would never take a step. Return it from make_optimizer.")
 
     def start_training(self) -> None:
         self._set_exploring_mode()
@@ -150,6 +162,9 @@ class QNetworkAgent(Agent):
             for hook in (parameter._backward_hooks or {}).values():  # torch's own copy of a parameter drops them
                 memo[id(parameter)].register_hook(hook)
         return twin
+
+    def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}
 
     def _adopt_new_parameters(self) -> None:
         """Or a layer that a hook has put in since `setup` would never learn."""
@@ -176,10 +191,14 @@ class QNetworkAgent(Agent):
     def _require_shape(self, hook: str, result: ArrayT, shape: Sequence[int]) -> ArrayT:
         """A wrong shape would be broadcast, and learned from, without an error."""
         if getattr(result, "shape", None) != tuple(shape):
-            given = f"shape {list(result.shape)}" if hasattr(result, "shape") else repr(result)
+            given = f"shape {list(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
             each = "a value for each row and action" if len(shape) > 1 else "one number for each row"
             raise InputError(f"{self.name}: {hook} must give {each}, shape {list(shape)}, not {given}.")
         return result
+
+
+def _trained_by(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _parameters_in(value: object) -> Iterator[Tensor]:

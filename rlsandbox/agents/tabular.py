@@ -11,7 +11,7 @@ from rlsandbox.agents.base import Agent, Counter
 from rlsandbox.agents.hooks import reads_second_argument
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, Learned, Probability
-from rlsandbox.core.errors import NonFiniteError, require_memory
+from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.envs.spaces import IndexEncoder
 
 NO_ACTION = -1
@@ -130,6 +130,8 @@ class TabularAgent(Agent):
         return action
 
     def start_training(self) -> None:
+        if isinstance(table := vars(self).get("q"), np.ndarray) and table.dtype.kind != "f":
+            raise InputError(f"{self.name}: q holds {table.dtype}, which would cut off every update. Make it float.")
         self._imagining_rng = self.rng.spawn(1)[0]
 
     def act(self, state: int) -> int:

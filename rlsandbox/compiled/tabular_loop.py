@@ -33,6 +33,7 @@ def put_on_trial(agent: TabularAgent, source: EnvSource) -> None:
         raise NotCompilableError(source.why_no_table)
     if [agent.encoders[0](state) for state in range(len(source.table.start))] != list(range(len(agent.q))):
         raise NotCompilableError("it has its own encoding of states")
+    agent.start_training()
     try:
         loop = TabularLoop(agent, source.table, 0, Budget.of(_TRIAL_STEPS, None))
         # Its first values show how ties and zeros are handled, and random ones show wrong arithmetic.
@@ -135,7 +136,11 @@ class TabularLoop(Loop):
         finally:
             come_back()
         differing = sorted((name for name in compiled if not _agree(compiled[name], reference[name])), key="q".__ne__)
-        return f"compiled code gives another {differing[0]} than Python" if differing else None
+        if not differing:
+            return None
+        is_narrow = any(dtype == np.float32 for _, dtype, _ in self._layout.arrays.values())
+        remedy = ". They round float32 differently, so use float64" if is_narrow else ""
+        return f"compiled code gives another {differing[0]} than Python{remedy}"
 
     def _bookmark(self) -> Callable[[], None]:
         """A function that takes the loop and the agent back to now."""

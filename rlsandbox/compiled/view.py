@@ -64,7 +64,10 @@ class Program:
     def _explain(self, name: str, error: Exception) -> str:
         text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
         lines = [line.strip() for line in text.splitlines()]
-        reason = next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
+        reason = next(
+            (line for line in lines if line and not line.startswith(("Failed in", "- Resolution"))),
+            type(error).__name__,
+        )
         if found := re.search(r"(?:Unknown attribute|Cannot resolve setattr:) (?:'|\(Agent\w+\)\.)(\w+)", reason):
             kind = self.layout.left_out.get(found[1])
             if "Agent" in reason:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlsandbox.core.errors import InputError
 from rlsandbox.networks.balancing import Balance, fixed_weights, is_aggregator, make_balancer
 
 
@@ -31,6 +32,9 @@ class Learner:
         parameters += self.balancer.parameters() if self.balancer else ()
         self.parameters: list[nn.Parameter] = list(dict.fromkeys(parameters + list(others)))
         self.optimizer = make_optimizer(self.parameters)
+        highest = max(float(group["lr"]) for group in self.optimizer.param_groups)
+        for group in self.optimizer.param_groups:
+            group |= {"share_of_rate": float(group["lr"]) / highest if highest else 1.0, "rate_left": group["lr"]}
 
     def backward(self, losses: Sequence[Tensor]) -> None:
         """Set the gradients from a loss for each task."""
@@ -52,10 +56,20 @@ class Learner:
         if norm > max_grad_norm:
             for gradient in gradients:
                 gradient *= max_grad_norm / (norm + 1e-6)
+        if self.has_foreign_rate():
+            raise InputError(
+                "a scheduler or a hook changed the optimizer's lr. Set learning_rate, which takes a schedule."
+            )
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group.get("share_of_rate", 1.0)
         self.optimizer.step()
+        for group in self.optimizer.param_groups:
+            group["rate_left"] = group["lr"]
         return norm
+
+    def has_foreign_rate(self) -> bool:
+        """Whether someone else has set a rate, which `step` would overwrite."""
+        return any(group["lr"] != group.get("rate_left", group["lr"]) for group in self.optimizer.param_groups)
 
     def gradient_cosines(self, losses: Sequence[Tensor]) -> np.ndarray:
         """[tasks, tasks]: how far the tasks agree on where what they share should go. Changes nothing."""

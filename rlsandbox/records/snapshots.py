@@ -3,6 +3,7 @@
 A snapshot names no class. Objects are restored into a template: the same object as set-up builds it.
 """
 
+import copy
 import itertools
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -48,7 +49,10 @@ def restore_attributes(snapshots: dict[str, Any], attributes: dict[str, Any]) ->
             attributes[name] = attributes[snapshot["same_as"]]
         else:
             template = templates.get(name)
-            attributes[name] = restore(snapshot, None if id(template) in reused else template)
+            try:
+                attributes[name] = restore(snapshot, None if id(template) in reused else template)
+            except UnsavableError as error:
+                raise UnsavableError(f"self.{name}: {error}") from None
             reused.add(id(template))
 
 
@@ -107,7 +111,9 @@ def restore(snapshot: Any, template: Any = None) -> Any:
             return _restore_tensor(array, snapshot.get("dtype", array.dtype.name), template)
         case {"state_dict": state}:
             if template is None:
-                raise UnsavableError("A network or optimizer can only be restored if setup() creates it.")
+                raise UnsavableError(
+                    "A network or optimizer can only be restored if setup() creates it, or one like it in its list."
+                )
             template.load_state_dict(restore(state))
             return template
         case {"named": named}:
@@ -115,11 +121,17 @@ def restore(snapshot: Any, template: Any = None) -> Any:
         case {"pairs": pairs}:
             return _refill(template, snapshot.get("mapping", "dict"), [(restore(key), item) for key, item in pairs])
         case {"deque": items, "maxlen": maxlen}:
-            return deque(map(restore, items), maxlen)
+            return deque(_restore_items(items, template), maxlen)
         case {"items": items, "kind": kind}:
-            old = dict(enumerate(template)) if isinstance(template, list | tuple) else {}
-            return _CONTAINERS[kind](restore(item, old.get(index)) for index, item in enumerate(items))
+            return _CONTAINERS[kind](_restore_items(items, template))
     return snapshot
+
+
+def _restore_items(items: list[Any], template: Any) -> list[Any]:
+    """Where a list of networks has grown, the new ones are restored into copies of the last that set-up made."""
+    old = list(template) if isinstance(template, list | tuple | deque) else []
+    spare = old[-1] if old and hasattr(old[-1], "load_state_dict") else None
+    return [restore(item, old[index] if index < len(old) else copy.deepcopy(spare)) for index, item in enumerate(items)]
 
 
 def _restore_tensor(array: np.ndarray, dtype: str, template: Any) -> Any:

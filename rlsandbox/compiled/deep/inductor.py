@@ -15,11 +15,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import filelock
 import torch
 from rich.console import Console
 from torch import Tensor, fx
+from torch.distributions import Distribution
 from torch.torch_version import TorchVersion
 
 from rlsandbox.compiled.audits import NotCompilableError
@@ -96,9 +98,12 @@ def trace(function: Callable[..., Sequence[Tensor]], arguments: Sequence[Tensor]
         with _StayInTorch():
             return [result.detach().clone() for result in function(*map(Tensor.clone, tensors))]
 
-    with warnings.catch_warnings(action="ignore"):
+    # A distribution checks its arguments in Python. Audits still do so.
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(Distribution, "_validate_args", False):
         module = make_fx(on_copies, decomposition_table={aten.mm.default: _mm, aten.addmm.default: _addmm})(*arguments)
     held, draws = _lift_tensors(module), _lift_draws(module.graph)
+    for node in module.graph.nodes:
+        node.meta.clear()
     return Graph(fx.GraphModule({}, module.graph), [*arguments, *held], draws)
 
 
@@ -110,6 +115,7 @@ def _lift_tensors(module: fx.GraphModule) -> list[Tensor]:
             raise NotCompilableError(f"its graph holds a {type(tensor).__name__}")
         if tensor not in nodes:
             nodes[tensor] = _new_input(module.graph)
+            nodes[tensor].meta["val"] = tensor.detach()
         node.replace_all_uses_with(nodes[tensor])
         module.graph.erase_node(node)
     return list(nodes)

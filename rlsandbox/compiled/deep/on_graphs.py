@@ -50,7 +50,7 @@ class Graphs:
             raise NotCompilableError(f"{what} keeps changing, and a trace freezes it. Keep it in a tensor")
         traced = Traced(agent, function, arguments, may_freeze=may_freeze)
         if self.digests.setdefault(job, traced.graph.digest) != traced.graph.digest:
-            raise NotCompilableError(f"{what} has changed since it was compiled")
+            raise NotCompilableError(f"{what} has changed since it was compiled. Keep it in a tensor")
         traced.compile(f"{agent.name}'s {job.partition(',')[0]}")
         return traced
 

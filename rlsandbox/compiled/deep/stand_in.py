@@ -11,7 +11,8 @@ import torch
 
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.compiled.deep.watch import Backup, Opaque, Watch
+from rlsandbox.compiled.deep.backup import Backup
+from rlsandbox.compiled.deep.watch import Opaque, Watch
 from rlsandbox.training.loop import EnginesDisagreeError
 
 STRIKES = 3

@@ -77,8 +77,10 @@ def linear_layers(path: nn.Module) -> list[nn.Linear]:
     if not (is_head and all(type(layer) is nn.Linear for layer in layers[:-1])):
         raise NotCompilableError("its network is not a plain MLP")
     for tensor in (tensor for layer in layers for tensor in (layer.weight, layer.bias)):
-        if not _is_plain(tensor) or tensor._backward_hooks or tensor._post_accumulate_grad_hooks:  # type: ignore[arg-type]
-            raise NotCompilableError("its parameters are not plain")
+        if not _is_plain(tensor):
+            raise NotCompilableError("its layers lack a bias, or are not contiguous float32")
+        if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:  # type: ignore[union-attr]
+            raise NotCompilableError("its parameters have gradient hooks")
     return layers  # type: ignore[return-value]
 
 
@@ -98,7 +100,7 @@ def layer_table(layers: Sequence[nn.Linear], gradients: Gradients | None = None)
     for layer in layers:
         outputs, inputs = layer.weight.shape
         if layer.bias.shape != (outputs,):
-            raise NotCompilableError("its parameters are not plain")
+            raise NotCompilableError("its layers do not fit their biases")
         tensors = [layer.weight, layer.bias]
         views = [gradients.views.get(tensor) if gradients else None for tensor in tensors]
         addresses = [0 if tensor is None else tensor.data_ptr() for tensor in (*tensors, *views)]
@@ -116,7 +118,7 @@ def adam_settings(learner: Learner) -> tuple[float, float, float]:
     has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks or "step" in vars(optimizer)
     is_adam = type(optimizer) is torch.optim.Adam and not (has_hooks or any(map(group.get, _ADAM_VARIANTS)))
     has_all = not other_groups and list(map(id, group["params"])) == list(map(id, learner.parameters))
-    if not (is_adam and has_all and all(map(_is_plain, learner.parameters))):
+    if not (is_adam and has_all and not learner.has_foreign_rate() and all(map(_is_plain, learner.parameters))):
         raise NotCompilableError("its optimizer is not a plain Adam")
     return float(group["betas"][0]), float(group["betas"][1]), float(group["eps"])
 

@@ -17,9 +17,10 @@ from torch import Tensor
 from rlsandbox.agents.base import Agent, Counter
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import inductor
+from rlsandbox.compiled.deep.backup import Backup
 from rlsandbox.compiled.deep.inductor import signature
 from rlsandbox.compiled.deep.stand_in import StandIn
-from rlsandbox.compiled.deep.watch import Backup, Change, Holder, Watch
+from rlsandbox.compiled.deep.watch import Change, Holder, Watch
 from rlsandbox.core.fingerprints import is_library_module
 
 Function = Callable[..., Sequence[Tensor]]
@@ -36,6 +37,7 @@ class Traced:
         self._held, self._stores = self.graph.inputs[len(arguments) :], attempt.stores
         self._signatures = list(map(signature, self._held))
         self.watch = Watch(agent, attempt.backup.names)
+        self.watch.ignore_tensors_but(self._held)
         self.stores_tensors = bool(self._stores)
 
     def compile(self, title: str) -> None:
@@ -154,6 +156,8 @@ class _Attempt:
             if drawn := backup.drawn_from():
                 raise NotCompilableError(f"a trace would freeze its draws from {drawn[0]}, so use torch.rand instead")
             plain = [change.name for change in changes if not _is_stored_tensor(change)] + backup.changed_arrays()
+            trained = set(backup.agent.learner.parameters)  # type: ignore[attr-defined]
+            plain += [f"{label}.grad" for label, tensor in backup.given_gradients() if tensor not in trained]
             if plain:
                 raise NotCompilableError(_drops(f"a change to {plain[0]}"))
         self.stores = [(change.holder, change.key) for change in changes]
@@ -196,7 +200,7 @@ def _is_stored_tensor(change: Change) -> bool:
 
 
 def _drops(effect: str) -> str:
-    return f"a trace would drop {effect}. Let the loss and the network store only tensors, and do the rest in learn"
+    return f"a trace would drop {effect}. Let the loss and the network store only tensors, and do the rest in setup or learn"
 
 
 def _explain(error: Exception) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.deep.backup import Backup
 from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.compiled.deep.inductor import require_compiler
 from rlsandbox.compiled.deep.stand_in import STRIKES
-from rlsandbox.compiled.deep.watch import Backup
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.sources import EnvSource
@@ -46,6 +46,8 @@ def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, in
     except (InputError, EnginesDisagreeError):
         raise
     except Exception as error:
+        if insist:
+            raise
         # It is a bug, which the run will show with its traceback, or a hook that made-up steps do not suit.
         raise NotCompilableError(f"a trial raised {type(error).__name__}: {error}".splitlines()[0]) from error
     finally:

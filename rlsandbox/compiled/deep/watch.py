@@ -1,7 +1,8 @@
-"""Notices when anything that compiled code took for granted has changed, and can put it all back.
+"""Notices when anything that compiled code took for granted has changed.
 
 Compiled code holds addresses and frozen values, while the user's hooks go on running in Python beside it. A watch
-follows some of an agent's attributes through containers, objects, and the globals and closures of the user's functions.
+follows some of an agent's attributes through containers and objects, and through the user's classes and functions
+to their globals and closures.
 """
 
 import itertools
@@ -19,13 +20,14 @@ from torch import Tensor
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.hooks import definitions
-from rlsandbox.core.fingerprints import contents, instructions, is_library_code
-from rlsandbox.core.randomness import GlobalRandomness
+from rlsandbox.core.fingerprints import contents, instructions, is_library_code, is_library_module, mentioned_names
+from rlsandbox.networks.shared_trunk import TaskPath
 
 ABSENT = object()
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _facts_of = operator.attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+_CLASS_BOOKKEEPING = {"__annotations__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"}
 _MODULE_TABLES = {name for name, value in vars(torch.nn.Module()).items() if isinstance(value, dict | set)}
 
 
@@ -33,20 +35,22 @@ class Opaque:
     """A watch does not look inside."""
 
 
-_NOT_ENTERED = (*_PLAIN, Opaque, Agent, Space, torch.optim.Optimizer, type, types.ModuleType)
+_NOT_ENTERED = (*_PLAIN, Opaque, Agent, Space, types.ModuleType)
 
 
 class Holder:
-    """A container or a closure's cell, and what it held. With `keys`, only that part of a dict."""
+    """A container or a closure's cell, and what it held. With `keys`, only that part of a dict or of a class."""
 
     def __init__(self, label: str, owner: Any, keys: Iterable[str] | None = None) -> None:
         self.label, self.owner, self.keys = label, owner, None if keys is None else list(keys)
         self.is_cell = isinstance(owner, types.CellType)
+        self.entries = vars(owner) if isinstance(owner, type) else owner
+        self.is_mapping = isinstance(owner, dict | type)
         self.held = self.read()
 
     def read(self) -> dict[Any, Any]:
         if self.keys is not None:
-            return {key: self.owner.get(key, ABSENT) for key in self.keys}
+            return {key: self.entries.get(key, ABSENT) for key in self.keys}
         if self.is_cell:
             return {"": contents(self.owner)}
         return dict(self.owner if isinstance(self.owner, dict) else enumerate(self.owner))
@@ -54,13 +58,15 @@ class Holder:
     def write(self, key: Any, value: Any) -> None:
         if self.is_cell:
             self.owner.cell_contents = value
+        elif isinstance(self.owner, type):
+            setattr(self.owner, key, value)
         elif value is ABSENT:
             self.owner.pop(key, None)
         else:
             self.owner[key] = value
 
     def restore(self) -> None:
-        if isinstance(self.owner, dict | types.CellType):
+        if self.is_mapping or self.is_cell:
             for key in self.read() | self.held:
                 self.write(key, self.held.get(key, ABSENT))
         else:
@@ -95,7 +101,9 @@ class Watch:
         self.tensors: list[tuple[str, Tensor]] = []
         self.arrays: list[tuple[str, np.ndarray, np.ndarray]] = []
         self.globals_used: set[str] = set()
-        self._seen: dict[int, object] = {}
+        self._ignored: set[tuple[Holder, Any]] = set()
+        # The library's optimizer changes with each step, and only its own stand-in looks into it.
+        self._seen: dict[int, object] = {id(agent.learner.optimizer): None} if "learner" in vars(agent) else {}  # type: ignore[attr-defined]
         for each in self.objects:
             self._enter(type(each).__name__, vars(each))
         for name in names:
@@ -107,9 +115,10 @@ class Watch:
         if name not in self.names:
             self.names.append(name)
             self._hold(Holder("self", vars(self.agent), [name]))
-            on_class = next((vars(base)[name] for base in type(self.agent).__mro__ if name in vars(base)), None)
-            for member in (on_class, *definitions(self.agent, name)):
-                self._enter(f"self.{name}", member)
+            if name not in vars(self.agent):
+                for base in [base for base in type(self.agent).__mro__ if name in vars(base)][:1]:
+                    self._hold(Holder("self", base, [name]))
+            self._enter(f"self.{name}", tuple(definitions(self.agent, name)))
 
     def settle(self) -> None:
         """Lay out what `is_unchanged` compares, so that it takes microseconds."""
@@ -117,10 +126,11 @@ class Watch:
         self._empty = [holder.owner for holder in whole if not holder.held]
         self._filled = [holder.owner for holder in whole if holder.held]
         self._lengths = list(map(len, self._filled))
-        dicts = [holder for holder in self.holders if isinstance(holder.owner, dict)]
         # A module's tables are watched for what they hold. Nobody replaces them, and they are most of its attributes.
-        entries = [(each.owner, key) for each in dicts for key in each.held if key not in _MODULE_TABLES]
-        self._dicts, self._keys = [owner for owner, _ in entries], [key for _, key in entries]
+        mappings = [holder for holder in self.holders if holder.is_mapping]
+        places = [(each, key) for each in mappings for key in each.held if key not in _MODULE_TABLES]
+        places = [place for place in places if place not in self._ignored]
+        self._getters, self._keys = [holder.entries.get for holder, _ in places], [key for _, key in places]
         self._cells = [holder.owner for holder in self.holders if holder.is_cell]
         self._sequences = [holder.owner for holder in whole if not isinstance(holder.owner, dict)]
         self._values = list(self._current_values())
@@ -155,7 +165,16 @@ class Watch:
                 old, new = holder.held.get(key, ABSENT), now.get(key, ABSENT)
                 if old is not new and not (type(old) is type(new) and isinstance(old, _PLAIN) and old == new):
                     found.append(Change(holder, key, old, new))
-        return found
+        return [change for change in found if (change.holder, change.key) not in self._ignored]
+
+    def ignore_tensors_but(self, used: Iterable[Tensor]) -> None:
+        """One that a graph never reads, such as one that it only stores, may be replaced at will."""
+        kept = set(used)
+        self.tensors = [(label, tensor) for label, tensor in self.tensors if tensor in kept]
+        for holder in (each for each in self.holders if each.is_mapping):
+            unused = [key for key, value in holder.held.items() if isinstance(value, Tensor) and value not in kept]
+            self._ignored |= {(holder, key) for key in unused}
+        self.settle()
 
     def count(self, value: object) -> int:
         """In how many places it lies."""
@@ -170,7 +189,9 @@ class Watch:
         self.settle()
 
     def _current_values(self) -> Iterator[Any]:
-        return itertools.chain(map(dict.get, self._dicts, self._keys), map(contents, self._cells), *self._sequences)
+        return itertools.chain(
+            map(operator.call, self._getters, self._keys), map(contents, self._cells), *self._sequences
+        )
 
     def _hold(self, holder: Holder) -> None:
         self.holders.append(holder)
@@ -200,10 +221,24 @@ class Watch:
             self._enter(label, (value.__func__, value.__self__))
         elif isinstance(value, types.FunctionType):
             self._enter_function(value)
+        elif isinstance(value, staticmethod | classmethod | property):
+            self._enter(label, value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, type):
+            self._enter_class(value)
         elif hasattr(value, "__dict__") and not _is_plumbing(value):
+            if isinstance(value, TaskPath):
+                label = "self.online" if value.network is vars(self.agent).get("network") else "self.target"
             self._enter(label, vars(value))
-            for base in itertools.takewhile(lambda base: not is_library_code(base), type(value).__mro__):
-                self._enter(label, tuple(member for member in vars(base).values() if callable(member)))
+            self._enter(label, type(value))
+
+    def _enter_class(self, kind: type) -> None:
+        if not is_library_code(kind):
+            # Of an agent's methods, only those that were called count.
+            is_skipped = callable if issubclass(kind, Agent) else lambda _: False
+            names = [name for name, member in vars(kind).items() if not is_skipped(member)]
+            self._hold(Holder(kind.__name__, kind, [name for name in names if name not in _CLASS_BOOKKEEPING]))
+            for base in kind.__bases__:
+                self._enter(base.__name__, base)
 
     def _enter_function(self, function: types.FunctionType) -> None:
         if not is_library_code(function):
@@ -212,6 +247,15 @@ class Watch:
             self._hold(Holder("", function.__globals__, sorted(names)))
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 self._hold(Holder(name, cell))
+            for value in (*map(function.__globals__.get, names), *map(contents, function.__closure__ or ())):
+                self._enter_module(value, mentioned_names(function.__code__))
+
+    def _enter_module(self, module: object, names: frozenset[str]) -> None:
+        """As in `config.beta`: the attributes of a module of the user's that a function mentions."""
+        if isinstance(module, types.ModuleType) and not is_library_module(module.__name__):
+            self._hold(Holder(module.__name__, vars(module), sorted(names & vars(module).keys())))
+            for name in names:
+                self._enter_module(vars(module).get(name), names - {name})
 
     def _found_tensor(self, label: str, tensor: Tensor) -> None:
         self.tensors.append((label, tensor))
@@ -220,56 +264,7 @@ class Watch:
         """Compiled code never draws from one, so its moving on changes nothing."""
 
 
-class Backup(Watch):
-    """A watch that also keeps the tensors' values and gradients, and all random state."""
-
-    def __init__(self, agent: Agent, names: Iterable[str] = (), objects: Iterable[object] = ()) -> None:
-        self.values: list[Tensor] = []
-        self.gradients: list[tuple[Tensor, Tensor | None, Tensor | None]] = []
-        self.generators: list[tuple[str, np.random.Generator, Any]] = []
-        self.global_randomness = GlobalRandomness(0).state_dict()
-        super().__init__(agent, names, objects)
-
-    def settle(self) -> None:
-        """It is never asked to be quick."""
-
-    def restore(self) -> None:
-        for holder in dict.fromkeys(change.holder for change in self.changes()):
-            holder.restore()
-        for (_, tensor), value in zip(self.tensors, self.values, strict=True):
-            if not torch.equal(tensor, value):
-                tensor.data.copy_(value)
-        for tensor, gradient, kept in self.gradients:
-            tensor.grad = None if gradient is None or kept is None else gradient.copy_(kept)
-        for _, array, old in self.arrays:
-            if array.tobytes() != old.tobytes():
-                array[...] = old
-        for _, generator, state in self.generators:
-            generator.bit_generator.state = state
-        GlobalRandomness(0).load_state_dict(self.global_randomness)
-
-    def drawn_from(self) -> list[str]:
-        """The generators that have moved on, but for torch's own."""
-        now = GlobalRandomness(0).state_dict()
-        moved = [name for name in ("python", "numpy") if not _are_equal(now[name], self.global_randomness[name])]
-        own = [label for label, generator, state in self.generators if generator.bit_generator.state != state]
-        return own + [f"{name}'s global generator" for name in moved]
-
-    def _found_tensor(self, label: str, tensor: Tensor) -> None:
-        super()._found_tensor(label, tensor)
-        self.values.append(tensor.detach().clone())
-        if tensor.is_leaf:
-            self.gradients.append((tensor, tensor.grad, None if tensor.grad is None else tensor.grad.clone()))
-
-    def _found_generator(self, label: str, generator: np.random.Generator) -> None:
-        self.generators.append((label, generator, generator.bit_generator.state))
-
-
 def _is_plumbing(value: object) -> bool:
     """Loggers, locks and files change without changing a result."""
     package = type(value).__module__.partition(".")[0]
     return package in sys.stdlib_module_names and package not in ("types", "argparse")
-
-
-def _are_equal(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
-    return all(map(np.array_equal, one, other))
