@@ -6,6 +6,7 @@ What passes gets a table of addresses. Whoever uses one must first make sure tha
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -71,7 +72,7 @@ class Gradients:
 def linear_layers(path: nn.Module) -> list[nn.Linear]:
     """The layers of an MLP with ReLUs. Raises NotCompilableError for any other module."""
     parts = list(_leaves(path))
-    layers, activations = parts[::2], parts[1::2]
+    layers, activations = cast(list[nn.Linear], parts[::2]), parts[1::2]
     is_mlp = len(parts) % 2 and all(type(part) is nn.ReLU for part in activations)
     is_head = is_mlp and (type(parts[-1]) is nn.Linear or _is(parts[-1], DuelingHead, "DuelingHead.forward"))
     if not (is_head and all(type(layer) is nn.Linear for layer in layers[:-1])):
@@ -79,9 +80,9 @@ def linear_layers(path: nn.Module) -> list[nn.Linear]:
     for tensor in (tensor for layer in layers for tensor in (layer.weight, layer.bias)):
         if not _is_plain(tensor):
             raise NotCompilableError("its layers lack a bias, or are not contiguous float32")
-        if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:  # type: ignore[union-attr]
+        if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
             raise NotCompilableError("its parameters have gradient hooks")
-    return layers  # type: ignore[return-value]
+    return layers
 
 
 def holds_only(network: nn.Module, layers: Sequence[nn.Linear]) -> bool:

@@ -200,7 +200,7 @@ def _is_stored_tensor(change: Change) -> bool:
 
 
 def _drops(effect: str) -> str:
-    return f"a trace would drop {effect}. Let the loss and the network store only tensors, and do the rest in setup or learn"
+    return f"a trace of its loss or network would drop {effect}. Do that in setup or learn, or store a tensor"
 
 
 def _explain(error: Exception) -> str:
