@@ -42,6 +42,10 @@ def test_buffers_and_random_draws_behave_as_in_eager(caplog):
             layers = nn.Linear(4, 16, bias=False), nn.BatchNorm1d(16), nn.ReLU(inplace=True), nn.Dropout(0.2)
             return nn.Sequential(*layers)
 
+        def values(self, states):
+            """Its own, so that only the loss is compiled."""
+            return super().values(states)
+
         def batch_loss(self, batch):
             torch.rand(3)  # unused, and still it moves the generator on
             self.latest = torch.rand(2) - torch.rand(2)  # alike, and not to be merged

@@ -20,6 +20,7 @@ from gymnasium.spaces import Discrete
 from torch import nn
 
 from agents.count_bonus import CountBonus
+from agents.munchausen import Munchausen
 from agents.reinforce import Reinforce
 from rlsandbox import Experiment, InputError, TransferStudy, evaluate, load_agent, load_results
 from rlsandbox.agents import DQN, SB3, QLearning, Sarsa
@@ -58,13 +59,26 @@ STUDIES = {
     "compiled dqn on box2d": experiment(normalised_lander, DQN(**SMALL_DQN, prioritized=True, n_steps=3), 2500),
     "pytorch dqn": experiment("CartPole-v1", Dropping(**SMALL_DQN), 1500),
     "plain agent": experiment("CartPole-v1", Reinforce(), 3000),
+    "own loss on two tasks": lambda: TransferStudy(
+        [normalised_lander, "CartPole-v1"],
+        agent=Munchausen(**SMALL_DQN, prioritized=True, n_steps=3),
+        arms=["shared"],
+        rates=0.01,
+        threshold=99,
+        steps=300,
+        seeds=1,
+        evaluations=2,
+        eval_episodes=1,
+    ),
     "transfer": lambda: TransferStudy("rooms", arms=["frozen"], steps=600, seeds=1, evaluations=4),
 }
 
 
 @pytest.mark.parametrize("name", STUDIES)
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
-def test_kills_at_random_moments_change_no_bit(name, eager, tmp_path):
+def test_kills_at_random_moments_change_no_bit(name, eager, tmp_path, request):
+    if name == "own loss on two tasks":
+        request.getfixturevalue("interpreted")
     study, moments = STUDIES[name](), random.Random(name)
     study.run(tmp_path / "whole", **QUIET)
     killed = tmp_path / "killed"

@@ -16,10 +16,11 @@ def names_reached(owner: object, *methods: str) -> set[str]:
     """
     reached = {"check_settings"}  # to check a setting is not to give it effect
     pending = list(methods)
+    defined = set[str]().union(*map(vars, _holders(owner)))
     while pending:
         if (name := pending.pop()) not in reached:
             reached.add(name)
-            for function in definitions(owner, name):
+            for function in definitions(owner, name) if name in defined else ():
                 pending += (mentioned := _names_in(function))
                 if name not in mentioned:  # it never calls the method that it overrides
                     break
@@ -28,9 +29,13 @@ def names_reached(owner: object, *methods: str) -> set[str]:
 
 def definitions(owner: object, name: str) -> Iterator[types.FunctionType]:
     """The function behind a method or a property, and then those that it overrides."""
-    for holder in owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__):
-        if function := _function_behind(vars(holder).get(name)):
+    for holder in _holders(owner):
+        if name in vars(holder) and (function := _function_behind(vars(holder)[name])):
             yield function
+
+
+def _holders(owner: object) -> tuple[object, ...]:
+    return owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
 
 
 def reads_second_argument(owner: object, method: str) -> bool:
@@ -79,7 +84,9 @@ def _names_in(function: types.FunctionType) -> set[str]:
         names |= (mentioned := mentioned_names(each.__code__))
         closed_over = [contents(cell) for cell in each.__closure__ or ()]
         functions += [inner for inner in closed_over if inspect.isfunction(inner) and inner not in functions]
-        for helper in map(each.__globals__.get, mentioned):
+        for helper in filter(callable, map(each.__globals__.get, mentioned)):
+            if isinstance(helper, type) and is_library_code(helper):
+                continue
             members = map(_function_behind, vars(helper).values() if isinstance(helper, type) else [helper])
             functions += [found for found in members if found and found not in functions and not is_library_code(found)]
     return names

@@ -40,9 +40,10 @@ class Schedule(_Number):
         if self.geometric and min(self.start, self.end) <= 0:
             raise InputError(f"{self!r}: start and end must be above 0. Linear can reach 0.")
 
-    def __init_subclass__(cls) -> None:
-        if cls.__module__ != __name__:
+    def __init_subclass__(cls, geometric: bool | None = None) -> None:
+        if geometric is None:
             raise TypeError("Schedules cannot be subclassed. For another shape, read self.progress in a hook.")
+        cls.geometric = geometric
 
     def __call__(self, progress: float) -> float:
         """The value when `progress`, from 0 to 1, of the budget is spent."""
@@ -53,16 +54,12 @@ class Schedule(_Number):
         return ":".join([type(self).__name__.lower(), *numbers])
 
 
-class Linear(Schedule):
+class Linear(Schedule, geometric=False):
     """Changes by equal steps."""
 
-    geometric = False
 
-
-class Exponential(Schedule):
+class Exponential(Schedule, geometric=True):
     """Changes by equal factors."""
-
-    geometric = True
 
 
 def parse_schedule(text: str) -> Schedule | None:

@@ -56,6 +56,9 @@ def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
         own = {name: value for name, value in vars(agent).items() if name in used}
         # A tensor in an autograd graph cannot be copied, and no hook changes one.
         shared: dict[int, Any] = {id(tensor): tensor for tensor in _graph_tensors(own)}
+        shared |= {id(space): space for task in agent.spaces for space in task}
+        if "target_network" in vars(agent).keys() - used:  # the tasks' paths lead to it
+            shared[id(vars(agent)["target_network"])] = vars(agent)["target_network"]
         vars(twin).update(copy.deepcopy(own, shared | {id(agent): twin}))
     twin.rng = np.random.default_rng(seed)
     return twin

@@ -19,8 +19,9 @@ from gymnasium import Space
 from torch import Tensor
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.hooks import definitions
-from rlsandbox.core.fingerprints import contents, instructions, is_library_code, is_library_module, mentioned_names
+from rlsandbox.core.fingerprints import contents, instructions, is_library_module, mentioned_names
 from rlsandbox.networks.shared_trunk import TaskPath
 
 ABSENT = object()
@@ -101,6 +102,7 @@ class Watch:
         self.tensors: list[tuple[str, Tensor]] = []
         self.arrays: list[tuple[str, np.ndarray, np.ndarray]] = []
         self.globals_used: set[str] = set()
+        self._homes = {base.__module__ for base in type(agent).__mro__ if base not in DQN.__mro__}
         self._ignored: set[tuple[Holder, Any]] = set()
         # The library's optimizer changes with each step, and only its own stand-in looks into it.
         self._seen: dict[int, object] = {id(agent.learner.optimizer): None} if "learner" in vars(agent) else {}  # type: ignore[attr-defined]
@@ -231,8 +233,12 @@ class Watch:
             self._enter(label, vars(value))
             self._enter(label, type(value))
 
+    def _is_followed(self, module: str) -> bool:
+        """The walk stops at libraries, but for the modules that the agent's own classes come from."""
+        return module in self._homes or not is_library_module(module)
+
     def _enter_class(self, kind: type) -> None:
-        if not is_library_code(kind):
+        if self._is_followed(kind.__module__):
             # Of an agent's methods, only those that were called count.
             is_skipped = callable if issubclass(kind, Agent) else lambda _: False
             names = [name for name, member in vars(kind).items() if not is_skipped(member)]
@@ -241,7 +247,7 @@ class Watch:
                 self._enter(base.__name__, base)
 
     def _enter_function(self, function: types.FunctionType) -> None:
-        if not is_library_code(function):
+        if self._is_followed(function.__globals__.get("__name__", "__main__")):
             names = {each.argval for each in instructions(function.__code__) if each.opname.endswith("_GLOBAL")}
             self.globals_used |= names
             self._hold(Holder("", function.__globals__, sorted(names)))
@@ -252,7 +258,7 @@ class Watch:
 
     def _enter_module(self, module: object, names: frozenset[str]) -> None:
         """As in `config.beta`: the attributes of a module of the user's that a function mentions."""
-        if isinstance(module, types.ModuleType) and not is_library_module(module.__name__):
+        if isinstance(module, types.ModuleType) and self._is_followed(module.__name__):
             self._hold(Holder(module.__name__, vars(module), sorted(names & vars(module).keys())))
             for name in names:
                 self._enter_module(vars(module).get(name), names - {name})
