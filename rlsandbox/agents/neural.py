@@ -131,14 +131,7 @@ class QNetworkAgent(Agent):
         self.network.to(self.device).eval()
         _ = self.target_network, self.learner
         self._layers_as_built = loose_attributes(vars(self))
-        for name, optimizer in self._own_optimizers().items():
-            is_for_network = not set(self.network.parameters()).isdisjoint(_trained_by(optimizer))
-            if (
-                is_for_network
-                and optimizer is not self.learner.optimizer
-                and name not in names_reached(self, "enter_episode", "act", "learn")
-            ):
-                raise InputError(f"{self.name}: self.{name} would never take a step. Return it from make_optimizer.")
+        self._refuse_idle_optimizers()
 
     def start_training(self) -> None:
         self._set_exploring_mode()
@@ -165,6 +158,15 @@ class QNetworkAgent(Agent):
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}
+
+    def _refuse_idle_optimizers(self) -> None:
+        for name, optimizer in self._own_optimizers().items():
+            is_for_network = not set(self.network.parameters()).isdisjoint(_trained_by(optimizer))
+            is_used = optimizer is self.learner.optimizer or name in names_reached(
+                self, "enter_episode", "act", "learn"
+            )
+            if is_for_network and not is_used:
+                raise InputError(f"{self.name}: self.{name} would never take a step. Return it from make_optimizer.")
 
     def _adopt_new_parameters(self) -> None:
         """Or a layer that a hook has put in since `setup` would never learn."""

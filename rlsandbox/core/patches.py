@@ -7,7 +7,6 @@ import contextlib
 import sys
 import types
 from collections.abc import Iterator
-from unittest import mock
 
 from rlsandbox.core.fingerprints import is_library_code
 
@@ -30,7 +29,11 @@ def find_patches() -> list[Patch]:
 def applied(patches: list[Patch]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for cls, name, function in patches:
-            stack.enter_context(mock.patch.object(cls, name, function, create=True))
+            if name in vars(cls):
+                stack.callback(setattr, cls, name, vars(cls)[name])
+            else:
+                stack.callback(delattr, cls, name)
+            setattr(cls, name, function)
         yield
 
 

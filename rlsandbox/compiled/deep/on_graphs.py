@@ -124,6 +124,7 @@ class TracedBackward(StandIn):
     def is_up_to_date(self, batches: list[Batch]) -> bool:
         if self._gradients.are_kept():
             self._gradients = Gradients(self.agent.learner.parameters, self._trained)
+            self.alert_all()
         return self._traced is not None and _signatures(batches) == self._signatures and self._traced.catch_up()
 
     def fast(self, batches: list[Batch]) -> list[Tensor]:

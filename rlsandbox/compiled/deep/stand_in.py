@@ -64,6 +64,7 @@ class StandIn(Opaque, ABC):
             try:
                 if not (self._is_prepared and self.is_up_to_date(*arguments)):
                     self.prepare(*arguments)
+                    self.alert_all()  # it may have made anew what another one reads
             except NotCompilableError as error:
                 self.step_aside(str(error))
                 return False

@@ -36,6 +36,7 @@ class Gradients:
             for each, part in zip(trained, self.flat.split(sizes), strict=True)
         }
         self._pairs = [(parameter, self.views.get(parameter)) for parameter in parameters]
+        # The usual count is that while they are handed out.
         earlier = [parameter.grad for parameter in parameters]
         self.hand_out()
         self._usual_holders = self._count_holders()
