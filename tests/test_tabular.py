@@ -149,6 +149,11 @@ def test_to_hand_the_action_on_to_super_is_not_to_use_it():
         def next_value(self, state, action):
             return super().next_value(state, action) + 0 * abs(action)
 
+    class Shifted(UCB):
+        def next_value(self, state, action):
+            return super().next_value(state, action + 1)
+
+    assert train(Shifted(), "CliffWalking-v1", 50).counts.sum() == 100
     assert train(Scaled(), "CliffWalking-v1", 50).counts.sum() == 50
     assert train(Mixed(), "CliffWalking-v1", 50).counts.sum() == 100
 

@@ -53,10 +53,10 @@ def reads_second_argument(owner: object, method: str) -> bool:
 def _use_of_argument(code: types.CodeType, position: int, method: str) -> Literal["none", "handed on", "read"]:
     if position >= code.co_argcount:  # it is among *arguments
         return "read"
-    words = []
+    words: list[str] = []
     for each in instructions(code):
         names = each.argval if isinstance(each.argval, tuple) else [each.argval]  # an instruction may name two
-        words += ["()"] if "CALL" in each.opname else [name for name in names if isinstance(name, str)]
+        words += ["()"] if "CALL" in each.opname else [name if isinstance(name, str) else "" for name in names]
     first, second = code.co_varnames[position - 1 : position + 1]
     call_of_super = [method, first, second, "()"] if "super" in words else None
     handed_on = sum(words[index : index + 4] == call_of_super for index in range(len(words)))
