@@ -36,7 +36,7 @@ class ExpectedSarsa(TabularAgent):
 
     def next_value(self, state: int, action: int) -> float:
         total = 0.0
-        for value in self.q[state]:  # NumPy's sum adds in another order than Numba's
+        for value in self.q[state]:  # in a fixed order, which `sum` does not promise
             total += value
         return (1 - self.epsilon) * self.best_value(state) + self.epsilon * total / len(self.q[state])
 
