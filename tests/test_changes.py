@@ -279,6 +279,16 @@ def test_what_was_frozen_midway_stays_so_when_loaded(tmp_path):
     assert [each.requires_grad for each in first_layer(load_agent(tmp_path / "agent", kind)).parameters()] == [1, 0]
 
 
+def test_a_class_that_freezes_keeps_a_loaded_trunk_frozen_unless_training_had_thawed_it(tmp_path):
+    freezing = after_setup(BUILT_OBJECTS["a frozen trunk"])
+    train(DQN(**SETTINGS), ENV, 30).save(tmp_path / "plain")
+    assert not first_layer(load_agent(tmp_path / "plain", freezing)).weight.requires_grad
+    thawed = train(freezing(**SETTINGS), ENV, 30)
+    thawed.network.requires_grad_(True)
+    thawed.save(tmp_path / "thawed")
+    assert first_layer(load_agent(tmp_path / "thawed", freezing)).weight.requires_grad
+
+
 @pytest.mark.parametrize("dress", [lambda kind: kind, with_layer_norm])
 @pytest.mark.parametrize("keep", [lambda gradient: gradient, torch.Tensor.detach])
 def test_a_batch_or_a_gradient_that_a_hook_keeps_is_not_overwritten(dress, keep, interpreted, caplog):

@@ -23,8 +23,7 @@ def _dqn_from_format_1(state: dict[str, Any], agent: Any) -> dict[str, Any]:
     places = [index for index, is_trainable in enumerate(trainable) if is_trainable]
     if max(learner["optimizer"], default=0) < len(places):
         learner["optimizer"] = {places[index]: moments for index, moments in learner["optimizer"].items()}
-    others = [parameter.requires_grad for parameter in agent.learner.parameters[len(trainable) :]]
-    learner["frozen"] = [index for index, is_trainable in enumerate(trainable + others) if not is_trainable]
+    learner |= {"frozen": [index for index, is_trainable in enumerate(trainable) if not is_trainable], "thawed": []}
     updates = max((int(moments.get("step", 0)) for moments in learner["optimizer"].values()), default=0)
     return _without(state, agent, "steps", "updates", "totals", "frozen") | {
         "learner": {"state_dict": capture(learner, "learner")},

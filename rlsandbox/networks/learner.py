@@ -31,6 +31,7 @@ class Learner:
         self.balancer = None if self.weights else make_balancer(balance, n_tasks).to(parameters[0].device)
         parameters += self.balancer.parameters() if self.balancer else ()
         self.parameters: list[nn.Parameter] = list(dict.fromkeys(parameters + list(others)))
+        self._frozen_at_first = self._frozen()
         self.optimizer = make_optimizer(self.parameters)
         highest = max(float(group["lr"]) for group in self.optimizer.param_groups)
         for group in self.optimizer.param_groups:
@@ -79,15 +80,15 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         balancer = dict(self.balancer.state_dict()) if self.balancer else {}
-        frozen = [index for index, parameter in enumerate(self.parameters) if not parameter.requires_grad]
-        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": balancer, "frozen": frozen}
+        flags = {"frozen": list(self._frozen()), "thawed": sorted(set(self._frozen_at_first) - set(self._frozen()))}
+        return {"optimizer": self.optimizer.state_dict()["state"], "balancer": balancer, **flags}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]})
         if self.balancer:
             self.balancer.load_state_dict(state["balancer"])
-        for index, parameter in enumerate(self.parameters):
-            parameter.requires_grad_(index not in state["frozen"])
+        for index in state["frozen"] + state["thawed"]:  # any other stays as the loading class has set it
+            self.parameters[index].requires_grad_(index in state["thawed"])
 
     def take_over(self, earlier: "Learner") -> None:
         """Go on from what another has learned of the parameters that both have."""
@@ -95,6 +96,9 @@ class Learner:
             self.balancer.load_state_dict(earlier.balancer.state_dict())
         remembered = earlier.optimizer.state
         self.optimizer.state.update({each: remembered[each] for each in self.parameters if each in remembered})
+
+    def _frozen(self) -> tuple[int, ...]:
+        return tuple(index for index, parameter in enumerate(self.parameters) if not parameter.requires_grad)
 
     def _aggregate(self, losses: Sequence[Tensor], aggregator: nn.Module) -> None:
         """A task's own layers keep their own gradient, and the shared ones get the aggregate of all."""
