@@ -26,6 +26,11 @@ def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=(stream, index)).generate_state(1, np.uint64)[0] >> 1)
 
 
+def derive_env_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """With 31 bits, which NumPy's legacy generator and C bindings take too."""
+    return derive_seed(seed, stream, index) % 2**31
+
+
 class GlobalRandomness:
     """Seeds `random`, `numpy.random` and torch for a block, and then gives the caller's streams back.
 

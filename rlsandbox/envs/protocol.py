@@ -36,10 +36,7 @@ def checked_env(env: Any) -> Env:
 
 
 def first_observation(env: Env, seed: int) -> Any:
-    try:
-        first: Any = env.reset(seed=seed)
-    except (ValueError, OverflowError, TypeError):  # NumPy's legacy generator and C bindings take only 32 bits
-        first = env.reset(seed=seed % 2**31)
+    first: Any = env.reset(seed=seed)
     if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
         raise _old_protocol(env)
     return first[0]

@@ -16,7 +16,7 @@ from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.errors import NonFiniteError, notices, whole_number
 from rlsandbox.core.fingerprints import digest
-from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
+from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_env_seed, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs import exact
 from rlsandbox.envs.protocol import first_observation
@@ -86,7 +86,8 @@ class Evaluator:
     def __init__(self, source: EnvSource, seed: int, cap: int, stream: int = 0) -> None:
         self.source = source
         self.horizon = source.time_limit or cap
-        self._env_seed, self._agent_seed = (derive_seed(seed, Stream.EVALUATION, 2 * stream + i) for i in (0, 1))
+        self._env_seed = derive_env_seed(seed, Stream.EVALUATION, 2 * stream)
+        self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.speed_up: Callable[[Agent], None] = lambda _: None
         """Is shown each copy of an agent before it plays."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.accelerator import accelerator
-from rlsandbox.core.randomness import Stream, derive_seed
+from rlsandbox.core.randomness import Stream, derive_env_seed
 from rlsandbox.envs.resumable import ReplayedEnv, SeededEnv, StoredEnv
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.trust import Env
@@ -28,7 +28,7 @@ def start_loop(
     A task's env stream depends on its number alone, so it is the same whether it is learned with others or apart.
     """
     agent.start_training()
-    seeds = [derive_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
+    seeds = [derive_env_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
 
     def seeded_envs() -> list[SeededEnv]:
         return [
