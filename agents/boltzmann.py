@@ -12,6 +12,6 @@ class Boltzmann(QLearning):
     temperature: Positive = Exponential(1.0, 0.01)
 
     def choose(self, state: int) -> int:
-        values = self.q[state]
+        values = np.where(self.legal_in(state), self.q[state], -np.inf)
         weights = np.cumsum(np.exp((values - values.max()) / self.temperature))
         return int(np.searchsorted(weights, self.rng.random() * weights[-1], side="right"))

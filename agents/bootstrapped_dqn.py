@@ -38,6 +38,7 @@ class BootstrappedDQN(DQN):
 
     def batch_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
-            targets = batch.returns[:, None] + batch.discounts[:, None] * self.target(batch.next_obs).amax(1)
+            best = self.mask_next(self.target(batch.next_obs)).amax(1)
+            targets = batch.returns[:, None] + batch.discounts[:, None] * best
         values = self.online(batch.obs)[torch.arange(len(batch.actions)), batch.actions]
         return (self.td_loss(values, targets) * batch.mask).mean(1)  # type: ignore[no-any-return]

@@ -27,7 +27,7 @@ class C51(DQN):
         rows, support = torch.arange(len(batch.actions)), self.support
         with torch.no_grad():
             following = self.target(batch.next_obs)
-            chances = following[rows, self.action_values(following).argmax(1)].softmax(1)
+            chances = following[rows, self.mask_next(self.action_values(following)).argmax(1)].softmax(1)
             returns = (batch.returns[:, None] + batch.discounts[:, None] * support).clamp(support[0], support[-1])
             # Each return's chance is split between the two atoms around it.
             shares = (1 - (returns[:, :, None] - support).abs() / (support[1] - support[0])).clamp(min=0)

@@ -21,7 +21,7 @@ class QRDQN(DQN):
         rows = torch.arange(len(batch.actions))
         with torch.no_grad():
             following = self.target(batch.next_obs)
-            best = following[rows, self.action_values(following).argmax(1)]
+            best = following[rows, self.mask_next(self.action_values(following)).argmax(1)]
             targets = batch.returns[:, None] + batch.discounts[:, None] * best
         errors = targets[:, :, None] - self.online(batch.obs)[rows, batch.actions][:, None, :]
         levels = (torch.arange(self.quantiles) + 0.5) / self.quantiles

@@ -12,4 +12,4 @@ class SoftDQN(DQN):
     temperature: Positive = 0.1
 
     def next_value(self, next_obs: Tensor) -> Tensor:
-        return self.temperature * torch.logsumexp(self.target(next_obs) / self.temperature, dim=1)
+        return self.temperature * torch.logsumexp(self.mask_next(self.target(next_obs)) / self.temperature, dim=1)

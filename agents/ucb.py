@@ -17,8 +17,10 @@ class UCB(QLearning):
 
     def choose(self, state: int) -> int:
         counts = self.counts[state]
-        action = counts.argmin()
+        legal = np.flatnonzero(self.legal_in(state))
+        action = legal[counts[legal].argmin()]
         if counts[action] > 0:
-            action = (self.q[state] + self.confidence * np.sqrt(np.log(counts.sum()) / counts)).argmax()
+            bonus = self.confidence * np.sqrt(np.log(counts.sum()) / counts[legal])
+            action = legal[(self.q[state][legal] + bonus).argmax()]
         counts[action] += 1
         return int(action)

@@ -12,5 +12,6 @@ from .studies.exploration.study import Exploration as Exploration
 from .studies.loading import load_results as load_results
 from .studies.transfer.study import TransferStudy as TransferStudy
 from .studies.tuning.study import tune as tune
+from .training.episodes import Episode as Episode
 from .training.evaluation import evaluate as evaluate
 from .training.train import train as train

@@ -15,7 +15,7 @@ from rlsandbox.agents import DQN, SB3, QLearning, RandomAgent, Sarsa
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs import EnvSource, FiniteMDP, GridWorld, exact
-from rlsandbox.envs.spaces import ArrayEncoder, IndexEncoder
+from rlsandbox.envs.encoders import ArrayEncoder, IndexEncoder
 
 LEARNERS = [QLearning(), Sarsa(), DQN(**SMALL_DQN), SB3("DQN", learning_starts=10, buffer_size=100)]
 EVERY_LEARNER = pytest.mark.parametrize("agent", LEARNERS, ids=lambda agent: agent.name)

@@ -51,6 +51,7 @@ def test_a_deep_variant_learns_the_way_past_a_pit(kind, interpreted, caplog):
     )
     agent.target_update_interval = min(agent.target_update_interval, 40)
     assert evaluate(train(agent, maze, 1), maze).regret >= 1
+    caplog.clear()
     assert evaluate(train(agent, maze, 2_500), maze).regret == 0
     assert not caplog.messages
 

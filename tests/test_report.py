@@ -4,12 +4,12 @@ import re
 
 import pandas as pd
 import pytest
-from doubles import QUIET
+from doubles import QUIET, Scripted
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlsandbox import Experiment, InputError, grid, load_results, play, train
-from rlsandbox.agents import QLearning, RandomAgent, Sarsa
+from rlsandbox.agents import DQN, QLearning, RandomAgent, Sarsa
 from rlsandbox.envs import GridWorld
 from rlsandbox.reports import formatting
 
@@ -118,7 +118,7 @@ def test_play_never_imports_what_a_file_names(cli):
 
 def test_play_needs_an_env_that_renders(tmp_path):
     with pytest.raises(InputError, match="rgb_array"):
-        play(train(Sarsa(), GridWorld("SG"), 10), GridWorld("SG"), tmp_path / "x.gif")
+        play(train(DQN(), Scripted(), 10), Scripted(), tmp_path / "x.gif")
 
 
 def test_numbers_keep_three_or_four_digits():

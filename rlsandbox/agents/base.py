@@ -2,10 +2,9 @@
 
 import contextlib
 import copy
-import dataclasses
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -13,17 +12,19 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from rlsandbox.agents.hooks import names_reached
-from rlsandbox.agents.schedules import Schedule
-from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
-from rlsandbox.core.errors import InputError, suggestion
-from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.agents.configurable import Configurable
+from rlsandbox.agents.readings import EnvReading
+from rlsandbox.agents.settings import Learned
+from rlsandbox.core.errors import EnvError, InputError
+from rlsandbox.envs.driver import Latest
+from rlsandbox.envs.encoders import ArrayEncoder
+from rlsandbox.envs.masks import checked_mask, mask_size
+from rlsandbox.envs.normalisation import Statistics
 from rlsandbox.records.layer_state import changed_since, loose_attributes, set_loose_attributes
 from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, is_state, restore_attributes
 
 _BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})
 _LAYER_ATTRIBUTES = "(attributes of layers)"
-_CALLED_FROM_OUTSIDE = ("__init__", "attach", "start_training", "enter_episode", "act", "learn", "predict", "metrics")
 
 AgentT = TypeVar("AgentT", bound="Agent")
 
@@ -33,75 +34,38 @@ class TaskSpaces(NamedTuple):
     actions: Space[Any]
 
 
-class Counter:
-    """A count that hooks can read. Unlike a property, it gives way to a subclass's own attribute of that name."""
-
-    def __init__(self, fget: Callable[[Any], int]) -> None:
-        self.fget, self.__doc__ = fget, fget.__doc__
-
-    def __get__(self, agent: "Agent | None", owner: type) -> Any:
-        return self if agent is None else self.fget(agent)
-
-
-class Agent(ABC):
+class Agent(Configurable, ABC):
     """Subclass it, declare settings as annotated attributes, and write `choose` and `learn`.
 
     Hooks see states, which are encoded observations, and actions counted from 0. Whatever else they
     keep on `self` is learned state, and is checkpointed and saved.
     """
 
+    action_masks: bool | None = None
+    """Whether to heed the env's masks. By default all are heeded but Taxi's own."""
+
     multi_task: ClassVar[bool] = False
     """Whether one agent can learn several envs at once, telling them apart by `self.task`."""
     trained_by: ClassVar[str] = ""
     """Set where another library's loop does the training."""
-    fixed_after_setup: ClassVar[frozenset[str]] = frozenset()
-    """Settings that shape the learned state, so that a later change could not take effect."""
-    not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders", "_layers_as_built"})
+    way_to_masks: ClassVar[str] = "self.action_mask"
+    not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders", "latest_by_task", "_layers_as_built"})
     """Attributes that follow from the settings and the spaces."""
-    _read_when_defined: ClassVar[frozenset[str]] = frozenset()
 
     spaces: Learned[tuple[TaskSpaces, ...]] = ()
     encoders: Learned[list[Callable[[Any], Any]]]
     rng: Learned[np.random.Generator]
     task: Learned[int] = 0
-    progress: Learned[float] = 0.0
-    """The share of the budget that is spent."""
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls._read_when_defined |= names_reached(cls, *_CALLED_FROM_OUTSIDE)
-
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        if dataclasses.is_dataclass(cls):
-            raise InputError(f"{cls.__name__}: remove @dataclass. Its annotated attributes are settings already.")
-        agent = super().__new__(cls)
-        agent._arguments = arguments, keywords  # so that `replace` can call a subclass's own constructor again
-        return agent
-
-    def __init__(self, **settings: Any) -> None:
-        declared = settings_of(type(self))
-        for name in settings.keys() - declared.keys():
-            raise InputError(f"{self.name}: no setting {name!r}. {self._advice_on(name)}")
-        self._schedules: dict[str, Schedule] = {}
-        self._setting_names = tuple(declared)
-        self._given, self._assigned = frozenset(settings), frozenset[str]()
-        for name, setting in declared.items():
-            value = settings.get(name, getattr(type(self), name, REQUIRED))
-            if value is REQUIRED:
-                raise InputError(
-                    f"{self.name}: the setting {name!r} needs a value. If it is learned state instead, "
-                    f"declare it as `{name}: Learned[...]`."
-                )
-            setattr(self, name, setting.validate(copy.deepcopy(value), self.name))
-        self.check_settings()
+    observation_statistics: Learned[tuple[Statistics, ...]] = ()
+    """For each task, those of the `NormalizeObservation` that it learned under."""
+    latest_by_task: Learned[list[Latest]]
 
     # Hooks
 
-    def setup(self) -> None:  # noqa: B027
+    def setup(self) -> None:
         """Create the learned state. The spaces and `self.rng` are known by now."""
 
-    def begin_episode(self) -> None:  # noqa: B027
+    def begin_episode(self) -> None:
         """Called before the first action of each training episode."""
 
     @abstractmethod
@@ -127,10 +91,6 @@ class Agent(ABC):
     # For users
 
     @property
-    def name(self) -> str:
-        return type(self).__name__
-
-    @property
     def n_actions(self) -> int:
         return int(self.spaces[self.task].actions.n)  # type: ignore[attr-defined]
 
@@ -142,19 +102,33 @@ class Agent(ABC):
     def state_dtype(self) -> np.dtype[Any]:
         return self.encoders[self.task].dtype  # type: ignore[attr-defined, no-any-return]
 
+    @EnvReading
+    def info(self) -> Mapping[str, Any]:
+        """What came with the latest observation: in `learn`, that is with `next_state`."""
+        latest = self.latest_by_task[self.task]
+        latest.info_was_read = True
+        return latest.info
+
+    @EnvReading
+    def action_mask(self) -> np.ndarray:
+        """True for each action that is legal after the latest observation."""
+        mask = self.latest_by_task[self.task].mask
+        return np.ones(self.n_actions, bool) if mask is None else mask
+
     def random_index(self, count: int) -> int:
         """A uniform draw from 0 to `count` - 1: like `rng.integers`, but several times quicker."""
         return int(self.rng.random() * count)
 
-    def predict(self, observation: Any, task: int = 0) -> Any:
-        """The greedy action, in the env's own values."""
+    def predict(
+        self, observation: Any, task: int = 0, *, action_mask: Any = None, info: Mapping[str, Any] | None = None
+    ) -> Any:
+        """The greedy action, in the env's own values. Hooks read `info`, and a mask in it holds too."""
         self.require_trained()
         self.task = task
-        start = self.spaces[task].actions.start  # type: ignore[attr-defined]
-        return int(self.greedy(self.encoders[task](observation)) + start)
-
-    def settings(self) -> dict[str, Any]:
-        return {name: self._schedules.get(name, getattr(self, name)) for name in self._setting_names}
+        if action_mask is None and info is None:
+            return self.env_action(observation)
+        with self.told(task, action_mask, info):
+            return self.env_action(observation)
 
     def replace(self, **settings: Any) -> Self:
         """An untrained agent like this one, with some settings changed."""
@@ -173,9 +147,6 @@ class Agent(ABC):
 
         save_agent(self if replay else self.without_replay(), Path(path))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.given_settings().items())})"
-
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         if name in attributes.get("_setting_names", ()):
@@ -193,33 +164,6 @@ class Agent(ABC):
 
     # For loops and studies
 
-    def given_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings().items() if name in self._given}
-
-    def check_settings(self) -> None:
-        """Refuse a mix of settings that cannot do what it says."""
-        for name in self.fixed_after_setup:
-            if isinstance(self.settings()[name], Schedule):
-                raise InputError(f"{self.name}: {name} is read only once, so it cannot follow a schedule.")
-        for name in filter(self.override_ignores, filter(self._is_asked_for, self._setting_names)):
-            value = self.settings()[name]
-            remedy = f"Set {name}=False" if value is True else "Leave it out"
-            raise InputError(
-                f"{self.name}: {name}={value!r} would do nothing, because the hook that reads it is overridden. "
-                f"{remedy}, or use self.{name} in your own."
-            )
-
-    def override_ignores(self, name: str) -> bool:
-        """Whether a class that it derives from used this setting or method, in code that an override has cut off."""
-        return name in self._read_when_defined and name not in names_reached(self, *_CALLED_FROM_OUTSIDE)
-
-    def revalidate(self) -> None:
-        """Check settings that were assigned after construction."""
-        for name, value in self.settings().items():
-            if name not in self._schedules:
-                self.__dict__[name] = settings_of(type(self))[name].validate(value, self.name)
-        self.check_settings()
-
     def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
         """Fit an untrained agent to its envs."""
         if len(spaces) > 1 and not self.multi_task:
@@ -228,6 +172,7 @@ class Agent(ABC):
             for task in spaces:
                 self.check_actions(task.actions)
             self.spaces, self.rng = tuple(spaces), rng
+            self.latest_by_task = [Latest() for _ in spaces]
             self.copy_state_from_class()
             self.follow_schedules()
             self.encoders = [self.make_encoder(task.observations) for task in spaces]
@@ -253,13 +198,6 @@ class Agent(ABC):
                 "env in gymnasium.wrappers.DiscretizeAction."
             )
 
-    def follow_schedules(self) -> dict[str, Schedule]:
-        """Let each scheduled setting read as its float at `self.progress`. Returns the schedules."""
-        self._schedules = {name: value for name, value in self.settings().items() if isinstance(value, Schedule)}
-        for name, schedule in self._schedules.items():
-            vars(self)[name] = schedule(self.progress)  # an assignment would replace the schedule
-        return self._schedules
-
     def enter_episode(self) -> None:
         """What the loop calls before each episode. It is apart so that `begin_episode` needs no `super()`."""
         self.begin_episode()
@@ -268,14 +206,60 @@ class Agent(ABC):
         """The action that the loop takes now."""
         return self.choose(state)
 
+    def env_action(self, observation: Any) -> Any:
+        state, mask = self.encoders[self.task](observation), self.latest_by_task[self.task].mask
+        action = self.greedy(state) if mask is None else self.greedy_among(state, mask)
+        return int(action + self.spaces[self.task].actions.start)  # type: ignore[attr-defined]
+
+    def remember_mask(self, state: Any, mask: np.ndarray | None) -> None:
+        """What the loop calls with each new state, once the env has given a mask."""
+
+    def forget_masks(self) -> None:
+        """What the loop calls on an env that starts without one."""
+
+    def greedy_among(self, state: Any, mask: np.ndarray) -> int:
+        if not mask[action := self.greedy(state)]:
+            raise self.illegal_action("greedy", action)
+        return action
+
+    def illegal_action(self, hook: str, action: int) -> EnvError:
+        return EnvError(
+            f"{self.name}.{hook} returned {action}, which the env's action mask forbids",
+            f"Choose among {self.way_to_masks}, or set action_masks=False.",
+        )
+
+    def mask_caveat(self) -> str:
+        """After a run on an env with masks: where they did not hold, if anywhere."""
+        return ""
+
+    def statistics_for(self, task: int) -> Statistics:
+        return self.observation_statistics[task] if self.observation_statistics else []
+
+    def weights_before_any_update(self) -> object:
+        """A digest, for an agent with a network that has yet to learn. It tells when a budget was too small."""
+        return None
+
+    @contextlib.contextmanager
+    def told(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> Iterator[None]:
+        """As if the env had just given these."""
+        if action_mask is None and info and self.action_masks is not False:
+            action_mask = info.get("action_mask")
+        latest = self.latest_by_task[task]
+        before = latest.mask, latest.info
+        latest.mask, latest.info = checked_mask(action_mask, mask_size(self.spaces[task].actions)), info or {}
+        try:
+            yield
+        finally:
+            latest.mask, latest.info = before
+
     def diagnostics(self) -> dict[str, float]:
         """The built-in metrics since the last call. They are apart so that `metrics` needs no `super()`."""
         return {}
 
-    def start_training(self) -> None:  # noqa: B027
+    def start_training(self) -> None:
         """Get ready to train, from a new episode."""
 
-    def stop_training(self) -> None:  # noqa: B027
+    def stop_training(self) -> None:
         """Get ready to be evaluated."""
 
     def without_replay(self) -> Self:
@@ -316,16 +300,3 @@ class Agent(ABC):
     def require_trained(self) -> None:
         if not self.spaces:
             raise InputError(f"this {self.name} is untrained. train() returns a trained copy: agent = train(...).")
-
-    def _is_asked_for(self, name: str) -> bool:
-        """Whether the user chose a setting's value, or a subclass switched it on."""
-        value = self.settings()[name]
-        defaults = [vars(base)[name] for base in type(self).__mro__ if name in vars(base)] or [REQUIRED]
-        if isinstance(value, bool):
-            return value and defaults[-1] is False
-        return name in self._given and (isinstance(value, np.ndarray) or value != defaults[0])
-
-    def _advice_on(self, unknown: str) -> str:
-        if isinstance(vars(type(self)).get(unknown), int | float | str):
-            return f"Annotate it to make it one: `{unknown}: float = ...`."
-        return suggestion(unknown, settings_of(type(self)))

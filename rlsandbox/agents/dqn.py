@@ -9,15 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlsandbox.agents.base import Counter
+from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.neural import QNetworkAgent
-from rlsandbox.agents.replay import Batch, PrioritizedReplay, Replay
+from rlsandbox.agents.readings import Reading
+from rlsandbox.agents.replay import Batch, InHand, PrioritizedReplay, Replay
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability
 from rlsandbox.agents.tally import Tally
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.networks.devices import as_tensor
 from rlsandbox.networks.shared_trunk import Shape
+
+_ILLEGAL = -1e30  # not -inf, which times a probability of 0 is NaN
 
 
 class DQN(QNetworkAgent):
@@ -42,11 +46,12 @@ class DQN(QNetworkAgent):
     priority_correction: Probability = Linear(0.4, 1.0)
 
     fixed_after_setup = QNetworkAgent.fixed_after_setup | {"buffer_size", "prioritized"}
+    not_saved = QNetworkAgent.not_saved | {"_in_hand"}
 
     replays: Learned[list[Replay]]
 
     def setup(self) -> None:
-        self._tally, self.replays = Tally(), []
+        self._tally, self._in_hand, self.replays = Tally(), InHand(), []
         for task in range(len(self.spaces)):
             self.task = task
             if not isinstance(replay := self.make_replay(self.state_shape, self.state_dtype), Replay):
@@ -66,8 +71,10 @@ class DQN(QNetworkAgent):
     def choose(self, state: np.ndarray) -> int:
         """Epsilon-greedy, with ties broken at random."""
         if self.rng.random() < self.epsilon:
-            return self.random_index(self.n_actions)
-        values: list[float] = self.values(state[None])[0].tolist()
+            if (mask := self.latest_by_task[self.task].mask) is None:
+                return self.random_index(self.n_actions)
+            return int(mask.nonzero()[0][self.random_index(mask.sum())])
+        values: list[float] = self._legal_values(state).tolist()
         if any(map(math.isnan, values)):
             raise NonFiniteError("an action value is NaN")
         best = max(values)
@@ -77,7 +84,11 @@ class DQN(QNetworkAgent):
         return tied[self.random_index(len(tied))]
 
     def greedy(self, state: np.ndarray) -> int:
-        return int(self.values(state[None]).argmax())
+        return int(self._legal_values(state).argmax())
+
+    def _legal_values(self, state: np.ndarray) -> np.ndarray:
+        values, mask = self.values(state[None])[0], self.latest_by_task[self.task].mask
+        return values if mask is None else np.where(mask, values, -np.inf)
 
     def values(self, states: np.ndarray) -> np.ndarray:
         """The current task's action values: [batch, ...] to [batch, actions]."""
@@ -123,7 +134,9 @@ class DQN(QNetworkAgent):
         self._require_shape("replay's draw", rows, [self.batch_size])
         fields = replay.sample(rows, self.n_steps, self.gamma)
         fields |= {"rows": rows, "weights": replay.weights(rows, self.priority_correction)}
-        return Batch(**{name: torch.tensor(field, device=self.device) for name, field in fields.items()})
+        tensors = {name: torch.tensor(field, device=self.device) for name, field in fields.items()}
+        batch = self._in_hand.batches[task] = Batch(**tensors)
+        return batch
 
     def batch_loss(self, batch: Batch) -> Tensor:
         """A loss for each row."""
@@ -139,7 +152,14 @@ class DQN(QNetworkAgent):
         values = self.action_values(self.target(next_obs))
         # Double Q-learning (van Hasselt et al., 2016) lets the online network pick the action.
         selection_values = self.action_values(self.online(next_obs)) if self.double else values
-        return values.gather(1, selection_values.argmax(dim=1, keepdim=True))[:, 0]
+        return values.gather(1, self.mask_next(selection_values).argmax(dim=1, keepdim=True))[:, 0]
+
+    def mask_next(self, values: Tensor) -> Tensor:
+        """The values of the batch's next states, [batch, actions, ...], with each illegal action's far below all."""
+        batch = self._in_hand.batches.get(self.task)
+        if batch is None or (mask := batch.next_action_mask) is None:
+            return values
+        return torch.where(mask.reshape(*mask.shape, *[1] * (values.dim() - 2)), values, _ILLEGAL)
 
     def td_loss(self, values: Tensor, targets: Tensor) -> Tensor:
         """A loss for each value."""
@@ -148,6 +168,7 @@ class DQN(QNetworkAgent):
 
     def _weighted_loss(self, batch: Batch) -> Tensor:
         """The weighted mean of `batch_loss`. It leaves the size of each row's error in the batch."""
+        self._in_hand.batches[self.task] = batch
         row_losses = self._require_shape("batch_loss", self.batch_loss(batch), batch.weights.shape)
         errors = row_losses.abs().sqrt() if batch.errors is None else batch.errors.abs()
         batch.errors = self._require_shape("batch.errors", errors, row_losses.shape).detach()
@@ -173,11 +194,11 @@ class DQN(QNetworkAgent):
 
     # For loops and studies
 
-    @Counter
+    @Reading
     def steps(self) -> int:
         return self._tally.steps
 
-    @Counter
+    @Reading
     def updates(self) -> int:
         return self._tally.updates
 
@@ -188,8 +209,23 @@ class DQN(QNetworkAgent):
 
     def start_training(self) -> None:
         super().start_training()
-        for replay in self.replays:
+        for replay, latest in zip(self.replays, self.latest_by_task, strict=True):
             replay.close_episode()
+            replay.latest = latest
+
+    def stop_training(self) -> None:
+        super().stop_training()
+        self._in_hand = InHand()
+
+    def mask_caveat(self) -> str:
+        if not any(replay.masks is not None for replay in self.replays):
+            return "its replay did not store the action masks, so illegal actions count in its target. Call Replay.add."
+        if "next_action_mask" not in names_reached(self, "learn"):
+            return "its own target ignores the action masks, so illegal actions count. Use self.mask_next(values)."
+        return ""
+
+    def weights_before_any_update(self) -> object:
+        return None if self._tally.updates else digest(self.learner.parameters)
 
     def diagnostics(self) -> dict[str, float]:
         return {"epsilon": self.epsilon, "learning_rate": self.learning_rate} | self._tally.take_means()

@@ -2,9 +2,17 @@
 
 from typing import Any
 
-from rlsandbox.agents.base import Agent, Counter
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.readings import Reading
+from rlsandbox.agents.settings import settings_of
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.records.snapshots import capture, restore
+
+
+def settings_from_format_1(settings: dict[str, Any], kind: type[Agent]) -> dict[str, Any]:
+    """Its network was built for the states of that time."""
+    has_a_network = "detect_images" in settings_of(kind)
+    return {"detect_images": False} | settings if has_a_network else settings
 
 
 def from_format_1(state: dict[str, Any], agent: Agent) -> dict[str, Any]:
@@ -35,6 +43,6 @@ def _without(state: dict[str, Any], agent: Agent, *names: str) -> dict[str, Any]
     """Drops what was the library's bookkeeping, but not what a subclass keeps under the same name."""
 
     def is_own(name: str) -> bool:
-        return name in vars(agent) or not isinstance(getattr(type(agent), name, None), Counter | None)
+        return name in vars(agent) or not isinstance(getattr(type(agent), name, None), Reading | None)
 
     return {name: value for name, value in state.items() if name not in names or is_own(name)}

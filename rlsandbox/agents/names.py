@@ -1,16 +1,11 @@
 """From what a user calls an agent (a name, a file and class, a class or an instance) to an agent."""
 
-import importlib
-import importlib.util
-import sys
-import traceback
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.core.importing import find_in
 
 BUILT_IN = {
     "q-learning": "QLearning",
@@ -58,31 +53,4 @@ def find_class(name: str) -> Any:
         raise InputError(f"name the class too: {name}:ClassName.")
     if not location:
         raise InputError(f"no agent {name!r}. {suggestion(name, [*BUILT_IN, 'sb3:PPO', 'file.py:Class'])}")
-    module = _import(location)
-    if not hasattr(module, class_name):
-        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
-        raise InputError(f"{location} has no class {class_name!r}. {suggestion(class_name, classes)}")
-    return getattr(module, class_name)
-
-
-def _import(location: str) -> ModuleType:
-    if not location.endswith(".py"):
-        try:
-            return importlib.import_module(location)
-        except ModuleNotFoundError as error:
-            raise InputError(f"cannot import {location!r}: {error}. For a file, write file.py:Class.") from error
-    path = Path(location).resolve()
-    spec = importlib.util.spec_from_file_location(f"rlsandbox_file_{path.stem}", path)
-    if spec is None or not path.is_file():
-        raise InputError(f"there is no file {location}.")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # like a script, it may import its neighbours
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # From the source: cached bytecode misses an edit made within the same second.
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f", line {lines[-1]}" if lines else ""
-        raise InputError(f"cannot load {location}{place}: {type(error).__name__}: {error}") from error
-    return module
+    return find_in(location, class_name, "class")

@@ -15,12 +15,12 @@ from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.settings import Count, Learned, Positive
 from rlsandbox.core.errors import InputError
-from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.networks.balancing import hides_state
 from rlsandbox.networks.devices import require_device
 from rlsandbox.networks.learner import Learner, adam
 from rlsandbox.networks.pretrained import Trunk, freeze
-from rlsandbox.networks.shared_trunk import ConvTrunk, DuelingHead, Shape, SharedTrunk, TaskPath, mlp_trunk
+from rlsandbox.networks.shared_trunk import ConvTrunk, DuelingHead, MixedTrunk, Shape, SharedTrunk, TaskPath, mlp_trunk
 from rlsandbox.records.layer_state import loose_attributes
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
@@ -36,11 +36,15 @@ class QNetworkAgent(Agent):
     """Multiplies the heads' initial weights."""
     stretch_inputs: bool = True
     """Stretch observation dimensions that are narrower than [-1, 1] to that range."""
+    detect_images: bool = True
+    """Give stacked frames and images inside a Dict or a Tuple convolutions, and make MiniGrid's codes one-hot."""
     balance: str | tuple[float, ...] | nn.Module = "equal"
     device: str = "cpu"
 
     multi_task = True
-    fixed_after_setup = frozenset({"hidden", "dueling", "head_scale", "stretch_inputs", "balance", "device"})
+    fixed_after_setup = frozenset(
+        {"hidden", "dueling", "head_scale", "stretch_inputs", "detect_images", "balance", "device"}
+    )
     not_saved = Agent.not_saved | {"_task_paths", "_pretrained"}
 
     network: Learned[nn.Module]
@@ -59,6 +63,11 @@ class QNetworkAgent(Agent):
         if isinstance(space, Box) and len(shape) == 3:
             is_pixels = space.dtype == np.uint8 and space.high.max() > 0
             return ConvTrunk(shape, self.hidden, brightest=float(space.high.max()) if is_pixels else 1.0)
+        images = [getattr(encoder, "images", []) for encoder in self.encoders]
+        if any(images):
+            if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:
+                raise InputError("tasks with image inputs must all have one layout. Or set detect_images=False.")
+            return MixedTrunk(shape[0], images[0], self.hidden)
         return mlp_trunk(shape, self.hidden, self._task_shapes())
 
     def make_head(self, features: int, actions: int) -> nn.Module:
@@ -112,7 +121,13 @@ class QNetworkAgent(Agent):
         require_device(self.device, self.name)
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
-        return ArrayEncoder(observations, stretch=self.stretch_inputs)
+        detect = self.detect_images and self._has_stock_trunk()
+        # An own trunk gets a lone grid in its shape, as it may well begin with a convolution.
+        codes = detect or (self.detect_images and not isinstance(observations, Box))
+        return ArrayEncoder(observations, stretch=self.stretch_inputs, codes=codes, images=detect)
+
+    def _has_stock_trunk(self) -> bool:
+        return {"make_trunk", "MixedTrunk"} <= names_reached(self, "setup")
 
     def setup(self) -> None:
         actions = [int(task.actions.n) for task in self.spaces]  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.errors import InputError
+from rlsandbox.envs.driver import Latest
 from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
@@ -33,8 +34,23 @@ class Batch(SimpleNamespace):
     """Of each row in the loss. The library applies them."""
     rows: Tensor
     """Where each row lies in the replay."""
+    action_mask: Tensor | None = None
+    """[batch, actions], true for what is legal in `obs`. None until the env has given a mask."""
+    next_action_mask: Tensor | None = None
     errors: Tensor | None = None
     """What prioritized replay goes by. Unless `batch_loss` sets it, it is the square root of each row's loss."""
+
+
+class InHand:
+    """Each task's batch that is being learned from. It is no learned state, so a copy starts blank."""
+
+    __slots__ = ("batches",)
+
+    def __init__(self) -> None:
+        self.batches: dict[int, Batch] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InHand, ()
 
 
 class Replay:
@@ -42,6 +58,11 @@ class Replay:
 
     A subclass may draw in its own way and add columns. Whatever it keeps on `self` is checkpointed.
     """
+
+    latest = Latest()
+    """The env's, from which `add` takes the masks."""
+    masks: np.ndarray | None = None
+    """[capacity, 2, actions]: of the state and of the next one."""
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.capacity = capacity
@@ -67,7 +88,7 @@ class Replay:
 
     def add_column(self, name: str, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float32) -> None:
         """Write to it as `columns[name][row]`, and it reaches the loss as `batch.name`."""
-        if name in Batch.__annotations__:
+        if name in Batch.__annotations__.keys() - {"action_mask", "next_action_mask"}:
             raise InputError(f"a column cannot be called {name!r}, as every batch has that. Rename it.")
         self.columns[name] = np.zeros((self.capacity, *shape), dtype)
 
@@ -78,6 +99,11 @@ class Replay:
         self.states[row], self.next_states[row] = state, next_state
         self.actions[row], self.rewards[row] = action, reward
         self.endings[row] = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
+        for side, mask in enumerate((self.latest.mask_before, self.latest.mask)):
+            if self.masks is None and mask is not None:
+                self.masks = np.ones((self.capacity, 2, len(mask)), bool)
+            if self.masks is not None:
+                self.masks[row, side] = True if mask is None else mask
         self.added += 1
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -101,13 +127,16 @@ class Replay:
             returns += goes_on * discounts * self.rewards[last]
             discounts[goes_on] *= gamma
         discounts[self.endings[last] == TERMINATED] = 0
-        return {
+        fields = {
             "obs": self.states.take(rows, 0).astype(np.float32, copy=False),
             "actions": self.actions[rows],
             "returns": returns.astype(np.float32),
             "discounts": discounts.astype(np.float32),
             "next_obs": self.next_states.take(last, 0).astype(np.float32, copy=False),
         } | {name: column.take(rows, 0) for name, column in self.columns.items()}
+        if self.masks is not None:
+            fields |= {"action_mask": self.masks[rows, 0], "next_action_mask": self.masks[last, 1]}
+        return fields
 
     def close_episode(self) -> None:
         """Keep n-step returns from running out of an episode that was abandoned midway."""
@@ -124,7 +153,11 @@ class Replay:
         vars(self).update({name: value for name, value in attributes.items() if name not in _BY_ROW})
 
     def _filled_part(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if is_state(value) and not isinstance(value, Agent)}
+        own = {
+            name: value
+            for name, value in vars(self).items()
+            if is_state(value) and not isinstance(value, Agent | Latest)
+        }
         return own | {name: own[name][: len(self)] for name in _BY_ROW}
 
 

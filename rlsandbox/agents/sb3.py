@@ -8,23 +8,24 @@ import math
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.her import HerReplayBuffer
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.replay import Replay
+from rlsandbox.agents.sb3_views import ArrayView, DictView, SpacesOnly, suits_cnn
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting
 from rlsandbox.core.errors import InputError, require_memory, suggestion
-from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.networks.devices import require_device
 from rlsandbox.records.snapshots import capture, restore
 
 _SET_BY_US = {"env", "seed", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"}
+_READ_BY_US = ("action_masks", "detect_images")
 _TAKE_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf"}
 _BOUNDS: dict[str, Any] = {
     **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_fraction"), Probability),
@@ -34,30 +35,43 @@ _BOUNDS: dict[str, Any] = {
     ),
     **dict.fromkeys(("learning_rate", "clip_range", "max_grad_norm"), NonNegative),
     "learning_starts": CountFromZero,
+    "action_masks": bool,
 }
 
 
 class SB3(Agent):
     """`SB3("PPO", n_steps=512)`, or `SB3(TRPO)` with any such class. It trains in its library's own loop."""
 
+    detect_images: bool = True
+    """Give a Dict with a large image to a policy with a CNN, and make MiniGrid's codes one-hot."""
+
     trained_by = "stable-baselines3"
 
     def __init__(self, algorithm: str | type[BaseAlgorithm], **settings: Any) -> None:
         self._algorithm = _find_algorithm(algorithm) if isinstance(algorithm, str) else algorithm
-        super().__init__()
-        self._defaults = _defaults_of(self._algorithm)
+        self._defaults = _defaults_of(self._algorithm) | {name: getattr(self, name) for name in _READ_BY_US}
         for name in settings.keys() - self._defaults.keys():
             raise InputError(f"{self.name}: no setting {name!r}. {suggestion(name, self._defaults)}")
         self._chosen = {name: self._validate(name, value) for name, value in settings.items()}
+        super().__init__(**{name: self.settings()[name] for name in _READ_BY_US})
+        if self.action_masks and not self.is_maskable:
+            raise InputError(f"{self.name} cannot heed action masks. Use sb3:MaskablePPO, from sb3-contrib.")
+        if self.is_maskable and self.action_masks is None:  # to ask for it is to ask for masks, even Taxi's
+            vars(self)["action_masks"] = True
         if (device := self.settings()["device"]) != "auto":  # the library would fall back to the CPU without a word
             require_device(device, self.name)
         self._model: Any = None
         self._unloaded: dict[str, Any] | None = None
+        self._was_loaded = False
         self.memory: Any = None  # of a recurrent policy, within an episode
 
     @property
     def name(self) -> str:
         return f"sb3:{self._algorithm.__name__}"
+
+    @property
+    def is_maskable(self) -> bool:
+        return "action_masks" in inspect.signature(self._algorithm.predict).parameters
 
     @property
     def model(self) -> Any:
@@ -84,36 +98,66 @@ class SB3(Agent):
     def follow_schedules(self) -> dict[str, Schedule]:
         return {}
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _READ_BY_US and name in vars(self):
+            raise InputError(f"{self.name}: its settings cannot be assigned. Use replace({name}=...).")
+        super().__setattr__(name, value)
+
     def check_actions(self, actions: Space[Any]) -> None:
         """Each algorithm checks for itself, in `setup`."""
 
-    def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
-        return ArrayEncoder(observations, stretch=False)
+    def make_encoder(self, observations: Space[Any]) -> Callable[[Any], Any]:
+        kind = self._kind_of_policy(observations)
+        if kind == "MultiInput" and isinstance(observations, spaces.Dict):
+            return DictView(observations)
+        return ArrayView(observations, codes=self.detect_images and kind != "Cnn", has_cnn=kind == "Cnn")
+
+    def _kind_of_policy(self, observations: Space[Any]) -> str:
+        if policy := self._chosen.get("policy"):
+            names = [policy] if isinstance(policy, str) else [base.__name__ for base in policy.__mro__]
+            return next((kind for kind in ("MultiInput", "Cnn") if any(kind in name for name in names)), "Mlp")
+        if not isinstance(observations, spaces.Dict):
+            return "Cnn" if suits_cnn(observations) else "Mlp"
+        has_goals = issubclass(self._chosen.get("replay_buffer_class") or object, HerReplayBuffer)
+        return (
+            "MultiInput" if has_goals or (self.detect_images and any(map(suits_cnn, observations.values()))) else "Mlp"
+        )
 
     def setup(self) -> None:
-        env = SpacesOnly(self)
+        env = SpacesOnly(self.encoders[0], self.spaces[0].actions)
         arguments: dict[str, Any] = {
             name: _by_remaining_progress(value) if isinstance(value, Schedule) else copy.deepcopy(value)
             for name, value in ({name: self._defaults[name] for name in ("policy", "device")} | self._chosen).items()
+            if name not in _READ_BY_US
         }
         if arguments["policy"] is None:
-            prefix = "Cnn" if is_image_space(env.observation_space) else "Mlp"
+            prefix = self._kind_of_policy(self.spaces[0].observations)
             arguments["policy"] = next(name for name in self._algorithm.policy_aliases if name.startswith(prefix))
         if size := self.settings().get("buffer_size"):
-            needed = Replay.bytes_needed(size, self.state_shape, np.dtype(env.observation_space.dtype))
+            seen = env.observation_space
+            arrays = seen.values() if isinstance(seen, spaces.Dict) else [seen]
+            needed = sum(Replay.bytes_needed(size, each.shape or (), np.dtype(each.dtype)) for each in arrays)
             require_memory(needed, f"a replay buffer of {size:,} steps", "Lower buffer_size.")
         try:
             self._model = self._algorithm(env=env, seed=self.random_index(2**31), **arguments)
-        except (AssertionError, TypeError, ValueError) as error:
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"Stable-Baselines3 refuses: {error}. Change the algorithm or its settings.") from error
         self._model.set_logger(Logger(None, []))
 
     def begin_episode(self) -> None:
         self.memory = None
 
-    def predict(self, observation: Any, task: int = 0) -> Any:
-        action, self.memory = self.model.predict(self.encoders[0](observation), self.memory, deterministic=True)
+    def env_action(self, observation: Any) -> Any:
+        mask = {"action_masks": self.latest_by_task[0].mask} if self.is_maskable else {}
+        state = self.encoders[0](observation)
+        action, self.memory = self.model.predict(state, self.memory, deterministic=True, **mask)
         return self.to_env_action(action)
+
+    def mask_caveat(self) -> str:
+        return "" if self.is_maskable else "it cannot heed the env's action masks. sb3:MaskablePPO does."
+
+    def weights_before_any_update(self) -> object:
+        return None if self.model._n_updates or self._was_loaded else digest(list(self.model.policy.parameters()))
 
     def to_env_action(self, action: Any) -> Any:
         actions = self.spaces[0].actions
@@ -153,6 +197,7 @@ class SB3(Agent):
         return {name: capture(value, self.name) for name, value in state.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._was_loaded = True
         self._model.set_parameters(restore(state["parameters"]), device=self._model.device)
         for name, tensor in restore(state["tensors"]).items():
             if tensor is not None:
@@ -179,21 +224,6 @@ class SB3(Agent):
         if isinstance(value, Schedule) and name not in _TAKE_SCHEDULES:
             raise InputError(f"{self.name}: {name} cannot follow a schedule. Give a number.")
         return value
-
-
-class SpacesOnly(gymnasium.Env[Any, Any]):
-    """The env's spaces as Stable-Baselines3 can take them: arrays in, and actions counted from 0."""
-
-    def __init__(self, agent: SB3) -> None:
-        observations, actions = agent.spaces[0]
-        if not (isinstance(observations, spaces.Box) and is_image_space(observations)):
-            encoder: Any = agent.encoders[0]
-            observations = spaces.Box(-np.inf, np.inf, encoder.shape, np.float32)
-        if isinstance(actions, spaces.Discrete):
-            actions = spaces.Discrete(actions.n)
-        elif isinstance(actions, spaces.MultiDiscrete):
-            actions = spaces.MultiDiscrete(actions.nvec)
-        self.observation_space, self.action_space = observations, copy.deepcopy(actions)
 
 
 def _find_algorithm(name: str) -> type[BaseAlgorithm]:

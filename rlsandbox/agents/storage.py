@@ -7,7 +7,7 @@ import numpy as np
 
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent, TaskSpaces
-from rlsandbox.agents.migrations import from_format_1
+from rlsandbox.agents.migrations import from_format_1, settings_from_format_1
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.plain import as_plain, holds_object
@@ -53,7 +53,7 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
             chosen[name] = at_hand[name]
         elif name not in settings and value != as_plain(getattr(kind, name, None)):
             raise InputError(f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...).")
-    agent = kind(**chosen | settings)
+    agent = kind(**(settings_from_format_1(chosen, kind) if version == 1 else chosen) | settings)
     spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]
     with GlobalRandomness(0):
         agent.attach(spaces, np.random.default_rng(0))

@@ -8,7 +8,7 @@ from gymnasium import Space
 
 from rlsandbox.agents.settings import CountFromZero, Learned, Probability
 from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.envs.spaces import is_countable
+from rlsandbox.envs.parts import is_countable
 
 _NEGLIGIBLE_TRACE = 1e-12
 
@@ -35,10 +35,11 @@ class ExpectedSarsa(TabularAgent):
     on_policy = False
 
     def next_value(self, state: int, action: int) -> float:
-        total = 0.0
-        for value in self.q[state]:  # in a fixed order, which `sum` does not promise
-            total += value
-        return (1 - self.epsilon) * self.best_value(state) + self.epsilon * total / len(self.q[state])
+        total, count = 0.0, 0
+        for other in range(self.q.shape[1]):  # in a fixed order, which `sum` does not promise
+            if self._is_legal(state, other):
+                total, count = total + self.q[state, other], count + 1
+        return (1 - self.epsilon) * self.best_value(state) + self.epsilon * total / count
 
 
 class DoubleQLearning(TabularAgent):
@@ -56,9 +57,11 @@ class DoubleQLearning(TabularAgent):
         self.side = self.random_index(2)
 
     def next_value(self, state: int, action: int) -> float:
-        picker, best, ties = self.estimates[self.side, state], 0, 1
-        for other in range(1, len(picker)):
-            if picker[other] > picker[best]:
+        picker, best, ties = self.estimates[self.side, state], 0, 0
+        for other in range(len(picker)):
+            if not self._is_legal(state, other):
+                continue
+            if ties == 0 or picker[other] > picker[best]:
                 best, ties = other, 1
             elif picker[other] == picker[best]:
                 ties += 1
@@ -153,7 +156,7 @@ class RandomAgent(TabularAgent):
         return super().make_encoder(observations) if is_countable(observations) else _OneState()
 
     def choose(self, state: int) -> int:
-        return self.random_index(self.q.shape[1])
+        return self._random_legal_action(state)
 
     def learn(self, state: int, action: int, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         pass
@@ -163,6 +166,9 @@ class RandomAgent(TabularAgent):
 
     def diagnostics(self) -> dict[str, float]:
         return {}
+
+    def mask_caveat(self) -> str:
+        return ""
 
 
 class _OneState:

@@ -1,5 +1,7 @@
 """`rlsandbox run`."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +12,7 @@ from rlsandbox.core.errors import InputError
 
 
 def run(
-    env: Annotated[list[str], typer.Option(metavar="ID", help="A Gymnasium id, or module:Id-v0. Repeat for more.")],
+    env: Annotated[list[str], typer.Option(metavar="ID", help=f"{options.ENV_HELP} Repeat for more.")],
     agent: Annotated[
         list[str], typer.Option(metavar="NAME", help="A name from `list`, sb3:PPO or file.py:Class. Repeat for more.")
     ],
@@ -28,6 +30,10 @@ def run(
     eval_cap: Annotated[
         str, typer.Option(metavar="N", help="Steps in an evaluation episode without a time limit.")
     ] = "1000",
+    eval_env: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Evaluate on this env. Give one, or one for each --env.")
+    ] = None,
+    eval_env_arguments: options.EvalEnvArguments = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
@@ -38,8 +44,17 @@ def run(
     from rlsandbox.studies.experiment.study import Experiment
 
     arguments = options.values("--env-arg", env_arguments)
+    sources = [EnvSource(name, **arguments) for name in env]
+    eval_names: Sequence[str | None] = eval_env or [None]
+    if len(eval_names) not in (1, len(env)):
+        raise InputError(f"give one --eval-env, or one for each of the {len(env)} envs, not {len(eval_names)}.")
+    eval_sources = {
+        source.name: other
+        for source, name, eval_name in zip(sources, env, itertools.cycle(eval_names))
+        if (other := options.eval_env(eval_name, eval_env_arguments, name, env_arguments))
+    }
     experiment = Experiment(
-        [EnvSource(name, **arguments) for name in env],
+        sources,
         _agents(agent, options.values("--set", settings), options.pairs("--grid", grids)),
         steps=options.count("--steps", steps),
         episodes=options.count("--episodes", episodes),
@@ -48,6 +63,7 @@ def run(
         evaluations=options.value_of(evaluations),
         eval_episodes=options.count("--eval-episodes", eval_episodes),
         eval_cap=options.value_of(eval_cap),
+        eval_env=eval_sources,
     )
     run_study(experiment, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
 

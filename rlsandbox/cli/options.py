@@ -33,6 +33,12 @@ EnvArguments = Annotated[
     typer.Option("--env-arg", metavar="KEY=VALUE", help="Passed to the env, such as is_slippery=false."),
 ]
 
+EvalEnvArguments = Annotated[
+    list[str] | None,
+    typer.Option("--eval-env-arg", metavar="KEY=VALUE", help="Passed to the --eval-env, or else to a copy of the env."),
+]
+ENV_HELP = "A Gymnasium id, module:Id-v0 or file.py:function."
+
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
 
 
@@ -87,6 +93,16 @@ def pairs(option: str, texts: Iterable[str] | None) -> dict[str, str]:
 
 def values(option: str, texts: Iterable[str] | None) -> dict[str, Any]:
     return {key: value_of(text) for key, text in pairs(option, texts).items()}
+
+
+def eval_env(name: str | None, arguments: list[str] | None, env: str, env_arguments: list[str] | None) -> Any:
+    """An env that is named gets only its own arguments. Arguments alone change the training env's."""
+    from rlsandbox.envs import EnvSource
+
+    if name is None and not arguments:
+        return None
+    inherited = {} if name else values("--env-arg", env_arguments)
+    return EnvSource(name or env, **inherited | values("--eval-env-arg", arguments))
 
 
 def for_agent(given: dict[str, Any], label: str, labels: Sequence[str]) -> dict[str, Any]:

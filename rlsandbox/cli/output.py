@@ -20,6 +20,8 @@ def run_study(study: "Study[Any]", out: Path | None, **options: Any) -> None:
     with interruptible(out):
         results = study.run(out, report=False, **options)
         print(results, end="\n\n", flush=True)  # the table need not wait for the figures
+        for line in results.encodings():
+            print(printable(f"Observations: {line}"))
         print(f"Report: {printable(str(results.report(for_papers=False)))}")
     print_tensorboard_line(results.folder)
     exit_on_failure(results)

@@ -30,7 +30,7 @@ def report(
 def play(
     run: Annotated[Path, typer.Argument(help="A run's folder, such as runs/x/Taxi-v4/sarsa/seed-0.")],
     agent: Annotated[str | None, typer.Option(metavar="FILE.py:CLASS", help="The class, if it is your own.")] = None,
-    env: Annotated[str | None, typer.Option(metavar="ID", help="The env, if it is your own: module:Id-v0.")] = None,
+    env: Annotated[str | None, typer.Option(metavar="ID", help="The env, if it is your own, as for `run`.")] = None,
     env_arguments: options.EnvArguments = None,
     episodes: Annotated[int, typer.Option(metavar="N", help="Episodes to play.")] = 1,
     seed: Annotated[int, typer.Option(metavar="N", help="Chooses the episodes.")] = 0,
@@ -67,7 +67,7 @@ def list_names(
     print("\nTask families, for `rlsandbox transfer`")
     for name in FAMILIES:
         print(f"  {name:<18} {_first_line(type(built_in_family(name)))}")
-    print("\nEnvs: any Gymnasium id, or module:Id-v0. Registered here:")
+    print("\nEnvs: any Gymnasium id, module:Id-v0 or file.py:function. Registered here:")
     gymnasium.pprint_registry(exclude_namespaces=["phys2d", "tabular"], num_cols=3)
 
 

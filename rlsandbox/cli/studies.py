@@ -49,7 +49,7 @@ def transfer(
 
 
 def tune(
-    env: Annotated[str, typer.Option(metavar="ID", help="A Gymnasium id.")],
+    env: Annotated[str, typer.Option(metavar="ID", help=options.ENV_HELP)],
     agent: Annotated[str, typer.Option(metavar="NAME", help="A name from `list`, sb3:PPO or file.py:Class.")],
     search: Annotated[
         list[str] | None,
@@ -64,6 +64,8 @@ def tune(
     env_arguments: options.EnvArguments = None,
     engine: options.Engine = "auto",
     eval_episodes: options.EvalEpisodes = None,
+    eval_env: Annotated[str | None, typer.Option(metavar="ID", help="Evaluate on this env.")] = None,
+    eval_env_arguments: options.EvalEnvArguments = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
@@ -85,6 +87,7 @@ def tune(
         seeds=options.seeds_of(seeds),
         engine=engine,  # type: ignore[arg-type]
         eval_episodes=options.count("--eval-episodes", eval_episodes),
+        eval_env=options.eval_env(eval_env, eval_env_arguments, env, env_arguments),
     )
     run_study(tuning, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
 

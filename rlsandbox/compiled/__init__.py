@@ -13,7 +13,7 @@ from numba import njit
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.envs.resumable import SeededEnv
+from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import EnginesDisagreeError, Loop
@@ -43,16 +43,15 @@ def start_loop(
     agent: Any,
     sources: Sequence[EnvSource],
     env_seeds: Sequence[int],
-    make_envs: Callable[[], list[SeededEnv]],
+    make_envs: Callable[[], list[Driver]],
     budget: Budget,
 ) -> Loop:
     """For an agent like one that has passed `why_not`."""
     if isinstance(agent, TabularAgent):
         from rlsandbox.compiled.tabular_loop import TabularLoop
 
-        assert sources[0].table is not None
         try:
-            return TabularLoop(agent, sources[0].table, env_seeds[0], budget)
+            return TabularLoop(agent, sources[0], env_seeds[0], budget)
         except NotCompilableError as error:  # this seed has built another agent than the trial's
             raise EnginesDisagreeError(str(error)) from None
     from rlsandbox.compiled.deep.loop import DQNLoop

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from rlsandbox.agents.base import Agent, Counter
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.readings import EnvReading, Reading
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.core.fingerprints import digest, instructions, mentioned_names, own_source_digest
@@ -53,7 +54,9 @@ class Layout:
         schedules = agent.follow_schedules() if isinstance(agent, Agent) else {}
         for name, method in layout.methods.items():
             layout._inspect(name, method, set(schedules))
-        names = {"progress"}.union(*(mentioned_names(m.__code__) for m in layout.methods.values()))
+        names = {"progress", "_has_masks", "_legal"}.union(
+            *(mentioned_names(m.__code__) for m in layout.methods.values())
+        )
         for name in sorted(names - layout.methods.keys()):
             if hasattr(agent, name):
                 layout._place(name, getattr(agent, name))
@@ -105,9 +108,12 @@ class Layout:
         """And with it the methods and properties that it mentions."""
         member = inspect.getattr_static(type(agent), name, None)
         is_shadowed = name in vars(agent)
-        if isinstance(member, property | Counter):
+        if isinstance(member, property | Reading):
             if is_shadowed or member in _FIXED:
                 return
+            if isinstance(member, EnvReading):
+                remedy = ". self.legal_in(state) compiles" if member is Agent.action_mask else ""
+                raise NotCompilableError(f"it reads self.{name}, which only the env itself gives{remedy}")
             self.properties.add(name)
             member = member.fget
         if isinstance(member, types.FunctionType) and name not in self.methods:
@@ -119,7 +125,9 @@ class Layout:
 
     def _place(self, name: str, value: Any) -> None:
         kind = {"b": bool, "i": int, "f": float}.get(np.asarray(value).dtype.kind) if np.isscalar(value) else None
-        if kind and np.asarray(value).dtype in (np.bool_, np.int64, np.float64):
+        if name == "_has_masks":  # as a constant, it costs a run without masks nothing
+            self.constants[name] = value
+        elif kind and np.asarray(value).dtype in (np.bool_, np.int64, np.float64):
             self.scalars[name] = self._take(1), kind
         elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.flags.carray:
             self.arrays[name] = self._take(1 + value.ndim), value.dtype, value.ndim

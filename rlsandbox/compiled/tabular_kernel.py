@@ -49,6 +49,7 @@ def _make_kernel(key: str) -> Callable[..., None]:
         slots: np.ndarray,
         schedules: np.ndarray,
         outcomes: np.ndarray,
+        legal: np.ndarray,
         starts: np.ndarray,
         time_limit: int,
         env_rng: np.random.Generator,
@@ -67,6 +68,8 @@ def _make_kernel(key: str) -> Callable[..., None]:
             action = agent.act(state)
             if not 0 <= action < n_actions:
                 raise IndexError("the action is out of range")
+            if agent._has_masks and not legal[state, action]:
+                raise IndexError("the action is illegal")
             draw, index = env_rng.random(), 0
             for other in range(n_outcomes):
                 index += outcomes[state, action, other].cumulative <= draw
@@ -75,6 +78,8 @@ def _make_kernel(key: str) -> Callable[..., None]:
             if outcome.reward_std > 0:
                 reward += outcome.reward_std * env_rng.standard_normal()
             truncated = at.length + 1 == time_limit
+            if not terminated:
+                _remember_mask(agent, legal, outcome.next_state)
             agent.learn(state, np.int64(action), reward, outcome.next_state, terminated, truncated)
             at.state = outcome.next_state
             at.total += reward
@@ -84,12 +89,20 @@ def _make_kernel(key: str) -> Callable[..., None]:
                 at.logged += 1
                 at.episode += 1
                 at.state, at.total, at.length = _first_above(starts, env_rng.random()), 0.0, 0
+                _remember_mask(agent, legal, at.state)
                 agent.enter_episode()
             at.step += 1
             agent.progress = progress = (at.step if counts_steps else at.episode) / budget
             follow_schedules(slots, schedules, progress)
 
     return cached_kernel(train, key)
+
+
+@njit(inline="always")
+def _remember_mask(agent: Any, legal: np.ndarray, state: int) -> None:
+    if agent._has_masks:
+        for action in range(legal.shape[1]):
+            agent._legal[state, action] = legal[state, action]
 
 
 @njit(forceinline=True)

@@ -13,10 +13,10 @@ from rlsandbox.compiled.audits import NotCompilableError, earliest, next_audit
 from rlsandbox.compiled.kernel_parts import schedule_table
 from rlsandbox.compiled.layout import Layout
 from rlsandbox.compiled.tabular_kernel import CURSOR, OUTCOME, kernel_for
+from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.resumable import StoredEnv
 from rlsandbox.envs.sources import EnvSource
-from rlsandbox.envs.table import TransitionTable
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.loop import EnginesDisagreeError, Loop
 from rlsandbox.training.python_loop import PythonLoop
@@ -35,7 +35,7 @@ def put_on_trial(agent: TabularAgent, source: EnvSource) -> None:
         raise NotCompilableError("it has its own encoding of states")
     agent.start_training()
     try:
-        loop = TabularLoop(agent, source.table, 0, Budget.of(_TRIAL_STEPS, None))
+        loop = TabularLoop(agent, source, 0, Budget.of(_TRIAL_STEPS, None))
         # Its first values show how ties and zeros are handled, and random ones show wrong arithmetic.
         loop.audit(_TRIAL_STEPS, loop.advance_compiled)
         agent.q[...] = np.random.default_rng(0).uniform(-1, 1, agent.q.shape)
@@ -47,8 +47,12 @@ def put_on_trial(agent: TabularAgent, source: EnvSource) -> None:
 
 
 class TabularLoop(Loop):
-    def __init__(self, agent: TabularAgent, table: TransitionTable, env_seed: int, budget: Budget) -> None:
+    def __init__(self, agent: TabularAgent, source: EnvSource, env_seed: int, budget: Budget) -> None:
         super().__init__(agent, budget)
+        assert source.table is not None
+        table = source.table
+        self._is_masked = source.may_give_masks(agent.action_masks)
+        self._legal = table.legal if table.legal is not None and self._is_masked else np.ones(agent.q.shape, bool)
         self._table, self._env_rng = table, np.random.default_rng(env_seed)
         self._starts = table.start.cumsum()
         self._outcomes = np.empty(table.probability.shape, OUTCOME)
@@ -57,6 +61,10 @@ class TabularLoop(Loop):
         self._cursor = np.zeros(1, CURSOR)
         self._cursor["state"] = (self._starts > self._env_rng.random()).argmax()
         self._log = np.empty((_EPISODES_PER_CALL, 3))
+        if self._is_masked:
+            agent.remember_mask(first := self._cursor["state"].item(), self._legal[first])
+        else:
+            agent.forget_masks()
         agent.enter_episode()
         self._layout = Layout.of(agent, "act", "learn", "enter_episode")
         self._kernel = kernel_for(self._layout, self._arguments(self._layout.pack(agent), Stop(0)))
@@ -68,6 +76,10 @@ class TabularLoop(Loop):
                 self._advance(earliest(stop, audit))
                 if self.reached(audit):
                     self.audit(_AUDIT_STEPS, self._advance)
+
+    @property
+    def met_masks(self) -> bool:
+        return self._table.legal is not None
 
     def audit(self, steps: int, advance: Callable[[Stop], None]) -> None:
         """Take some steps with `advance` and in Python, compare where they lead, and come back."""
@@ -118,7 +130,8 @@ class TabularLoop(Loop):
     @functools.cached_property
     def _python_loop(self) -> PythonLoop:
         come_back = self._bookmark()  # a new loop begins an episode
-        loop = PythonLoop(self.agent, [StoredEnv(FiniteMDP.from_table(self._table), 0)], self.budget)
+        env = StoredEnv(FiniteMDP.from_table(self._table), 0, Latest(), masks=self._is_masked)
+        loop = PythonLoop(self.agent, [env], self.budget)
         come_back()
         return loop
 
@@ -158,7 +171,7 @@ class TabularLoop(Loop):
         return come_back
 
     def _arguments(self, slots: np.ndarray, stop: Stop) -> tuple[Any, ...]:
-        env = self._outcomes, self._starts, self._table.time_limit, self._env_rng
+        env = self._outcomes, self._legal, self._starts, self._table.time_limit, self._env_rng
         budget = self.budget.total, self.budget.unit == "step"
         return slots, schedule_table(self.agent, self._layout), *env, self._cursor, self._log, *stop, *budget
 
@@ -172,11 +185,12 @@ class TabularLoop(Loop):
     def _task_states(self) -> list[dict[str, Any]]:
         _, _, state, length, total, _ = self._cursor.item()
         env = {"state": state, "elapsed": length, "generator": self._env_rng.bit_generator.state}
-        return [{"env": env, "state": state, "return": total, "length": length}]
+        env |= {"score": total, "info": {"action_mask": self._legal[state]} if self._is_masked else {}}
+        return [{"env": env, "state": state, "length": length}]
 
     def _load_task_states(self, states: list[dict[str, Any]]) -> None:
         (task,) = states
-        self._cursor[0] = self.step, self.episode, task["state"], task["length"], task["return"], 0
+        self._cursor[0] = self.step, self.episode, task["state"], task["length"], task["env"]["score"], 0
         self._env_rng.bit_generator.state = task["env"]["generator"]
 
 

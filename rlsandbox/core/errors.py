@@ -1,11 +1,14 @@
 """The errors that users are meant to read, and the checks that every folder words the same way."""
 
+import contextlib
 import difflib
 import importlib
 import logging
 import numbers
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
+from typing import Any
 
 import psutil
 
@@ -19,6 +22,35 @@ class InputError(ValueError):
 
 class NonFiniteError(FloatingPointError):
     """A reward, an observation or a loss was NaN or infinite."""
+
+
+class EnvError(InputError):
+    """An env gave what it must not. Its arguments are the fault and the remedy."""
+
+    def __str__(self) -> str:
+        return ". ".join(self.args)
+
+
+@contextlib.contextmanager
+def saying_when(when: Callable[[], str]) -> Iterator[None]:
+    """Adds to a fault that comes up in the block when it did, such as " at step 7"."""
+    try:
+        yield
+    except (NonFiniteError, EnvError) as error:
+        if not vars(error).get("says_when"):  # an inner block knows best
+            error.args = (f"{error.args[0]}{when()}", *error.args[1:])
+            vars(error)["says_when"] = True
+        raise
+
+
+def as_number(value: Any, what: str) -> float:
+    """An array or a tensor with one element counts as that element."""
+    try:
+        if not isinstance(value, str):
+            return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise EnvError(f"{what} is {reprlib.repr(value)}", "It must be one number.")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -166,9 +166,12 @@ class _Walk:
         package = _module_of(kind).partition(".")[0]
         if self._with_positions:
             self._visit(_position(value))
-        if package == "pandas" and hasattr(value, "to_numpy"):
-            row_hashes = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
-            self._visit((list(getattr(value, "columns", ())), row_hashes))
+        if package == "pandas" and not hasattr(value, "__len__"):  # a time, a span or a dtype
+            self._note(value)
+        elif package == "pandas" and hasattr(value, "to_numpy"):
+            pandas = sys.modules["pandas"]
+            table = value if isinstance(value, pandas.DataFrame | pandas.Series) else pandas.Series(value)
+            self._visit((list(getattr(value, "columns", ())), pandas.util.hash_pandas_object(table).to_numpy()))
         elif isinstance(value, np.random.Generator):
             seed = getattr(value.bit_generator.seed_seq, "entropy", None)
             self._visit("unseeded" if isinstance(seed, int) and seed.bit_length() > 100 else seed)
@@ -177,7 +180,10 @@ class _Walk:
         # Loggers, locks and files change from launch to launch without changing a result.
         elif package not in sys.stdlib_module_names or package in _BY_ATTRIBUTES:
             slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
-            self._visit(sorted((getattr(value, "__dict__", {}) | slots).items()))
+            attributes = getattr(value, "__dict__", {}) | slots
+            if "_np_random" in attributes:  # Gymnasium makes it at the first draw, and every run seeds it
+                attributes["_np_random"] = None
+            self._visit(sorted(attributes.items()))
 
     def _visit_definition(self, definition: types.FunctionType | type) -> None:
         module = _module_of(definition)

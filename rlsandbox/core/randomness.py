@@ -5,11 +5,16 @@ import enum
 import functools
 import random
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from rlsandbox.core.bystanders import diverted
+
+one_thread_at_a_time = threading.RLock()
 
 
 class Stream(enum.IntEnum):
@@ -19,6 +24,7 @@ class Stream(enum.IntEnum):
     GLOBALS = 3
     TASKS = 4
     DIAGNOSTICS = 5
+    HELD_BY_ENV = 6
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
@@ -34,14 +40,18 @@ def derive_env_seed(seed: int, stream: Stream, index: int = 0) -> int:
 class GlobalRandomness:
     """Seeds `random`, `numpy.random` and torch for a block, and then gives the caller's streams back.
 
-    Dropout, TorchJD, Stable-Baselines3 and many users' envs draw from these generators.
+    Dropout, TorchJD, Stable-Baselines3 and many users' envs draw from these generators. A process has only one of
+    each, so such blocks on different threads take turns.
     """
 
     def __init__(self, seed: int) -> None:
         self._seed = seed % 2**32
 
     def __enter__(self) -> "GlobalRandomness":
-        self._callers = self.state_dict()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(one_thread_at_a_time)
+            stack.enter_context(self._callers_streams_aside())
+            self._leave = stack.pop_all()
         random.seed(self._seed)
         np.random.seed(self._seed)
         if torch := sys.modules.get("torch"):
@@ -51,13 +61,27 @@ class GlobalRandomness:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.load_state_dict(self._callers)
+        self._leave.close()
+
+    @contextlib.contextmanager
+    def _callers_streams_aside(self) -> Iterator[None]:
+        callers, python, numpy = self.state_dict(), random.Random(0), np.random.RandomState(0)
+        python.setstate(random.getstate())
+        numpy.set_state(callers["numpy"])
+        with diverted(python, numpy):
+            try:
+                yield
+            finally:
+                self.load_state_dict(callers | {"numpy": numpy.get_state()})
+                random.setstate(python.getstate())
 
     def state_dict(self) -> dict[str, Any]:
         version, words, spare_normal = random.getstate()
         state = {"python": (version, np.array(words), spare_normal), "numpy": np.random.get_state()}
         if torch := sys.modules.get("torch"):
             state["torch"] = torch.get_rng_state().numpy()
+            if torch.cuda.is_initialized():
+                state["cuda"] = [each.numpy() for each in torch.cuda.get_rng_state_all()]
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -66,12 +90,14 @@ class GlobalRandomness:
         np.random.set_state(state["numpy"])
         if "torch" in state and (torch := sys.modules.get("torch")):
             torch.set_rng_state(torch.from_numpy(state["torch"]))
+            if "cuda" in state:
+                torch.cuda.set_rng_state_all([torch.from_numpy(each) for each in state["cuda"]])
 
 
 @contextlib.contextmanager
 def repeatable(seed: int) -> Iterator[GlobalRandomness]:
     """Seeded global generators and one thread, so that results do not depend on the caller or the cores."""
-    with contextlib.ExitStack() as stack:
+    with one_thread_at_a_time, contextlib.ExitStack() as stack:
         if torch := sys.modules.get("torch"):
             import scipy.linalg  # noqa: F401 (Numba multiplies with SciPy's BLAS, which must be loaded to be limited)
 

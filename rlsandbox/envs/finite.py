@@ -57,7 +57,7 @@ class FiniteMDP(gymnasium.Env[int, int]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
         self.s, self.elapsed = self._draw(self.table.start), 0
-        return self.s, {}
+        return self.s, self._info()
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         table = self.table
@@ -67,7 +67,10 @@ class FiniteMDP(gymnasium.Env[int, int]):
             reward += float(table.reward_std[outcome]) * self.np_random.standard_normal()
         self.s = int(table.next_state[outcome])
         self.elapsed += 1
-        return self.s, reward, bool(table.terminated[outcome]), self.elapsed == table.time_limit, {}
+        return self.s, reward, bool(table.terminated[outcome]), self.elapsed == table.time_limit, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        return {} if self.table.legal is None else {"action_mask": self.table.legal[self.s]}
 
     def _draw(self, probabilities: np.ndarray) -> int:
         # The toy-text envs draw the same way, so one compiled loop serves them and this class.

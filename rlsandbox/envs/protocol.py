@@ -1,12 +1,14 @@
 """Refuses what only looks like a Gymnasium env: vector envs, and those written for the old gym."""
 
 import contextlib
+import copy
 import inspect
+import math
 from typing import Any
 
 import gymnasium
 
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.errors import InputError, NonFiniteError, as_number
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.trust import Env
 
@@ -35,20 +37,28 @@ def checked_env(env: Any) -> Env:
     return env
 
 
-def first_observation(env: Env, seed: int) -> Any:
+def first_reset(env: Env, seed: int) -> tuple[Any, dict[str, Any]]:
     first: Any = env.reset(seed=seed)
     if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
         raise _old_protocol(env)
-    return first[0]
+    return first
+
+
+def checked_reward(reward: Any) -> float:
+    number: float = reward if type(reward) is float else as_number(reward, "the reward")
+    if not math.isfinite(number):
+        raise NonFiniteError(f"the reward is {number}")
+    return number
 
 
 def try_out(spare: Env) -> None:
     """Take one step on a copy that is thrown away."""
     with GlobalRandomness(0), contextlib.closing(spare):
         try:
-            first_observation(spare, 0)
-            spare.unwrapped.action_space.seed(0)
-            step = spare.unwrapped.step(spare.unwrapped.action_space.sample())
+            first_reset(spare, 0)
+            actions = copy.deepcopy(spare.unwrapped.action_space)
+            actions.seed(0)
+            step = spare.unwrapped.step(actions.sample())
         except InputError:
             raise
         except Exception:

@@ -1,24 +1,28 @@
 """From what a user calls an env (an id, a function or an instance) to checked, identical copies of it."""
 
-import dataclasses
+import contextlib
+import copy
 import functools
-import importlib
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from gymnasium.wrappers import PassiveEnvChecker
 
-from rlsandbox.core.errors import InputError, missing_extra, notices, suggestion
+from rlsandbox.core.errors import InputError, notices
 from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.importing import find_in
 from rlsandbox.core.plain import as_plain
 from rlsandbox.core.randomness import GlobalRandomness
-from rlsandbox.envs import trust
+from rlsandbox.envs import masks, trust
+from rlsandbox.envs.generators import generators_seeded
+from rlsandbox.envs.ids import find_spec, missing_dependency, specs_of_others
+from rlsandbox.envs.minigrid import described_space
 from rlsandbox.envs.protocol import checked_env, name_of, try_out
+from rlsandbox.envs.scoring import keeps_records
 from rlsandbox.envs.trust import Env
 
 _USE_A_FUNCTION = "Pass a function that makes the env instead."
@@ -28,11 +32,14 @@ class EnvSource:
     """Makes copies of one env, in any process. Keyword arguments go to the id's or the function's env."""
 
     def __init__(self, env: "EnvLike", /, **arguments: Any) -> None:
+        named = env if isinstance(env, str) else None
+        if named and (function := _function_in_file(named)):
+            env = function
         self.id = env if isinstance(env, str) else None
         self.arguments = arguments
         self._maker: Callable[..., Any] | None = None
         if isinstance(env, str):
-            spec = _find_spec(env)
+            spec = find_spec(env)
             if spec.entry_point is FrozenLakeEnv and _draws_a_map({**spec.kwargs, **arguments}):
                 self.arguments = {**arguments, "desc": generate_random_map(seed=0)}
             self._maker = functools.partial(gymnasium.make, spec, disable_env_checker=True)
@@ -41,19 +48,22 @@ class EnvSource:
         elif arguments:
             raise InputError(f"an env instance cannot take the arguments {arguments}. {_USE_A_FUNCTION}")
         # A function may call gymnasium.make on an id that only this process has registered.
-        self._registered = _specs_of_others() if callable(env) else {}
+        self._registered = specs_of_others() if callable(env) else {}
         self._frozen: bytes | None = None
         self._fingerprint = ""
         self.original: Env = checked_env(self._first_env() if self._maker else env)
         self.code = [None if self.id else self._maker, *map(type, trust.layers(self.original))]
         """The function and the classes that make it."""
-        self.name = self.id or name_of(self.original)
-        self.observation_space = self.original.observation_space
+        self.name = self.id or (named.rpartition(":")[2] if named else name_of(self.original))
+        self.observation_space = described_space(list(trust.layers(self.original)))
         self.action_space = self.original.action_space
         self.time_limit = trust.time_limit(self.original)
         self.why_no_table = trust.why_no_table(self.original)
         self.table = trust.transition_table(self.original)
         self.grid = trust.grid_layout(self.original)
+        self._masks_by_default = masks.holds_by_default(self.original)
+        self.announced: set[str] = set()
+        """What the user has been told of it."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "original"}
@@ -64,48 +74,74 @@ class EnvSource:
         env: Env = cloudpickle.loads(self._frozen) if self._frozen else self._construct()
         return env
 
+    def spare_copy(self) -> Env:
+        """One to try things on, with none of `make`'s checks, which would close the original."""
+        return self.make() if self._fingerprint else copy.deepcopy(self.original)
+
     def identity(self) -> dict[str, Any]:
         """Plain data that changes when the env's arguments, attributes, wrappers or code do."""
         self.prepare_copies()
         arguments = {name: as_plain(value) for name, value in self.arguments.items()}
         return {"id": self.id, "arguments": arguments, "code and attributes": self._fingerprint}
 
+    def may_give_masks(self, action_masks: bool | None) -> bool:
+        """Masks that hold for an agent with this setting, that is. Only a table tells for sure."""
+        is_heeded = self._masks_by_default if action_masks is None else action_masks
+        return is_heeded and (self.table is None or self.table.legal is not None)
+
     def is_same_as(self, other: "EnvSource") -> bool:
-        return _fingerprint(self.original) == _fingerprint(other.original)
+        return self._as_built == other._as_built
+
+    @functools.cached_property
+    def _as_built(self) -> tuple[str, str]:
+        return _fingerprint(self.original), _physics(self.original)
 
     def prepare_copies(self) -> None:
         """Make sure that all copies will be one and the same env, which speaks Gymnasium's protocol."""
         if self._fingerprint:
             return
-        fingerprint = _fingerprint(self.original)
-        if self._maker is None:
-            self._frozen = self._freeze(fingerprint, _USE_A_FUNCTION)
-            # What an earlier episode left in it is no part of what it is.
-            fingerprint = _after_reset(*(cloudpickle.loads(self._frozen) for _ in range(2))) or fingerprint
-        elif (second := self._construct()).unwrapped is self.original.unwrapped:
-            self._frozen = self._freeze(fingerprint, "Let the function build a new env at each call.")
-        elif _fingerprint(second) != fingerprint:
-            self._frozen = self._freeze(fingerprint, "Seed whatever its constructor draws.")
-            if settled := _after_reset(cloudpickle.loads(self._frozen), second):
-                fingerprint = settled
-            else:
-                notices.warning(
-                    "%s comes out differently each time it is built, so all runs use one copy, and a later launch "
-                    "cannot add to them. Seed what its constructor draws.",
-                    self.name,
-                )
-        self._fingerprint = digest(fingerprint, None if self.id else self._maker)
+        with contextlib.ExitStack() as spares:
+            self._fingerprint = digest(self._settle(spares), None if self.id else self._maker)
         if self.table is None:
             try_out(self.make())
 
-    def _freeze(self, fingerprint: str, remedy: str) -> bytes:
+    def _settle(self, spares: contextlib.ExitStack) -> str:
+        """Decides how copies are made, and gives their fingerprint. The envs that it builds go into `spares`."""
+
+        def thawed() -> Env:
+            return spares.enter_context(contextlib.closing(cloudpickle.loads(self._frozen)))
+
+        fingerprint, _ = self._as_built
+        if self._maker is None:
+            self._frozen = self._freeze(_USE_A_FUNCTION)
+            # What an earlier episode left in it is no part of what it is.
+            return _after_reset(thawed(), thawed()) or fingerprint
+        if (second := self._construct()).unwrapped is self.original.unwrapped:
+            self._frozen = self._freeze("Let the function build a new env at each call.")
+            return fingerprint
+        spares.callback(self.original.close)
+        spares.callback(second.close)
+        if _fingerprint(second) == fingerprint:
+            return fingerprint
+        self._frozen = self._freeze("Seed whatever its constructor draws.")
+        if settled := _after_reset(thawed(), second):
+            return settled
+        notices.warning(
+            "%s comes out differently each time it is built, so all runs use one copy, and a later launch "
+            "cannot add to them. Seed what its constructor draws.",
+            self.name,
+        )
+        return fingerprint
+
+    def _freeze(self, remedy: str) -> bytes:
         try:
             frozen: bytes = cloudpickle.dumps(self.original)
-            copy = cloudpickle.loads(frozen)
+            thawed = cloudpickle.loads(frozen)
         except Exception as error:
             raise InputError(f"{self.name} cannot be copied ({error}). {remedy}") from error
-        if _fingerprint(copy) != fingerprint:
-            raise InputError(f"{self.name} would not survive copying: its copy loses attributes. {remedy}")
+        with contextlib.closing(thawed):
+            if (_fingerprint(thawed), _physics(thawed)) != self._as_built:
+                raise InputError(f"{self.name} would not survive copying: its copy loses edits or attributes. {remedy}")
         return frozen
 
     def _construct(self) -> Any:
@@ -120,7 +156,7 @@ class EnvSource:
         try:
             return self._construct()
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-            raise _missing_dependency(name, error) from error
+            raise missing_dependency(name, error) from error
         except Exception as error:
             if self.id is None and not isinstance(error, gymnasium.error.Error):
                 raise  # a bug in the user's function: its traceback is the best message
@@ -133,48 +169,30 @@ EnvLike = str | Callable[..., Env] | Env | EnvSource
 
 
 def as_source(env: EnvLike) -> EnvSource:
-    return env if isinstance(env, EnvSource) else EnvSource(env)
+    """For a study, which works on copies."""
+    source = env if isinstance(env, EnvSource) else EnvSource(env)
+    source.prepare_copies()
+    return source
 
 
-def _find_spec(env_id: str) -> EnvSpec:
-    """The id's spec with its class resolved, so that workers need neither the registry nor the module."""
-    module, _, name = env_id.rpartition(":")
-    try:
-        if module:
-            importlib.import_module(module)
-        with warnings.catch_warnings(action="ignore"):
-            spec = gymnasium.envs.registration._find_spec(name)
-        return _resolved(spec)
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        raise _missing_dependency(env_id, error) from error
-    except gymnasium.error.DeprecatedEnv as error:
-        raise InputError(f"no env {env_id!r}. {error}") from error
-    except gymnasium.error.Error as error:
-        hint = suggestion(name, gymnasium.registry)
-        if not hint.startswith("Did you mean"):
-            hint = "See `rlsandbox list`. If a package registers it, write module:Id-v0."
-        raise InputError(f"no env {env_id!r}. {hint}") from error
+@contextlib.contextmanager
+def opened(env: EnvLike) -> Iterator[tuple[EnvSource, Env]]:
+    """For one call, which uses an instance itself. An env that it had to build is closed afterwards."""
+    source = env if isinstance(env, EnvSource) else EnvSource(env)
+    used = source.make() if source is env else source.original
+    with contextlib.nullcontext() if used is env else contextlib.closing(used):
+        yield source, used
 
 
-def _resolved(spec: EnvSpec) -> EnvSpec:
-    if isinstance(spec.entry_point, str):
-        creator: Any = load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
-    return spec
-
-
-def _specs_of_others() -> dict[str, EnvSpec]:
-    return {
-        name: _resolved(spec) if str(spec.entry_point).startswith("__main__:") else spec
-        for name, spec in gymnasium.registry.items()
-        if not str(getattr(spec.entry_point, "__module__", spec.entry_point)).startswith("gymnasium.")
-    }
-
-
-def _missing_dependency(name: str, error: Exception) -> InputError:
-    if "box2d" in str(error).lower():
-        return missing_extra("box2d", name)
-    return InputError(f"cannot load {name}: {error}")
+def _function_in_file(name: str) -> Callable[..., Env] | None:
+    """What `file.py:function` names. An id after the colon is one that the file registers."""
+    location, _, function = name.rpartition(":")
+    if name.endswith(".py"):
+        raise InputError(f"name the function that makes the env too: {name}:make_env.")
+    if not (location.endswith(".py") and function.isidentifier()):
+        return None
+    found: Callable[..., Env] = find_in(location, function, "function")
+    return found
 
 
 def _draws_a_map(arguments: dict[str, Any]) -> bool:
@@ -185,7 +203,7 @@ def _after_reset(one: Env, other: Env) -> str | None:
     """The fingerprint that a seeded reset leaves in both, or None if they still differ."""
     try:
         for env in (one, other):
-            with GlobalRandomness(0):
+            with GlobalRandomness(0), generators_seeded(env, 0):
                 env.reset(seed=0)
     except Exception:  # for the run to report, with its traceback
         return None
@@ -194,10 +212,17 @@ def _after_reset(one: Env, other: Env) -> str | None:
 
 def _fingerprint(env: Env) -> str:
     bookkeeping = ("env", "spec", "_cached_spec", "_np_random", "_np_random_seed")
-    return digest(
-        [
-            (type(layer), {name: value for name, value in vars(layer).items() if name not in bookkeeping})
-            for layer in trust.layers(env)
-            if type(layer) is not gymnasium.wrappers.PassiveEnvChecker  # it keeps the first data that it saw
-        ]
-    )
+
+    def attributes(layer: Any) -> dict[str, Any]:
+        own = {} if keeps_records(layer) else vars(layer)  # they hold the time of day
+        return {name: value for name, value in own.items() if name not in bookkeeping}
+
+    # The checker keeps the first data that it saw.
+    return digest([(type(each), attributes(each)) for each in trust.layers(env) if type(each) is not PassiveEnvChecker])
+
+
+def _physics(env: Env) -> str:
+    """MuJoCo and Box2D keep their settings in C, where attributes do not show them."""
+    held = {type(value).__name__: value for value in vars(env.unwrapped).values()}
+    model, world = held.get("MjModel"), held.get("b2World")
+    return digest(model and model.__getstate__(), world and tuple(world.gravity))

@@ -29,6 +29,8 @@ class TransitionTable(NamedTuple):
     start: np.ndarray
     time_limit: int
     """0 where there is none."""
+    legal: np.ndarray | None = None
+    """[states, actions], where the env gives an action mask."""
 
     @classmethod
     def from_outcomes(

@@ -12,6 +12,7 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.core.stock import first_changed
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.gridworld import MOVES, GridWorld
+from rlsandbox.envs.minigrid import is_minigrid
 from rlsandbox.envs.table import TransitionTable
 
 Env = gymnasium.Env[Any, Any]
@@ -33,6 +34,8 @@ def time_limit(env: Env) -> int:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     if isinstance(env.unwrapped, FiniteMDP) and env.unwrapped.table.time_limit:
         limits.append(env.unwrapped.table.time_limit)
+    if is_minigrid(env):
+        limits.append(env.unwrapped.max_steps)  # type: ignore[attr-defined]
     return min(limits, default=0)
 
 
@@ -57,8 +60,10 @@ def why_no_table(env: Env) -> str | None:
 
 
 def _own_dynamics(layer: Any) -> str | None:
+    if hasattr(layer, "action_masks"):
+        return "action_masks"
     if isinstance(layer, FiniteMDP):
-        return first_changed(layer, "FiniteMDP.step", "FiniteMDP.reset", "FiniteMDP._draw")
+        return first_changed(layer, "FiniteMDP.step", "FiniteMDP.reset", "FiniteMDP._draw", "FiniteMDP._info")
     homes = {method: getattr(getattr(layer, method), "__module__", None) for method in ("step", "reset")}
     return next((method for method, home in homes.items() if home != type(layer).__module__), None)
 
@@ -75,6 +80,8 @@ def transition_table(env: Env) -> TransitionTable | None:
         table.check()
     except InputError as error:
         raise InputError(f"{type(core).__name__} is no valid MDP with these arguments: {error}") from None
+    if isinstance(core, TaxiEnv):
+        table = table._replace(legal=np.array([core.action_mask(state) for state in range(len(outcomes))], bool))
     return table
 
 

@@ -25,9 +25,9 @@ class MLP(nn.Sequential):
 class ConvTrunk(nn.Module):
     """For images. Small ones get MinAtar's one convolution, larger ones the three of Mnih et al. (2015)."""
 
-    def __init__(self, shape: Shape, hidden: Sequence[int], brightest: float) -> None:
+    def __init__(self, shape: Shape, hidden: Sequence[int], brightest: float, *, channels_last: bool = True) -> None:
         super().__init__()
-        self.channels_last = shape[2] <= shape[0]
+        self.channels_last = channels_last and shape[2] <= shape[0]
         self.brightest = brightest
         channels, *size = (shape[2], *shape[:2]) if self.channels_last else shape
         plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(size) >= 36 else [(16, min(3, *size), 1)]
@@ -42,6 +42,37 @@ class ConvTrunk(nn.Module):
             images = images.permute(0, 3, 1, 2)
         features: Tensor = self.dense(self.convolutions(images / self.brightest).flatten(1))
         return features
+
+
+class MixedTrunk(nn.Module):
+    """For flat states that hold images, each given as (start, shape, brightest). Stacked frames become channels."""
+
+    def __init__(self, size: int, images: Sequence[tuple[int, Shape, float]], hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.places = [(start, start + math.prod(shape), shape) for start, shape, _ in images]
+        self.eyes = nn.ModuleList(
+            ConvTrunk(_stacked(torch.zeros(1, *shape)).shape[1:], (), brightest, channels_last=False)
+            for _, shape, brightest in images
+        )
+        with torch.no_grad():
+            self.dense = MLP(self._features(torch.zeros(1, size)).shape[1], *hidden)
+
+    def forward(self, states: Tensor) -> Tensor:
+        features: Tensor = self.dense(self._features(states))
+        return features
+
+    def _features(self, states: Tensor) -> Tensor:
+        parts, taken = [], 0
+        for eye, (start, end, shape) in zip(self.eyes, self.places, strict=True):
+            parts += [states[:, taken:start], eye(_stacked(states[:, start:end].unflatten(1, shape)))]
+            taken = end
+        return torch.cat([*parts, states[:, taken:]], dim=1)
+
+
+def _stacked(images: Tensor) -> Tensor:
+    """To [batch, channels of all frames, height, width]."""
+    has_channels_last = images.shape[-1] <= images.shape[-3]
+    return (images.movedim(-1, -3) if has_channels_last else images).flatten(1, -3)
 
 
 class DuelingHead(nn.Linear):

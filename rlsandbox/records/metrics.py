@@ -1,6 +1,6 @@
 """The numbers that one run logs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,3 +38,12 @@ class Metrics:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Metrics":
         return cls({tag: [(int(x), y) for x, y in points.tolist()] for tag, points in arrays.items()})
+
+
+def count_silence_as_failure(runs: Sequence[Metrics]) -> None:
+    """Some envs only speak of success when it is so. A mean over the runs that heard of it would be too high."""
+    if any("eval/success" in metrics for metrics in runs):
+        for metrics in runs:
+            heard = dict(metrics.series.get("eval/success", []))
+            if evaluations := metrics.series.get("eval/return"):
+                metrics.series["eval/success"] = [(position, heard.get(position, 0.0)) for position, _ in evaluations]

@@ -30,6 +30,7 @@ class RunRecord:
     engine: str | None = None
     metrics: Metrics = field(default_factory=Metrics)
     outputs: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class Outputs(BaseModel, arbitrary_types_allowed=True):
@@ -90,6 +91,7 @@ class RunFolder:
         """The run's numbers; for a run that has not finished, those of its checkpoint."""
         outcome = self.read_outcome()
         record = RunRecord(group, seed, self, outcome["status"], outcome.get("error", ""), outcome.get("engine"))
+        record.notes = outcome.get("notes", [])
         finished = record.status == "finished"
         try:
             for name, size in outcome.get("files", {}).items():

@@ -19,6 +19,8 @@ _CURVE_TAGS = {"eval_return": "eval/return", "regret": "eval/regret", "capped": 
 class TrainingOutputs(Outputs):
     train_return: float = np.nan
     """The mean return of all training episodes. NaN where there were none."""
+    never_updated: bool = False
+    """Whether the budget ended before the network's first update."""
 
 
 class LearningResults(StudyResults):
@@ -26,14 +28,20 @@ class LearningResults(StudyResults):
     prototypes: dict[str, Agent] = {}  # noqa: RUF012 (replaced, never changed)
     """The user's agents by label, where these results come straight from their study."""
 
+    @property
+    def measures(self) -> list[str]:
+        """What was logged as `eval/<name>` beside the return: success, and the user's own."""
+        return []
+
     def curves(self, *, seconds: bool = False) -> pd.DataFrame:
         """A row for each evaluation of each run. `seconds` adds the training time, which is not repeatable."""
-        names = ["step", "episode", *_CURVE_TAGS, *(["seconds"] if seconds else [])]
+        tags = _CURVE_TAGS | {name: f"eval/{name}" for name in self.measures}
+        names = ["step", "episode", *tags, *(["seconds"] if seconds else [])]
         rows = []
         for series in self.series:
             for run in series.runs:
                 if run.status != "failed":
-                    logged = [dict(run.metrics.series.get(_CURVE_TAGS.get(name, name), [])) for name in names]
+                    logged = [dict(run.metrics.series.get(tags.get(name, name), [])) for name in names]
                     rows += [
                         (series.problem, series.learner, run.seed, *(tag.get(position, np.nan) for tag in logged))
                         for position in run.metrics.positions("eval/return").tolist()
@@ -55,7 +63,8 @@ class LearningResults(StudyResults):
 
     def summary(self) -> pd.DataFrame:
         """A row for each env and agent: the last evaluation over seeds, with its 95% t interval."""
-        return pd.DataFrame([self._summarise(series) for series in self.series])
+        measures = self.measures
+        return pd.DataFrame([self._summarise(series) | _measured(series, measures) for series in self.series])
 
     def agent(
         self, env: str, agent: str, seed: int = 0, agent_class: type[Agent] | Agent | None = None, *, task: int = 0
@@ -90,6 +99,16 @@ class LearningResults(StudyResults):
             "unfinished": len(series.having("unfinished")),
             "engine": series.engine,
         }
+
+
+def _measured(series: Series, measures: list[str]) -> dict[str, float]:
+    """At the last evaluation, over the seeds that have each measure there."""
+    columns: dict[str, float] = {}
+    last_rows = [list(run.metrics.by_position().values())[-1] for run in series.scored if measures]
+    for name in measures:
+        values = [row.get(f"eval/{name}", np.nan) for row in last_rows]
+        columns |= dict(zip((name, f"{name}_ci_low", f"{name}_ci_high"), t_interval(values)[:3], strict=True))
+    return columns
 
 
 def last(run: RunRecord, tag: str) -> float:

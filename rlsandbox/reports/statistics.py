@@ -34,6 +34,22 @@ class Difference(NamedTuple):
     """Holm-corrected over all pairs. The interval is not."""
 
 
+def is_tie(one: float, other: float) -> bool:
+    """0.1 + 0.2 + 0.3 is not 0.3 + 0.2 + 0.1, but neither is ahead."""
+    return math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12)
+
+
+def with_ties(scores: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    """Scores that differ only by rounding are given one value."""
+    arrays = {name: np.asarray(values, dtype=float) for name, values in scores.items()}
+    levels = np.unique(np.concatenate([np.empty(0), *arrays.values()]))
+    merged = levels.copy()
+    for index in range(1, len(levels)):
+        if is_tie(levels[index], merged[index - 1]):
+            merged[index] = merged[index - 1]
+    return {name: merged[levels.searchsorted(values)] for name, values in arrays.items()}
+
+
 def t_intervals(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean and its t interval for each column of [seeds, points], leaving out NaN. One seed gives none."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -103,7 +119,7 @@ def p_value_of_mean(differences: ArrayLike) -> float:
     values = np.asarray(differences, dtype=float)
     if len(values) < 2:
         return math.nan
-    if np.ptp(values) == 0:
+    if is_tie(values.min(), values.max()):
         return _p_value_without_spread(values[0], arrangements=2 ** len(values))
     with warnings.catch_warnings(action="ignore"):
         return float(stats.ttest_1samp(values, 0).pvalue)
@@ -111,7 +127,7 @@ def p_value_of_mean(differences: ArrayLike) -> float:
 
 def pairwise_differences(scores: Mapping[str, ArrayLike]) -> list[Difference]:
     """Welch's t-test for every pair."""
-    arrays = {name: np.asarray(values, dtype=float) for name, values in scores.items()}
+    arrays = with_ties(scores)
     pairs = list(itertools.combinations(arrays, 2))
     tests = [_welch(arrays[first], arrays[second]) for first, second in pairs]
     corrected = holm([test[-1] for test in tests])
@@ -133,4 +149,4 @@ def _welch(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float, 
 
 def _p_value_without_spread(difference: float, arrangements: int) -> float:
     """A t-test would call two seeds that happen to agree certain. The permutation test's value stands in."""
-    return 1.0 if difference == 0 else 2 / arrangements
+    return 1.0 if is_tie(difference, 0) else 2 / arrangements

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,6 +13,7 @@ from rlsandbox.core.errors import InputError, printable, suggestion
 from rlsandbox.core.plain import object_name
 from rlsandbox.records.files import write_csv
 from rlsandbox.records.manifest import Conditions, Group, Manifest
+from rlsandbox.records.metrics import count_silence_as_failure
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.reports import formatting
 from rlsandbox.reports.report import Chart, Report, ReportTable
@@ -114,7 +116,18 @@ class StudyResults(ABC):
                 )
             elif unfinished := series.having("unfinished"):
                 problems.append(f"{subject}: {len(unfinished)} of {total} runs have not finished and are not scored.")
-        return problems + self.findings()
+        return problems + self.findings() + self._said_once(lambda s: [note for run in s.runs for note in run.notes])
+
+    def encodings(self) -> list[str]:
+        """How the agents see each env's observations."""
+        return self._said_once(lambda series: filter(None, [series.group.details.get("encoding")]))
+
+    def _said_once(self, about: Callable[[Series], Iterable[str]]) -> list[str]:
+        learners: dict[tuple[str, str], list[str]] = {}
+        for series in self.series:
+            for note in dict.fromkeys(about(series)):
+                learners.setdefault((series.problem, note), []).append(series.learner)
+        return [f"{formatting.listed(names)} on {problem}: {note}" for (problem, note), names in learners.items()]
 
     def write_csv_files(self) -> None:
         for name, table in self.csv_files().items():
@@ -170,6 +183,8 @@ def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]
                     runs[seed] = RunFolder.of(folder, group, seed).read(group, seed)
             series.runs = [runs[seed] for seed in sorted(runs)]
     _tell_problems_apart(found)
+    for problem in {series.problem for series in found}:
+        count_silence_as_failure([run.metrics for series in found if series.problem == problem for run in series.runs])
     counts = Counter((series.problem, series.learner) for series in found)
     for series in found:
         if counts[series.problem, series.learner] > 1:
@@ -200,5 +215,6 @@ def _described(series: Series) -> str:
     span = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1 else seeds
     facts: dict[str, Any] = {name: identity[name] for name in ("agent", "budget") if name in identity}
     facts |= {"engine": series.engine} if series.engine else {}
+    facts |= {"observations": seen} if (seen := series.group.details.get("encoding")) else {}
     facts |= {"seeds": span, **identity.get("env", {}).get("arguments", {}), **identity.get("settings", {})}
     return ", ".join(f"{name}={object_name(value) or value}" for name, value in facts.items())

@@ -1,7 +1,6 @@
 """Sends runs to a Dask cluster whose workers share the output folder."""
 
 import contextlib
-import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import filelock
 
 from rlsandbox.core.errors import InputError, import_extra
+from rlsandbox.core.randomness import one_thread_at_a_time
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Attempt
@@ -18,7 +18,6 @@ from rlsandbox.runner.workers import POLL_SECONDS, OnProgress, Pending, Remote, 
 
 _CONNECT_SECONDS = 4
 _TOKEN = ".launch"
-_one_run_at_a_time = threading.Lock()  # a run seeds its process's global generators, so threads must take turns
 
 
 class _AbandonedError(BaseException):
@@ -107,7 +106,7 @@ def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, token:
             raise _AbandonedError
 
     folder = RunFolder.of(root, group, seed)
-    with contextlib.suppress(_AbandonedError), _one_run_at_a_time:
+    with contextlib.suppress(_AbandonedError), one_thread_at_a_time:
         check()
         with filelock.FileLock(folder.lock):
             if folder.read(group, seed).status == "finished":

@@ -58,6 +58,8 @@ class Run:
         self.saved: dict[str, Any] | None = None
         """The state in the checkpoint, if this run was interrupted before."""
         self.remarks: list[str] = []
+        self.notes: list[str] = []
+        """What a reader of its numbers must know. Results repeat them, where a remark is only said once."""
         self.engine: str | None = None
         """What really ran it, where that may differ from what its job says."""
         self._report_progress = report_progress
@@ -121,7 +123,11 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
             outputs = job.work(run)
         engine = run.engine or job.group.identity.get("engine")
         facts = {"seed": seed, "engine": engine, "resumed": resumed and run.saved is not None}
-        facts |= {"seconds": round(time.monotonic() - started, 3), "remarks": run.remarks}
+        facts |= {
+            "seconds": round(time.monotonic() - started, 3),
+            "remarks": run.remarks,
+            "notes": list(dict.fromkeys(run.notes)),
+        }
         folder.finish(run.metrics, outputs, facts)
     except (InputError, NonFiniteError, RunError) as error:
         attempt.error = str(error)

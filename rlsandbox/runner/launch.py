@@ -53,6 +53,7 @@ class Launch:
         self._overwrite, self._scheduler, self._progress = overwrite, scheduler, progress
         self._entry: LaunchEntry | None = LaunchEntry.now(command_line())
         self._shown_tracebacks: set[str] = set()
+        self._shown_notes: set[tuple[str, str]] = set()
         self.succeeded = True
         """Whether every run that was asked for has finished. A search may lose some: that is how it rules them out."""
 
@@ -149,7 +150,11 @@ class Launch:
                 run.folder.path.mkdir(parents=True, exist_ok=True)
                 run.folder.progress.unlink(missing_ok=True)
                 run.folder.fail(attempt.error)
-        self._records[group.folder][run.seed] = self._read(group, run.seed)
+        record = self._records[group.folder][run.seed] = self._read(group, run.seed)
+        for note in record.notes:
+            if (group.problem, note) not in self._shown_notes:
+                self._shown_notes.add((group.problem, note))
+                notices.warning("%s: %s", printable(group.title), printable(note))
         self._stale_means[group.folder] = group
 
     def _refresh_means(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.records.events import EventFile, band_tags, event_files
 from rlsandbox.records.manifest import Group
-from rlsandbox.records.metrics import Metrics
+from rlsandbox.records.metrics import Metrics, count_silence_as_failure
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports.statistics import t_intervals
 
@@ -28,6 +28,7 @@ def write_mean_run(root: Path, group: Group, records: Sequence[RunRecord]) -> No
     if not finished or any(record.status == "failed" for record in records):
         clear_mean_run(root, group)
         return
+    count_silence_as_failure(finished)
     means, banded = Metrics(), []
     for tag in dict.fromkeys(tag for metrics in finished for tag in metrics.series if "/" in tag):
         positions, values = _aligned(finished, tag)

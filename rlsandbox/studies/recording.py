@@ -4,11 +4,12 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
-from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.errors import as_number, saying_when
 from rlsandbox.core.fingerprints import digest, own_source_digest, state_digest
 from rlsandbox.core.patches import find_patches
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
@@ -46,7 +47,7 @@ def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:
 
 
 def train_and_record(
-    run: Run, start: Callable[[str], Loop], engine: str, evaluate: Evaluate, evaluations: int
+    run: Run, start: Callable[[str], AbstractContextManager[Loop]], engine: str, evaluate: Evaluate, evaluations: int
 ) -> tuple[Loop, dict[str, Any]]:
     """`start` makes the loop for an engine. Returns the finished loop, and the outputs that every such run has."""
     disagreement = run.saved["disagreement"] if run.saved else ""
@@ -55,7 +56,7 @@ def train_and_record(
             run.engine = engine = "reference"
             run.remark(f"The run was started again on the reference engine: {disagreement}.")
         try:
-            with repeatable(run.seed) as randomness, contextlib.closing(start(engine)) as loop:
+            with repeatable(run.seed) as randomness, start(engine) as loop:
                 if _resume(run, loop, randomness):
                     loop.run(_Recorder(run, loop, randomness, evaluate, evaluations, disagreement).stops())
                     return loop, _finish(run, loop)
@@ -133,12 +134,12 @@ class _Recorder:
             values["train/episode_length"] = episodes["length"].mean()
         reports = [agent.diagnostics() | agent.metrics() for agent in loop.agents]
         for name in reports[0]:
-            values[f"train/{name}"] = sum(float(report.get(name, math.nan)) for report in reports) / len(reports)
+            numbers = [as_number(report.get(name, math.nan), f"{name!r} from metrics()") for report in reports]
+            values[f"train/{name}"] = sum(numbers) / len(reports)
         if position in self.evaluate_at:
-            try:
+            loop.hand_over_statistics()
+            with saying_when(lambda: f" in the evaluation after {loop.step:,} steps"):
                 values |= self.evaluate(loop)
-            except NonFiniteError as error:
-                raise NonFiniteError(f"{error}, while evaluating at step {loop.step:,}") from error
         self.run.log(position, values)
 
     def _state(self) -> dict[str, Any]:
@@ -156,10 +157,13 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
         run.remark(f"The run went on with the reference engine {loop.stepped_aside}.")
     episodes = loop.episodes.in_order()
     write_archive(run.folder.episodes, episodes)
+    loop.hand_over_statistics()
     try:
         for index, agent in enumerate(loop.agents):
             agent.stop_training()
             agent.save(run.folder.model(index), replay=False)
     except UnsavableError as error:
         run.remark(f"The curves are kept, but the agent is not: {error}")
-    return {"train_return": float(episodes["return"].mean()) if loop.episode else math.nan}
+    run.notes += loop.notes()
+    train_return = float(episodes["return"].mean()) if loop.episode else math.nan
+    return {"train_return": train_return, "never_updated": loop.never_updated}

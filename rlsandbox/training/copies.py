@@ -1,18 +1,22 @@
 """Copies of an agent: to train, so that the user's own stays as it is, and to look at, so that training does."""
 
 import copy
+import types
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.fingerprints import contents
 from rlsandbox.core.randomness import Stream, derive_seed
+from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.sources import EnvSource
-from rlsandbox.envs.spaces import can_share_agent
+from rlsandbox.envs.spaces import means_the_same
 
 
 def private_copy(agent: AgentT) -> AgentT:
@@ -43,14 +47,21 @@ def require_fit(agent: Agent, source: EnvSource, task: int) -> None:
     agent.require_trained()
     if not 0 <= task < len(agent.spaces):
         raise InputError(f"no task {task}: this {agent.name} has tasks 0 to {len(agent.spaces) - 1}.")
-    for known, given in zip(agent.spaces[task], (source.observation_space, source.action_space), strict=True):
-        if not can_share_agent(known, given):
-            raise InputError(f"this {agent.name} was trained on {known}, but {source.name} has {given}.")
+    if misfit := first_misfit(agent.spaces[task], source):
+        raise InputError(f"this {agent.name} was trained on {misfit[0]}, but {source.name} has {misfit[1]}.")
+
+
+def first_misfit(known: TaskSpaces, source: EnvSource) -> tuple[Space[Any], Space[Any]] | None:
+    if not means_the_same(known.observations, source.observation_space, are_actions=False):
+        return known.observations, source.observation_space
+    if not means_the_same(known.actions, source.action_space, are_actions=True):
+        return known.actions, source.action_space
+    return None
 
 
 def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
     """A copy to call hooks on, with a stream of its own. Given `methods`, it shares what they never mention."""
-    twin = copy.copy(agent)
+    twin = copy.deepcopy(agent) if agent.trained_by else copy.copy(agent)
     if not agent.trained_by:
         used = names_reached(agent, *methods) - {"spaces"} if methods else vars(agent).keys()
         own = {name: value for name, value in vars(agent).items() if name in used}
@@ -59,8 +70,22 @@ def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
         shared |= {id(space): space for task in agent.spaces for space in task}
         if "target_network" in vars(agent).keys() - used:  # the tasks' paths lead to it
             shared[id(vars(agent)["target_network"])] = vars(agent)["target_network"]
-        vars(twin).update(copy.deepcopy(own, shared | {id(agent): twin}))
-    twin.rng = np.random.default_rng(seed)
+        shared[id(agent)] = twin
+        vars(twin).update(copy.deepcopy(own, shared))
+        vars(twin).update({name: _rebound(value, shared) for name, value in own.items() if _is_closure(value)})
+    twin.rng, twin.latest_by_task = np.random.default_rng(seed), [Latest() for _ in agent.spaces]
+    return twin
+
+
+def _is_closure(value: object) -> bool:
+    return isinstance(value, types.FunctionType) and value.__closure__ is not None
+
+
+def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
+    """A function that `setup` has made refers to the agent. The copy's must refer to the copy."""
+    cells = tuple(types.CellType(copies.get(id(each), each)) for each in map(contents, function.__closure__ or ()))
+    twin = types.FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
     return twin
 
 

@@ -1,7 +1,7 @@
 """Chooses the engine. The reference engine defines what is right, and the compiled one must earn its place."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.accelerator import accelerator
@@ -14,7 +14,15 @@ from rlsandbox.training.copies import attached_copy
 Engine = Literal["auto", "compiled", "reference"]
 
 
-def choose_engine(agent: Agent, sources: Sequence[EnvSource], budget: Budget, requested: str, label: str = "") -> str:
+class Choice(NamedTuple):
+    engine: str
+    encoding: str
+    """How the agent sees the first env's observations, unless by an encoder of its own."""
+
+
+def choose_engine(
+    agent: Agent, sources: Sequence[EnvSource], budget: Budget, requested: str, label: str = ""
+) -> Choice:
     """Also the check, before any run, that the agent can use these envs."""
     if requested not in get_args(Engine):
         raise InputError(f"no engine {requested!r}. {suggestion(str(requested), get_args(Engine))}")
@@ -25,10 +33,12 @@ def choose_engine(agent: Agent, sources: Sequence[EnvSource], budget: Budget, re
     with repeatable(0):
         try:
             ready = attached_copy(agent, sources, seed=0)
+            encoding = str(ready.encoders[0]) if hasattr(ready.encoders[0], "is_plain") else ""
+            _say_encodings(ready, sources, label or agent.name)
             if ready.trained_by and requested != "compiled":
-                return ready.trained_by
+                return Choice(ready.trained_by, encoding)
             if requested == "reference":
-                return requested
+                return Choice(requested, encoding)
             engine = accelerator()
             insist = requested == "compiled"
             reason = (
@@ -37,8 +47,16 @@ def choose_engine(agent: Agent, sources: Sequence[EnvSource], budget: Budget, re
         except InputError as error:
             raise InputError(f"{subject}: {str(error).removeprefix(agent.name + ': ')}") from None
     if reason is None:
-        return "compiled"
+        return Choice("compiled", encoding)
     if insist:
         raise InputError(f'{subject} cannot use the compiled engine: {reason}. Use engine="auto".')
     notices.warning("%s uses the reference engine: %s.", subject, reason)
-    return "reference"
+    return Choice("reference", encoding)
+
+
+def _say_encodings(agent: Agent, sources: Sequence[EnvSource], label: str) -> None:
+    """Once for each env and encoding, unless it is plain."""
+    for encoder, source in zip(agent.encoders, sources, strict=True):
+        if not getattr(encoder, "is_plain", True) and str(encoder) not in source.announced:
+            source.announced.add(str(encoder))
+            notices.warning("%s sees the observations of %s as %s.", label, source.name, encoder)

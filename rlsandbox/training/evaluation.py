@@ -3,30 +3,31 @@
 import contextlib
 import copy
 import functools
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.accelerator import accelerator
-from rlsandbox.core.errors import NonFiniteError, notices, whole_number
+from rlsandbox.core.errors import notices, whole_number
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_env_seed, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
-from rlsandbox.envs import exact
-from rlsandbox.envs.protocol import first_observation
-from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
-from rlsandbox.envs.trust import Env, layers
+from rlsandbox.envs import exact, normalisation
+from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.sources import EnvLike, EnvSource, opened
+from rlsandbox.envs.trust import Env
 from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.copies import require_fit, working_copy
+from rlsandbox.training.episodes import Episode, EvalMetrics, checked_eval_metrics, means, measure, success_in
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
+_PREDICT = ("Agent.predict", "Agent.env_action")
+_AT_RANDOM = ("RandomAgent.greedy", "RandomAgent.choose", "TabularAgent._random_legal_action", "Agent.random_index")
 
 
 class EvaluationPlan(NamedTuple):
@@ -55,6 +56,10 @@ class Evaluation:
     """How far `mean` lies below the best that is possible. Known only where the evaluation is exact."""
     returns: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
     """Of each episode played. Empty where the evaluation is exact."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The means of `success`, where the env reports it, and of all that `eval_metrics` gave."""
+    notes: list[str] = field(default_factory=list, repr=False, compare=False)
+    """On wrappers that changed the rewards."""
 
     @property
     def exact(self) -> bool:
@@ -62,19 +67,28 @@ class Evaluation:
 
 
 def evaluate(
-    agent: Agent, env: EnvLike, episodes: int | None = None, *, seed: int = 0, task: int = 0, cap: int = EPISODE_CAP
+    agent: Agent,
+    env: EnvLike,
+    episodes: int | None = None,
+    *,
+    seed: int = 0,
+    task: int = 0,
+    cap: int = EPISODE_CAP,
+    eval_metrics: EvalMetrics | None = None,
 ) -> Evaluation:
     """Play `episodes` greedily. Without that number: the exact expectation where it is known, or else 100."""
-    source = as_source(env)
-    require_fit(agent, source, task)
     count = 100 if episodes is None else whole_number("episodes", episodes)
-    evaluator = Evaluator(source, whole_number("seed", seed, least=0), whole_number("cap", cap), task)
-    if engine := accelerator():
-        evaluator.speed_up = engine.speed_up
-    with repeatable(seed):
-        result = evaluator.exactly(agent, task) if episodes is None else None
-        if result is None:
-            result = evaluator.by_playing(agent, task, count, source.make() if env is source else source.original)
+    seed, cap = whole_number("seed", seed, least=0), whole_number("cap", cap)
+    with opened(env) as (source, played_on), repeatable(seed):
+        require_fit(agent, source, task)
+        evaluator = Evaluator(source, seed, cap, task, checked_eval_metrics(eval_metrics))
+        if engine := accelerator():
+            evaluator.speed_up = engine.speed_up
+        if normalisation.lacks_statistics(played_on, agent.statistics_for(task)):
+            notices.warning("%s: this agent has no statistics for NormalizeObservation, so none are used.", source.name)
+        result = (evaluator.__call__ if episodes is None else evaluator.by_playing)(agent, task, count, played_on)
+    for note in result.notes:
+        notices.warning("%s: %s", source.name, note)
     if result.capped:
         notices.warning("%s: %s of the episodes were capped at %s steps.", source.name, f"{result.capped:.0%}", cap)
     return result
@@ -83,27 +97,86 @@ def evaluate(
 class Evaluator:
     """Evaluates on one env. Every call meets the same episodes, whatever came before it."""
 
-    def __init__(self, source: EnvSource, seed: int, cap: int, stream: int = 0) -> None:
-        self.source = source
+    def __init__(
+        self, source: EnvSource, seed: int, cap: int, stream: int = 0, eval_metrics: EvalMetrics | None = None
+    ) -> None:
+        self.source, self._eval_metrics = source, eval_metrics
         self.horizon = source.time_limit or cap
         self._env_seed = derive_env_seed(seed, Stream.EVALUATION, 2 * stream)
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.speed_up: Callable[[Agent], None] = lambda _: None
         """Is shown each copy of an agent before it plays."""
+        self.watch: Callable[[], None] = lambda: None
+        """Is called after each reset and each step."""
 
     @functools.cached_property
     def optimum(self) -> float | None:
         return exact.optimal_return(self.source.table, self.horizon) if self.source.table else None
 
-    def __call__(self, agent: Agent, task: int, episodes: int, trained_on: Env | None = None) -> Evaluation:
-        if result := self.exactly(agent, task):
+    def __call__(self, agent: Agent, task: int, episodes: int, env: Env | None = None) -> Evaluation:
+        """Where the return is exact, episodes are played only for the user's own measures."""
+        result = self._exactly(agent, task)
+        if result and self._eval_metrics is None:
             return result
-        with contextlib.closing(self.source.make()) as env:
-            if trained_on is not None:
-                _share_normalisation(trained_on, env)
-            return self.by_playing(agent, task, episodes, env)
+        with contextlib.nullcontext(env) if env else contextlib.closing(self.source.make()) as played_on:
+            played = self.by_playing(agent, task, episodes, played_on)
+        return replace(result, metrics=played.metrics) if result else played
 
-    def exactly(self, agent: Agent, task: int) -> Evaluation | None:
+    def by_playing(self, agent: Agent, task: int, episodes: int, env: Env) -> Evaluation:
+        with GlobalRandomness(self._agent_seed), normalisation.frozen(env, agent.statistics_for(task)) as seen:
+            player = self.player(agent)
+            player.task, masks = task, self.source.may_give_masks(agent.action_masks)
+            driver = Driver(seen, self._env_seed, player.latest_by_task[task], masks=masks)
+            try:
+                scores, were_capped, measures = zip(
+                    *(self._play(player, task, driver, is_first=index == 0) for index in range(episodes)), strict=True
+                )
+            finally:
+                driver.release()
+        if any("success" in each for each in measures):  # some envs only speak of it when it is so
+            measures = tuple({"success": 0.0} | each for each in measures)
+        returns, notes = np.array(scores), driver.scoring.notes()
+        return Evaluation(float(returns.mean()), sum(were_capped) / episodes, None, returns, means(measures), notes)
+
+    def _play(self, player: Agent, task: int, env: Driver, *, is_first: bool) -> tuple[float, bool, dict[str, float]]:
+        """One episode: its score, whether the cap cut it off, and its measures."""
+        observation = env.start() if is_first else env.reset()[0]
+        env.score, success, episode = 0.0, None, Episode()
+        self._begin(player, observation, env, episode)
+        for _ in range(self.horizon):
+            action = player.predict(observation, task)
+            observation, _, episode.terminated, episode.truncated = env.step(action)
+            score, info = env.score, env.latest.info
+            if info and (reported := success_in(info)) is not None:
+                success = reported
+            if self._eval_metrics:
+                episode.actions.append(action)
+                episode.rewards.append(env.paid)
+            self._record(observation, env, episode)
+            if has_ended := episode.terminated or episode.truncated:
+                if not env.may_go_on:
+                    break
+                observation, final_score = env.reset()
+                if final_score is not None:
+                    break
+                has_ended = False  # it was only a life
+                self._begin(player, observation, env, Episode())
+        episode.truncated |= not has_ended
+        measures = {} if success is None else {"success": success}
+        return score, not has_ended, measures | (measure(episode, self._eval_metrics) if self._eval_metrics else {})
+
+    def _begin(self, player: Agent, observation: Any, env: Driver, episode: Episode) -> None:
+        if not self._only_looks_up:
+            player.begin_episode()
+        self._record(observation, env, episode)
+
+    def _record(self, observation: Any, env: Driver, episode: Episode) -> None:
+        self.watch()
+        if self._eval_metrics:  # copies, as envs may reuse their arrays and dicts
+            episode.observations.append(copy.deepcopy(observation))
+            episode.infos.append({name: copy.copy(value) for name, value in env.latest.info.items()})
+
+    def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table
         if table is None or self.optimum is None or (policy := self._policy(agent, task)) is None:
             return None
@@ -111,50 +184,37 @@ class Evaluator:
         capped = 0.0 if table.time_limit else exact.chance_of_outlasting(table, policy, self.horizon)
         return Evaluation(mean, capped, regret=max(0.0, round(self.optimum - mean, 12)))
 
-    def by_playing(self, agent: Agent, task: int, episodes: int, env: Env) -> Evaluation:
-        returns, capped = np.zeros(episodes), 0
-        for episode, reward, cut_off in self.play(agent, task, episodes, env):
-            returns[episode] += reward
-            capped += cut_off
-        return Evaluation(float(returns.mean()), capped / episodes, returns=returns)
-
-    def play(self, agent: Agent, task: int, episodes: int, env: Env) -> Iterator[tuple[int, float, bool]]:
-        """Yields after each reset and each step: the episode, the reward, and whether the cap cut it off."""
-        with GlobalRandomness(self._agent_seed):
-            player = self.player(agent)
-            for episode in range(episodes):
-                observation = env.reset()[0] if episode else first_observation(env, self._env_seed)
-                if not _looks_up(agent):
-                    player.begin_episode()
-                yield episode, 0.0, False
-                for length in range(1, self.horizon + 1):
-                    observation, reward, terminated, truncated, _ = env.step(player.predict(observation, task))
-                    if not math.isfinite(reward):
-                        raise NonFiniteError(f"the reward is {reward} in an evaluation episode")
-                    over = terminated or truncated
-                    yield episode, float(reward), length == self.horizon and not over
-                    if over:
-                        break
-
     def _policy(self, agent: Agent, task: int) -> np.ndarray | None:
-        """Each action's probability in each state, or None for a policy that draws or remembers."""
+        """Each action's probability in each state, or None for a policy that draws, remembers or reads `info`."""
         assert self.source.table is not None
         n_states, n_actions, _ = self.source.table.probability.shape
-        if is_stock(agent, "Agent.predict", "RandomAgent.greedy", "RandomAgent.choose", "Agent.random_index"):
-            return np.full((n_states, n_actions), 1 / n_actions)
-        if isinstance(agent, TabularAgent) and _looks_up(agent) and is_stock(agent, "TabularAgent.make_encoder"):
-            return np.asarray(np.eye(n_actions)[agent.q.argmax(axis=1)])
+        legal = self.source.table.legal if self.source.may_give_masks(agent.action_masks) else None
+        if isinstance(agent, TabularAgent) and is_stock(agent, *_PREDICT):
+            if is_stock(agent, *_AT_RANDOM) and (legal is not None or not agent._has_masks):
+                allowed = np.ones((n_states, n_actions)) if legal is None else legal
+                return np.asarray(allowed / allowed.sum(axis=1, keepdims=True))
+            if is_stock(agent, "TabularAgent.greedy", "TabularAgent.legal_in", "TabularAgent.make_encoder"):
+                values = agent.legal_values() if legal is None else np.where(legal, agent.q, -np.inf)
+                return np.asarray(np.eye(n_actions)[values.argmax(axis=1)])
         with GlobalRandomness(self._agent_seed) as randomness:
             player = self.player(agent)
-            player.task = task
+            player.task, latest, actions = task, player.latest_by_task[task], []
             before = _memory(player, randomness)
-            actions = [int(player.predict(state, task)) for state in range(n_states)]
-            return np.eye(n_actions)[actions] if _memory(player, randomness) == before else None
+            try:
+                for state in range(n_states):
+                    latest.mask = None if legal is None else legal[state]
+                    actions.append(int(player.predict(state, task)))
+            except Exception:
+                if not latest.info_was_read:
+                    raise
+            is_fixed = not latest.info_was_read and _memory(player, randomness) == before
+            return np.eye(n_actions)[actions] if is_fixed else None
 
     def player(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
         # A look-up needs no copy of what it never reads, such as a replay buffer.
-        player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if _looks_up(agent) else ()))
+        self._only_looks_up = _looks_up(agent)
+        player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if self._only_looks_up else ()))
         player.stop_training()
         self.speed_up(player)
         return player
@@ -163,7 +223,7 @@ class Evaluator:
 def _looks_up(agent: Agent) -> bool:
     """Whether the greedy action is a plain look-up of the best value."""
     is_argmax = is_stock(agent, "TabularAgent.greedy") or is_stock(agent, "DQN.greedy")
-    return is_argmax and is_stock(agent, "Agent.predict")
+    return is_argmax and is_stock(agent, *_PREDICT)
 
 
 def _memory(player: Agent, randomness: GlobalRandomness) -> object:
@@ -172,10 +232,3 @@ def _memory(player: Agent, randomness: GlobalRandomness) -> object:
         return digest(player.without_replay().state_dict(exact=True), randomness.state_dict())
     except UnsavableError:
         return object()
-
-
-def _share_normalisation(training: Env, evaluation: Env) -> None:
-    """An agent must be shown observations scaled as it learned them, not by statistics that start anew."""
-    for theirs, ours in zip(layers(training), layers(evaluation), strict=True):
-        if isinstance(ours, NormalizeObservation):
-            ours.obs_rms, ours.update_running_mean = copy.deepcopy(theirs.obs_rms), False

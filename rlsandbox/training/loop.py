@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.envs.trust import Env
+from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.normalisation import statistics_of
 from rlsandbox.training.budget import Budget, Stop
 
 
@@ -58,10 +59,11 @@ class Loop(ABC):
         """Steps taken in each task."""
         self.episode = 0
         self.episodes = EpisodeLog()
-        self.envs: list[Env] = []
+        self.envs: list[Driver] = []
         """The real envs that it steps, if any."""
         self.stepped_aside = ""
         """Why a compiled loop has left the rest of the run to the reference engine, if it has."""
+        self._first_weights = agent.weights_before_any_update()
 
     @property
     def position(self) -> int:
@@ -99,9 +101,33 @@ class Loop(ABC):
         self.episodes.extend(*state["episodes"].values())
         self.agent.load_state_dict(state["agent"])
 
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
+    def hand_over_statistics(self) -> None:
+        """Before the agent is evaluated or saved."""
+        if any(statistics := tuple(statistics_of(env.env) for env in self.envs)):
+            self.agent.observation_statistics = statistics
+
+    @property
+    def never_updated(self) -> bool:
+        return self._first_weights is not None and self._first_weights == self.agent.weights_before_any_update()
+
+    @property
+    def met_masks(self) -> bool:
+        return any(env.offers_masks for env in self.envs)
+
+    def notes(self) -> list[str]:
+        """What the user must know about how the agent was trained."""
+        agent = self.agent
+        notes = [getattr(encoder, "note", "") for encoder in agent.encoders]
+        if any(env.has_masks for env in self.envs) or (self.met_masks and agent.action_masks):
+            notes.append(agent.mask_caveat())
+        if agent.action_masks and not self.met_masks:
+            notes.append("action_masks=True did nothing, as the env gave no mask.")
+        if self.never_updated:
+            notes.append(
+                f"the budget of {self.budget} ended before the first update, so it has learned nothing. "
+                "Raise the budget, or lower learning_starts or n_steps."
+            )
+        return list(filter(None, notes))
 
     def shortfall(self) -> str:
         """What to say when an episode budget ran into its cap on steps."""

@@ -1,14 +1,13 @@
 """The loop on real Gymnasium envs. It defines what is right; the compiled loops are held to it."""
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.core.errors import NonFiniteError
-from rlsandbox.envs.resumable import SeededEnv
+from rlsandbox.core.errors import saying_when
+from rlsandbox.envs.driver import Driver, Step
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.loop import Loop
 
@@ -16,36 +15,36 @@ from rlsandbox.training.loop import Loop
 @dataclass(slots=True)
 class TaskInProgress:
     index: int
-    env: SeededEnv
+    env: Driver
     encode: Callable[[Any], Any]
     first_action: int
     n_actions: int
     state: Any = None
-    episode_return: float = 0.0
     episode_length: int = 0
 
 
 class PythonLoop(Loop):
     """One step of the loop is one step in each task."""
 
-    def __init__(self, agent: Agent, envs: Sequence[SeededEnv], budget: Budget) -> None:
+    def __init__(self, agent: Agent, envs: Sequence[Driver], budget: Budget) -> None:
         super().__init__(agent, budget)
-        self.envs = [env.env for env in envs]
+        self.envs = list(envs)
         self.tasks = []
         for index, env in enumerate(envs):
             actions: Any = env.env.action_space
             task = TaskInProgress(index, env, agent.encoders[index], int(actions.start), int(actions.n))
             agent.task = index
-            self._begin_episode(task, env.start())
+            with saying_when(lambda: " at the first reset"):
+                observation = env.start()
+                if not env.has_masks:
+                    agent.forget_masks()
+                self._begin_episode(task, observation)
             self.tasks.append(task)
 
     def run(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
-            try:
+            with saying_when(lambda: f" at step {self.step + 1:,}"):
                 self._run_to(stop)
-            except NonFiniteError as error:
-                error.args = (f"{error} at step {self.step + 1:,}",)
-                raise
 
     def _run_to(self, stop: Stop) -> None:
         # Writing to the agent's dict leaves its schedules in place, where an assignment would replace them.
@@ -64,25 +63,33 @@ class PythonLoop(Loop):
         action = agent.act(task.state)
         if type(action) is not int or not 0 <= action < task.n_actions:
             action = self._checked(action, task)
-        observation, reward, terminated, truncated, _ = task.env.step(action + task.first_action)
-        reward = float(reward)
-        if not math.isfinite(reward):
-            raise NonFiniteError(f"the reward is {reward}")
+        if (mask := task.env.latest.mask) is not None and not mask[action]:
+            raise agent.illegal_action("choose", action)
+        self.learn_from(task, action, task.env.step(action + task.first_action))
+
+    def learn_from(self, task: TaskInProgress, action: int, step: Step) -> None:
+        observation, reward, terminated, truncated = step
         next_state = task.encode(observation)
-        agent.learn(task.state, action, reward, next_state, bool(terminated), bool(truncated))
+        if task.env.has_masks and not terminated:
+            self.agent.remember_mask(next_state, task.env.latest.mask)
+        self.agent.learn(task.state, action, reward, next_state, terminated, truncated)
         task.state = next_state
-        task.episode_return += reward
         task.episode_length += 1
         if terminated or truncated:
             self.end_episode(task)
 
     def end_episode(self, task: TaskInProgress) -> None:
-        self.episodes.add(task.index, self.step + 1, task.episode_return, task.episode_length)
-        self.episode += 1
-        self._begin_episode(task, task.env.reset())
+        observation, score = task.env.reset()
+        if score is not None:
+            self.episodes.add(task.index, self.step + 1, score, task.episode_length)
+            self.episode += 1
+            task.episode_length = 0
+        self._begin_episode(task, observation)
 
     def _begin_episode(self, task: TaskInProgress, observation: Any) -> None:
-        task.state, task.episode_return, task.episode_length = task.encode(observation), 0.0, 0
+        task.state = task.encode(observation)
+        if task.env.has_masks:
+            self.agent.remember_mask(task.state, task.env.latest.mask)
         self.agent.enter_episode()
 
     def _checked(self, action: Any, task: TaskInProgress) -> int:
@@ -103,16 +110,10 @@ class PythonLoop(Loop):
 
     def task_states(self) -> list[dict[str, Any]]:
         return [
-            {
-                "env": task.env.state_dict(),
-                "state": task.state,
-                "return": task.episode_return,
-                "length": task.episode_length,
-            }
-            for task in self.tasks
+            {"env": task.env.state_dict(), "state": task.state, "length": task.episode_length} for task in self.tasks
         ]
 
     def load_task_states(self, states: list[dict[str, Any]]) -> None:
         for task, saved in zip(self.tasks, states, strict=True):
             task.env.load_state_dict(saved["env"])
-            task.state, task.episode_return, task.episode_length = (saved["state"], saved["return"], saved["length"])
+            task.state, task.episode_length = saved["state"], saved["length"]

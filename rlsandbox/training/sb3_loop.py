@@ -9,10 +9,14 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
-from rlsandbox.agents.sb3 import SB3, SpacesOnly
-from rlsandbox.core.errors import NonFiniteError
-from rlsandbox.envs.protocol import first_observation
-from rlsandbox.envs.trust import Env
+import numpy as np
+from stable_baselines3.her import HerReplayBuffer
+
+from rlsandbox.agents.sb3 import SB3
+from rlsandbox.agents.sb3_views import SpacesOnly
+from rlsandbox.core.errors import NonFiniteError, saying_when
+from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.masks import mask_size
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.loop import Loop
 
@@ -24,21 +28,20 @@ class _BudgetSpentError(Exception):
 class SB3Loop(Loop):
     agent: SB3
 
-    def __init__(self, agent: SB3, env: Env, env_seed: int, budget: Budget) -> None:
+    def __init__(self, agent: SB3, env: Driver, budget: Budget) -> None:
         super().__init__(agent, budget)
-        self.envs, self._env_seed = [env], env_seed
+        self.envs = [env]
 
     def run(self, stops: Iterable[Stop]) -> None:
         remaining, model = iter(stops), self.agent.model
-        model.set_env(_PausingEnv(self, remaining, self._env_seed))
+        model.set_env(_PausingEnv(self, remaining))
+        if isinstance(replay := getattr(model, "replay_buffer", None), HerReplayBuffer):
+            replay.env = model.env  # it asks the env for the rewards of its made-up goals
         model.set_random_seed(self.agent.random_index(2**31))
-        try:
+        with saying_when(lambda: f" at step {min(self.step + 1, self.budget.total):,}"):
             with contextlib.suppress(_BudgetSpentError):
                 model.learn(self.budget.total, log_interval=None)
             self.check_losses()
-        except NonFiniteError as error:
-            error.args = (f"{error} at step {min(self.step + 1, self.budget.total):,}",)
-            raise
         for _ in remaining:  # lets a generator of stops record the end
             pass
 
@@ -55,18 +58,21 @@ class SB3Loop(Loop):
 
 
 class _PausingEnv(SpacesOnly):
-    def __init__(self, loop: SB3Loop, stops: Iterator[Stop], seed: int) -> None:
-        super().__init__(loop.agent)
-        self._loop, self._env, self._encode = loop, loop.envs[0], loop.agent.encoders[0]
+    def __init__(self, loop: SB3Loop, stops: Iterator[Stop]) -> None:
+        self._loop, (self._env,), (self._encode,) = loop, loop.envs, loop.agent.encoders
+        super().__init__(self._encode, loop.agent.spaces[0].actions)
         self._stops, self._stop = stops, Stop(0)
-        self._seed: int | None = seed
-        self._return, self._length = 0.0, 0
+        self._has_started, self._length = False, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """The env gets the run's seed, as it would with any other agent, and not the library's."""
-        observation = self._env.reset()[0] if self._seed is None else first_observation(self._env, self._seed)
-        self._seed, self._return, self._length = None, 0.0, 0
-        return self._encode(observation), {}
+        loop = self._loop
+        observation, score = self._env.reset() if self._has_started else (self._env.start(), None)
+        self._has_started = True
+        if score is not None:
+            loop.episodes.add(0, loop.step, score, self._length)
+            loop.episode, self._length = loop.episode + 1, 0
+        return self._encode(observation), dict(self._env.latest.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         loop = self._loop
@@ -75,15 +81,18 @@ class _PausingEnv(SpacesOnly):
             if (stop := next(self._stops, None)) is None:
                 raise _BudgetSpentError
             self._stop = stop
-        observation, reward, terminated, truncated, _ = self._env.step(loop.agent.to_env_action(action))
-        if not math.isfinite(reward):
-            raise NonFiniteError(f"the reward is {reward}")
+        observation, reward, terminated, truncated = self._env.step(loop.agent.to_env_action(action))
         state = self._encode(observation)
         loop.step += 1
         loop.agent.progress = loop.step / loop.budget.total
-        self._return += float(reward)
         self._length += 1
-        if terminated or truncated:
-            loop.episodes.add(0, loop.step, self._return, self._length)
-            loop.episode += 1
-        return state, float(reward), bool(terminated), bool(truncated), {}
+        # The library keeps its own record of episodes under that name.
+        info = {name: value for name, value in self._env.latest.info.items() if name != "episode"}
+        return state, reward, terminated, truncated, info
+
+    def action_masks(self) -> np.ndarray:
+        mask = self._env.latest.mask
+        return np.ones(mask_size(self.action_space), bool) if mask is None else mask
+
+    def compute_reward(self, *goals_and_infos: Any) -> Any:
+        return self._env.env.get_wrapper_attr("compute_reward")(*goals_and_infos)

@@ -27,6 +27,13 @@ class SideBySide(Loop):
     def speed_up(self, player: Agent) -> None:
         self.loops[0].speed_up(player)
 
+    def hand_over_statistics(self) -> None:
+        for loop in self.loops:
+            loop.hand_over_statistics()
+
+    def notes(self) -> list[str]:
+        return [note for loop in self.loops for note in loop.notes()]
+
     def run(self, stops: Iterable[Stop]) -> None:
         randomness = GlobalRandomness(0)
         for stop in stops:

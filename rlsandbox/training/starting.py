@@ -1,11 +1,14 @@
 """From an agent, envs and a seed to a loop that is ready to run."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.randomness import Stream, derive_env_seed
-from rlsandbox.envs.resumable import ReplayedEnv, SeededEnv, StoredEnv
+from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.normalisation import go_on_from
+from rlsandbox.envs.resumable import ReplayedEnv, StoredEnv
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.trust import Env
 from rlsandbox.training.budget import Budget
@@ -13,7 +16,8 @@ from rlsandbox.training.loop import Loop
 from rlsandbox.training.python_loop import PythonLoop
 
 
-def start_loop(
+@contextlib.contextmanager
+def started_loop(
     agent: Agent,
     sources: Sequence[EnvSource],
     budget: Budget,
@@ -22,7 +26,7 @@ def start_loop(
     *,
     first_task: int = 0,
     envs: Sequence[Env] | None = None,
-) -> Loop:
+) -> Iterator[Loop]:
     """A loop that trains `agent` itself. On copies of the envs it can be checkpointed; on given `envs` it cannot.
 
     A task's env stream depends on its number alone, so it is the same whether it is learned with others or apart.
@@ -30,19 +34,24 @@ def start_loop(
     agent.start_training()
     seeds = [derive_env_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
 
-    def seeded_envs() -> list[SeededEnv]:
-        return [
-            (StoredEnv if source.table else SeededEnv if envs else ReplayedEnv)(
-                envs[task] if envs else source.make(), seeds[task]
-            )
-            for task, source in enumerate(sources)
-        ]
+    def drive(task: int) -> Driver:
+        source = sources[task]
+        env = envs[task] if envs else afterwards.enter_context(contextlib.closing(source.make()))
+        kind = Driver if agent.trained_by else StoredEnv if source.table else Driver if envs else ReplayedEnv
+        env, masks = go_on_from(env, agent.statistics_for(task)), source.may_give_masks(agent.action_masks)
+        driver = kind(env, seeds[task], agent.latest_by_task[task], masks=masks)
+        afterwards.callback(driver.release)
+        return driver
 
-    if engine == "stable-baselines3":
-        from rlsandbox.training.sb3_loop import SB3Loop
+    def drivers() -> list[Driver]:
+        return list(map(drive, range(len(sources))))
 
-        return SB3Loop(agent, envs[0] if envs else sources[0].make(), seeds[0], budget)  # type: ignore[arg-type]
-    if engine == "compiled" and (compiled := accelerator()):
-        loop: Loop = compiled.start_loop(agent, sources, seeds, seeded_envs, budget)
-        return loop
-    return PythonLoop(agent, seeded_envs(), budget)
+    with contextlib.ExitStack() as afterwards:
+        if engine == "stable-baselines3":
+            from rlsandbox.training.sb3_loop import SB3Loop
+
+            yield SB3Loop(agent, drive(0), budget)  # type: ignore[arg-type]
+        elif engine == "compiled" and (compiled := accelerator()):
+            yield compiled.start_loop(agent, sources, seeds, drivers, budget)
+        else:
+            yield PythonLoop(agent, drivers(), budget)

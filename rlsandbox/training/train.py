@@ -1,18 +1,18 @@
 """Training one agent in the calling process, with nothing written."""
 
+import contextlib
 from collections.abc import Sequence
-
-import gymnasium
 
 from rlsandbox.agents.base import Agent, AgentT
 from rlsandbox.core.errors import InputError, notices, whole_number
 from rlsandbox.core.randomness import repeatable
-from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
+from rlsandbox.envs.sources import EnvLike, EnvSource, opened
+from rlsandbox.envs.trust import Env
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy
 from rlsandbox.training.engines import Engine, choose_engine
-from rlsandbox.training.loop import EnginesDisagreeError, Loop
-from rlsandbox.training.starting import start_loop
+from rlsandbox.training.loop import EnginesDisagreeError
+from rlsandbox.training.starting import started_loop
 
 
 def train(
@@ -35,32 +35,33 @@ def train(
         raise InputError("there are no envs to train on. Give at least one.")
     if len(given) > 1 and episodes is not None:
         raise InputError("several envs take their steps together, so give a budget of steps, not episodes.")
-    sources = [as_source(each) for each in given]  # type: ignore[arg-type]
-    envs = [s.make() if isinstance(each, EnvSource) else s.original for each, s in zip(given, sources, strict=True)]
-    if len({id(each.unwrapped) for each in envs}) < len(envs):
-        raise InputError("the same env instance is given twice. Make one for each task.")
-    budget = Budget.of(steps, episodes, sources[0].time_limit)
     seed = whole_number("seed", seed, least=0)
-    chosen = choose_engine(agent, sources, budget, engine)
+    with contextlib.ExitStack() as stack:
+        sources, envs = zip(*(stack.enter_context(opened(each)) for each in given), strict=True)  # type: ignore[arg-type]
+        if len({id(each.unwrapped) for each in envs}) < len(envs):
+            raise InputError("the same env instance is given twice. Make one for each task.")
+        budget = Budget.of(steps, episodes, sources[0].time_limit)
+        chosen = choose_engine(agent, sources, budget, engine).engine
+        try:
+            return _trained(agent, sources, envs, budget, seed, chosen)
+        except EnginesDisagreeError as error:
+            notices.warning("%s starts again on the reference engine: %s.", agent.name, error)
+        return _trained(agent, sources, envs, budget, seed, "reference")  # out here, a bug's traceback stands alone
 
-    def run_on(engine: str) -> Loop:
-        with repeatable(seed):
-            loop = start_loop(attached_copy(agent, sources, seed), sources, budget, seed, engine, envs=envs)
+
+def _trained(
+    agent: AgentT, sources: Sequence[EnvSource], envs: Sequence[Env], budget: Budget, seed: int, engine: str
+) -> AgentT:
+    with repeatable(seed):
+        agent = attached_copy(agent, sources, seed)
+        with started_loop(agent, sources, budget, seed, engine, envs=envs) as loop:
             loop.run([budget.stop_at(budget.total)])
-            loop.agent.stop_training()
-        return loop
-
-    try:
-        loop: Loop | None = run_on(chosen)
-    except EnginesDisagreeError as error:
-        notices.warning("%s starts again on the reference engine: %s.", agent.name, error)
-        loop = None
-    loop = loop or run_on("reference")  # outside the handler, so that a bug's traceback stands alone
+            loop.hand_over_statistics()
+            agent.stop_training()
     if loop.stepped_aside:
         notices.warning("%s went on with the reference engine %s.", agent.name, loop.stepped_aside)
-    for each, used in zip(given, envs, strict=True):
-        if not isinstance(each, gymnasium.Env):
-            used.close()
+    for note in loop.notes():
+        notices.warning("%s: %s", agent.name, note)
     if loop.position < budget.total:
         notices.warning("%s", loop.shortfall())
-    return loop.agent  # type: ignore[return-value]
+    return agent

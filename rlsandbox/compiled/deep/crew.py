@@ -19,10 +19,11 @@ from rlsandbox.compiled.deep.on_kernels import (
 from rlsandbox.compiled.deep.stand_in import StandIn
 from rlsandbox.compiled.deep.stock_parts import adam_settings
 from rlsandbox.core.stock import is_stock
-from rlsandbox.envs.spaces import ArrayEncoder
+from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.networks.shared_trunk import TaskPath
 
-_ACTING = ("Agent.act", "Agent.random_index", "Agent.enter_episode", "Agent.begin_episode", "DQN.choose", "DQN.values")
+_ACTING = ("Agent.act", "Agent.random_index", "Agent.enter_episode", "Agent.begin_episode", "DQN.choose")
+_VALUES = ("DQN.values", "DQN._legal_values")
 _LEARNING = ("DQN.learn", "DQN.update", "DQN.update_target", "DQN.draw_batch")
 
 
@@ -60,7 +61,7 @@ class Crew:
         crew = cls(player)
         if player.device == "cpu" and is_stock(player, "DQN.values"):
             crew._enlist(KernelValues(player), TracedValues(player, crew.graphs) if may_trace else None)
-        crew._take_places(wary=not is_stock(player, "Agent.predict", "DQN.greedy"))
+        crew._take_places(wary=not is_stock(player, "Agent.predict", "Agent.env_action", "DQN.greedy", *_VALUES))
         return crew
 
     @contextlib.contextmanager
@@ -81,7 +82,7 @@ class Crew:
         agent = self.agent
         has_stock_encoders = all(type(encoder) is ArrayEncoder for encoder in agent.encoders)
         return not (
-            is_stock(agent, *_ACTING, *_LEARNING)
+            is_stock(agent, *_ACTING, *_VALUES, *_LEARNING)
             and has_stock_encoders
             and all(map(_is_stock_replay, agent.replays))
             and KernelStep in map(type, self.members)

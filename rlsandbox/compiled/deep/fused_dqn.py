@@ -49,8 +49,6 @@ class FusedDQN:
         agent.replays[0].added = self.added
 
     def observe(self, observation: np.ndarray) -> None:
-        if len(observation) != len(self.state):
-            raise ValueError("the observation does not have the shape of the env's observation space")
         for index in range(len(observation)):
             self.state[index] = (observation[index] - self.centre[index]) * self.scale[index]
             if not math.isfinite(self.state[index]):
@@ -87,7 +85,7 @@ class FusedDQN:
         replay = self.states, self.next_states, self.actions, self.rewards, self.endings
         batch = obs, next_obs, actions, returns, discounts
         kernels.fill_batch(replay, self.added, self.n_steps, self.gamma, self.rows, batch)
-        next_values = kernels.next_values(self.online, self.target, self.double, next_obs)
+        next_values = kernels.next_values(self.online, self.target, self.double, next_obs, None)
         self.gradients.fill(0)
         loss, value, _ = kernels.add_td_gradient(
             self.online, self.loss_kind, 1.0, obs, actions, returns, discounts, weights, next_values

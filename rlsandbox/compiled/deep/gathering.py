@@ -21,7 +21,8 @@ class KernelDraw(StandIn):
         agent = self.agent
         agent.task, replay = task, agent.replays[task]
         is_in_use = getattr(vars(agent).get(KernelBackward.method), "is_in_next_value", False)
-        if is_in_use or (self.is_wary and not self.can_gather(replay)) or not self.is_ready():
+        is_plain = replay.masks is None and (not self.is_wary or self.can_gather(replay))
+        if is_in_use or not is_plain or not self.is_ready():
             return self.replaced(task)  # type: ignore[no-any-return]
         rows = agent._require_shape(
             "replay's draw", np.asarray(replay.draw(agent.batch_size, agent.rng)), [agent.batch_size]

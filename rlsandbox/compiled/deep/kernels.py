@@ -88,7 +88,9 @@ def forward(layers: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def next_values(online: np.ndarray, target: np.ndarray, double: bool, next_obs: np.ndarray) -> np.ndarray:
+def next_values(
+    online: np.ndarray, target: np.ndarray, double: bool, next_obs: np.ndarray, legal: np.ndarray | None
+) -> np.ndarray:
     """`DQN.next_value`."""
     values = forward(target, next_obs)
     selection_values = forward(online, next_obs) if double else values
@@ -96,7 +98,10 @@ def next_values(online: np.ndarray, target: np.ndarray, double: bool, next_obs: 
     for i in range(len(values)):
         best = 0
         for j in range(1, values.shape[1]):
-            best = j if selection_values[i, j] > selection_values[i, best] else best
+            is_better = selection_values[i, j] > selection_values[i, best]
+            if legal is not None:
+                is_better = legal[i, j] and (is_better or not legal[i, best])
+            best = j if is_better else best
         chosen[i] = values[i, best]
     return chosen
 

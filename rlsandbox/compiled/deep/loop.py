@@ -9,7 +9,7 @@ from rlsandbox.compiled.audits import NotCompilableError, earliest, next_audit
 from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.compiled.deep.fused_steps import fused_steps
 from rlsandbox.compiled.deep.stand_in import STRIKES
-from rlsandbox.envs.resumable import SeededEnv
+from rlsandbox.envs.driver import Driver
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.python_loop import PythonLoop
 
@@ -17,7 +17,7 @@ from rlsandbox.training.python_loop import PythonLoop
 class DQNLoop(PythonLoop):
     agent: DQN
 
-    def __init__(self, agent: DQN, envs: Sequence[SeededEnv], budget: Budget) -> None:
+    def __init__(self, agent: DQN, envs: Sequence[Driver], budget: Budget) -> None:
         super().__init__(agent, envs, budget)
         self._audit_steps = (STRIKES + 1) * agent.train_freq
         self._audit_ends = 0

@@ -93,7 +93,7 @@ class KernelBackward(StandIn):
         self._replaces_stock = is_stock(agent, "DQN._set_gradients")  # to be asked before it takes that method's place
 
     def __call__(self, batches: list[Batch]) -> Any:
-        if not all(map(_has_plain_fields, batches)) or not self.is_ready():
+        if not all(map(_has_plain_fields, batches, self.agent.spaces)) or not self.is_ready():
             return self.replaced(batches)
         if self.has_stock_next_value:
             return self.run(batches, None)
@@ -122,8 +122,8 @@ class KernelBackward(StandIn):
             stock_parts.holds_only(network, layers[0])
             for network, layers in ((agent.network, online), (agent.target_network, target))
         )
-        self.has_stock_next_value = is_stock(agent, "DQN.next_value")
-        hooks = [method.rpartition(".")[2] for method in ("next_value", *_LOSS)]
+        self.has_stock_next_value = is_stock(agent, "DQN.next_value", "DQN.mask_next")
+        hooks = [method.rpartition(".")[2] for method in ("next_value", "mask_next", *_LOSS)]
         self.watch = _renewed(self, ["network", "target_network", "_task_paths", "learner"], hooks=hooks)
 
     def is_up_to_date(self) -> bool:
@@ -137,7 +137,9 @@ class KernelBackward(StandIn):
         loss_sum, value_sum, errors = 0.0, 0.0, []
         for task, (batch, scale) in enumerate(zip(batches, agent.learner.weights or (), strict=True)):
             if next_values is None:
-                future = kernels.next_values(self.online[task], self.target[task], agent.double, batch.next_obs.numpy())
+                legal = None if batch.next_action_mask is None else batch.next_action_mask.numpy()
+                networks = self.online[task], self.target[task]
+                future = kernels.next_values(*networks, agent.double, batch.next_obs.numpy(), legal)
             else:
                 future = next_values[task].numpy()
             rows = batch.obs.numpy(), batch.actions.numpy(), batch.returns.numpy(), batch.discounts.numpy()
@@ -154,7 +156,7 @@ class KernelBackward(StandIn):
 
     def _own_next_values(self, task: int, batch: Batch) -> Tensor:
         agent = self.agent
-        agent.task, self.is_in_next_value = task, True
+        agent.task, agent._in_hand.batches[task], self.is_in_next_value = task, batch, True
         try:
             with torch.no_grad():
                 values = agent.next_value(batch.next_obs.clone())
@@ -228,11 +230,16 @@ def _have_an_output_for_each_action(tables: list[np.ndarray], agent: DQN) -> boo
     return outputs == [task.actions.n for task in agent.spaces]  # type: ignore[attr-defined]
 
 
-def _has_plain_fields(batch: Batch) -> bool:
+def _has_plain_fields(batch: Batch, spaces: Any) -> bool:
     """An own `draw_batch` or replay may give anything, and the kernels check no index."""
     rows = batch.actions.shape
     numbers = all(
         each.shape == rows and each.dtype is torch.float32 for each in (batch.returns, batch.discounts, batch.weights)
     )
     states = all(each.shape[:-1] == rows and each.dtype is torch.float32 for each in (batch.obs, batch.next_obs))
+    if (mask := batch.next_action_mask) is not None and (mask.shape, mask.dtype) != (
+        (*rows, spaces.actions.n),
+        torch.bool,
+    ):
+        return False
     return numbers and states and len(rows) == 1 and batch.actions.dtype is torch.int64

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlsandbox.agents.base import Agent, Counter
+from rlsandbox.agents.base import Agent
+from rlsandbox.agents.readings import EnvReading, Reading
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import inductor
 from rlsandbox.compiled.deep.backup import Backup
@@ -133,7 +134,9 @@ class _Attempt:
         agent = self.backup.agent
         with self._bookkeeping():
             member = inspect.getattr_static(agent, name, None)
-            value = member.fget(agent) if isinstance(member, Counter) else member
+            if isinstance(member, EnvReading):
+                raise NotCompilableError(f"a trace would freeze self.{name}. Store it in a column of the replay")
+            value = member.fget(agent) if isinstance(member, Reading) else member
             dtype = _number_type(value)
             # The task and whole-number settings give shapes and indices, and the library sets the task itself.
             if dtype and name != "task" and not (dtype == np.int64 and name in self._settings):
@@ -145,7 +148,7 @@ class _Attempt:
                 self.backup.add(name)
         if name in self.numbers:
             return self._tensors[name].clone()  # `x *= 2` must not reach the next reader
-        value = value if isinstance(member, Counter) else object.__getattribute__(agent, name)
+        value = value if isinstance(member, Reading) else object.__getattribute__(agent, name)
         return value.replaced if isinstance(value, StandIn) else value
 
     def _stored_tensors(self) -> list[Tensor]:
@@ -180,7 +183,7 @@ def _best_attempt(agent: Agent, function: Function, arguments: Sequence[Tensor])
             attempt = _Attempt(agent, function, arguments, frozen - {name})
             frozen.remove(name)
         except Exception as error:
-            is_count = name not in vars(agent) and isinstance(getattr(type(agent), name), Counter)
+            is_count = name not in vars(agent) and isinstance(getattr(type(agent), name), Reading)
             if is_count or name == "progress" or name in agent.follow_schedules():
                 raise NotCompilableError(
                     f"{_place(error)} needs self.{name} as a plain number, which changes as it trains. "

@@ -1,5 +1,6 @@
 """Before any run: decides whether to wait for PyTorch's compiler, compiles, and audits a few updates."""
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from rlsandbox.compiled.deep.inductor import require_compiler
 from rlsandbox.compiled.deep.stand_in import STRIKES
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.stock import is_stock
+from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import EnginesDisagreeError
@@ -42,6 +44,7 @@ def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, in
     globals_and_closures = Backup(agent, methods)
     try:
         with warnings.catch_warnings(action="ignore"):
+            _listen_to_copies(agent, sources)
             _exercise(agent, crew)
     except (InputError, EnginesDisagreeError):
         raise
@@ -54,6 +57,21 @@ def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, in
         globals_and_closures.restore()
     if crew.why_stepped_aside:
         raise NotCompilableError(crew.why_stepped_aside)
+
+
+def _listen_to_copies(agent: DQN, sources: Sequence[EnvSource]) -> None:
+    """The made-up steps get a real info and a real mask, so that what is compiled now is what the run needs."""
+    for agent.task, source in enumerate(sources):
+        latest = agent.latest_by_task[agent.task]
+        # Without them, the run compiles for itself. A fault of the env is for the run to report.
+        with contextlib.suppress(Exception), contextlib.closing(source.spare_copy()) as env:
+            driver = Driver(env, 0, latest, masks=source.may_give_masks(agent.action_masks))
+            driver.start()
+            first_info, first_mask = latest.info, latest.mask
+            driver.step(env.action_space.start + int(agent.action_mask.argmax()))  # type: ignore[attr-defined]
+            info, mask = {**first_info, **latest.info}, first_mask if latest.mask is None else latest.mask
+            driver.release()
+            latest.info, latest.mask, latest.mask_before = info, mask, mask
 
 
 def _exercise(agent: DQN, crew: Crew) -> None:

@@ -1,9 +1,13 @@
 """A GIF of a trained agent, made without a screen."""
 
+import contextlib
 import io
+import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -13,7 +17,8 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
 from rlsandbox.core.errors import InputError, missing_extra, whole_number
 from rlsandbox.core.plain import holds_object
-from rlsandbox.envs.sources import EnvLike, EnvSource
+from rlsandbox.envs.sources import EnvLike, EnvSource, opened
+from rlsandbox.envs.trust import Env
 from rlsandbox.records.events import EventFile
 from rlsandbox.records.files import write_whole
 from rlsandbox.records.manifest import MANIFEST, Group, Manifest
@@ -22,43 +27,52 @@ from rlsandbox.training.copies import require_fit
 from rlsandbox.training.evaluation import EPISODE_CAP, Evaluator
 
 _MOST_FRAMES = 300
-_LONGEST_SIDE = 480
+_SHORTEST_SIDE, _LONGEST_SIDE = 200, 480
 
 
 def play(agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed: int = 0, task: int = 0) -> Path:
-    """Write greedy episodes as a GIF. An env that is no id must already have render_mode="rgb_array"."""
-    source = (
-        env
-        if isinstance(env, EnvSource)
-        else EnvSource(env, **{"render_mode": "rgb_array"} if isinstance(env, str) else {})
-    )
-    require_fit(agent, source, task)
-    shown = source.original
-    if shown.render_mode != "rgb_array" or "rgb_array" not in shown.metadata.get("render_modes", ()):
-        raise InputError(f'{source.name} gives no images. It needs render_mode="rgb_array".')
-    for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-        os.environ.setdefault(variable, "dummy")
-    fps = shown.metadata.get("render_fps", 10)
-    shown.unwrapped.metadata = shown.metadata | {"render_fps": 0}  # some envs sleep to keep their frame rate
+    """Write greedy episodes as a GIF."""
+    seed, episodes = whole_number("seed", seed, least=0), whole_number("episodes", episodes)
+    if isinstance(env, str) and ".py:" not in env:
+        env = EnvSource(env, render_mode="rgb_array")
     frames: list[Image.Image] = []
-    stride = 1
-    steps = Evaluator(source, whole_number("seed", seed, least=0), EPISODE_CAP).play(
-        agent, task, whole_number("episodes", episodes), shown
-    )
-    try:
-        for index, _ in enumerate(steps):
-            if index % stride == 0:
-                frames.append(_frame(shown.render()))
-            if len(frames) > _MOST_FRAMES:  # a long replay drops every other frame, and keeps its pace
-                frames, stride = frames[::2], 2 * stride
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise missing_extra("render", f"Rendering {source.name}") from error
+    stride, moments = 1, itertools.count()
+
+    def draw() -> None:
+        nonlocal frames, stride
+        if next(moments) % stride == 0:
+            frames.append(_frame(shown.render()))
+        if len(frames) > _MOST_FRAMES:  # a long replay drops every other frame, and keeps its pace
+            frames, stride = frames[::2], 2 * stride
+
+    with opened(env) as (source, shown), _rendering(shown, source.name) as fps:
+        require_fit(agent, source, task)
+        evaluator = Evaluator(source, seed, EPISODE_CAP)
+        evaluator.watch = draw
+        evaluator.by_playing(agent, task, episodes, shown)
     buffer = io.BytesIO()
     durations = [max(20, 1000 * stride // fps)] * (len(frames) - 1) + [1000]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_whole(Path(out), buffer.getvalue())
     return Path(out)
+
+
+@contextlib.contextmanager
+def _rendering(env: Env, name: str) -> Iterator[int]:
+    """Has the env draw images as fast as it can, for a block. Gives its own frame rate."""
+    core = env.unwrapped
+    if core.render_mode not in (None, "rgb_array") or "rgb_array" not in env.metadata.get("render_modes", ()):
+        raise InputError(f'{name} gives no images. It needs render_mode="rgb_array".')
+    for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        os.environ.setdefault(variable, "dummy")
+    fps = int(env.metadata.get("render_fps") or 10)
+    try:
+        # Some envs sleep to keep their frame rate.
+        with mock.patch.multiple(core, render_mode="rgb_array", metadata=core.metadata | {"render_fps": 10**6}):
+            yield fps
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise missing_extra("render", f"Rendering {name}") from error
 
 
 def play_run(
@@ -80,11 +94,13 @@ def play_run(
         # A file must never choose what is imported, which an id with a module in it would do.
         if stored["id"] is None or ":" in stored["id"] or holds_object(stored["arguments"]):
             raise InputError(
-                f"the run's env ({stored['id'] or group.problem}) is your own. Name it: --env module:Id-v0"
+                f"the run's env ({stored['id'] or group.problem}) is your own. "
+                "Name it: --env module:Id-v0 or file.py:function"
             )
         env = stored["id"]
-    inherited = stored["arguments"] if env == stored["id"] else {}
-    source = EnvSource(env, **inherited | arguments | {"render_mode": "rgb_array"})
+    is_same = env == stored["id"] or (stored["id"] is None and ".py:" in env and not holds_object(stored["arguments"]))
+    inherited = stored["arguments"] if is_same else {}
+    source = EnvSource(env, **inherited | arguments | ({} if ".py:" in env else {"render_mode": "rgb_array"}))
     gif = play(load_agent(folder.model(), agent), source, out or folder.replay, episodes=episodes, seed=seed)
     with Image.open(gif) as image, EventFile(folder.path, "replay") as events:
         events.image("policy/replay", gif.read_bytes(), *image.size)
@@ -104,6 +120,10 @@ def _find_run(path: Path) -> tuple[Group, RunFolder]:
 
 
 def _frame(pixels: Any) -> Image.Image:
-    image = Image.fromarray(np.asarray(pixels, dtype=np.uint8))
+    pixels = np.asarray(pixels)
+    is_fractions = pixels.dtype.kind == "f" and pixels.max() <= 1  # as MinAtar's are, with a pixel for each cell
+    image = Image.fromarray((255 * pixels if is_fractions else pixels).astype(np.uint8))
+    if (zoom := _SHORTEST_SIDE // max(image.size)) > 1:
+        image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return image

@@ -1,35 +1,59 @@
 """One agent on one env: the work behind each run of an experiment or a search."""
 
+import contextlib
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rlsandbox.agents.base import Agent
+from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import digest
+from rlsandbox.envs.normalisation import statistics_of, with_normalisers
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.records.manifest import Conditions, Details, Group
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
 from rlsandbox.studies.recording import agent_identity, noting_shared_state, train_and_record
 from rlsandbox.training.budget import Budget
-from rlsandbox.training.copies import attached_copy, private_copy
+from rlsandbox.training.copies import attached_copy, first_misfit, private_copy
 from rlsandbox.training.engines import choose_engine
+from rlsandbox.training.episodes import EvalMetrics, checked_eval_metrics
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
-from rlsandbox.training.starting import start_loop
+from rlsandbox.training.starting import started_loop
 
 _TYPICAL_EPISODE = 50
 _SECONDS_PER_STEP = {"compiled": 5e-5, "reference": 2e-4, "stable-baselines3": 6e-4}
 
 
+@dataclass(frozen=True)
+class Setup:
+    """All about a job that is the same for every agent."""
+
+    source: EnvSource
+    budget: Budget
+    plan: EvaluationPlan
+    eval_source: EnvSource | None = None
+    eval_metrics: EvalMetrics | None = None
+
+    def __post_init__(self) -> None:
+        checked_eval_metrics(self.eval_metrics)
+        if self.eval_source is None:
+            return
+        trained_on = TaskSpaces(self.source.observation_space, self.source.action_space)
+        if misfit := first_misfit(trained_on, self.eval_source):
+            raise InputError(f"{self.source.name} has {misfit[0]}, but its eval_env has {misfit[1]}.")
+        with contextlib.closing(self.source.make()) as env, contextlib.closing(self.eval_source.make()) as eval_env:
+            with_normalisers(eval_env, statistics_of(env))
+
+
 def agent_job(
     labels: tuple[str, str],
     agent: Agent,
-    source: EnvSource,
-    budget: Budget,
-    plan: EvaluationPlan,
+    setup: Setup,
     engine: str,
     seeds: list[int],
     details: Details,
@@ -37,27 +61,29 @@ def agent_job(
     search: bool = False,
 ) -> Job:
     """`labels` are the env's and the agent's. Raises InputError where the agent cannot use the env."""
-    agent = private_copy(agent)
-    env_identity = source.identity()
-    chosen = choose_engine(agent, [source], budget, engine, labels[1])
+    agent, source, budget = private_copy(agent), setup.source, setup.budget
+    envs = {"env": source.identity()} | ({"eval_env": setup.eval_source.identity()} if setup.eval_source else {})
+    chosen, encoding = choose_engine(agent, [source], budget, engine, labels[1])
     identity = agent_identity(agent, "studies/experiment/jobs.py") | {
-        "env": env_identity,
+        **envs,
         "budget": str(budget),
-        "evaluation": plan._asdict(),
+        "evaluation": setup.plan._asdict(),
         "engine": chosen,
+        **({"eval_metrics": digest(setup.eval_metrics)} if setup.eval_metrics else {}),
     }
     group = Group(
         problem=labels[0],
         learner=labels[1],
         identity=identity,
-        protocol=Conditions(budget=str(budget), inputs={"env": digest(env_identity, plan.cap)}),
+        protocol=Conditions(budget=str(budget), inputs={"env": digest(*envs.values(), setup.plan.cap)}),
         unit=budget.unit,
         search=search,
-        details=details.model_dump(),
+        details=details.model_dump()
+        | {"encoding": encoding, "evaluated_on": setup.eval_source.name if setup.eval_source else ""},
         seeds=seeds,
     )
     steps = budget.total * (1 if budget.unit == "step" else _TYPICAL_EPISODE)
-    work = _AgentRun(agent, source, budget, plan, chosen)
+    work = _AgentRun(agent, setup, chosen)
     if isinstance(agent, TabularAgent) and chosen == "compiled":
         seconds = 0.03 + steps * 2e-7
         return Job(group, work, weight=seconds, seconds=seconds)
@@ -67,30 +93,33 @@ def agent_job(
 @dataclass(frozen=True)
 class _AgentRun:
     agent: Agent
-    source: EnvSource
-    budget: Budget
-    plan: EvaluationPlan
+    setup: Setup
     engine: str
 
     def __call__(self, run: Run) -> dict[str, Any]:
-        evaluator = Evaluator(self.source, run.seed, self.plan.cap)
+        source, budget, plan = self.setup.source, self.setup.budget, self.setup.plan
+        evaluator = Evaluator(self.setup.eval_source or source, run.seed, plan.cap, 0, self.setup.eval_metrics)
 
-        def start(engine: str) -> Loop:
-            agent = attached_copy(self.agent, [self.source], run.seed)
-            return start_loop(agent, [self.source], self.budget, run.seed, engine)
+        def start(engine: str) -> AbstractContextManager[Loop]:
+            return started_loop(attached_copy(self.agent, [source], run.seed), [source], budget, run.seed, engine)
 
         def evaluate(loop: Loop) -> dict[str, float]:
-            episodes = self.plan.episodes_at(is_last=loop.position == self.budget.total)
             evaluator.speed_up = loop.speed_up
-            result = evaluator(loop.agent, 0, episodes, *loop.envs)
-            exact = {} if result.regret is None else {"eval/regret": result.regret}
-            return {"eval/return": result.mean, "capped": result.capped, **exact}
+            result = evaluator(loop.agent, 0, plan.episodes_at(is_last=loop.position == budget.total))
+            run.notes += [] if self.setup.eval_source else result.notes
+            measures = {"return": result.mean} | ({} if result.regret is None else {"regret": result.regret})
+            return {f"eval/{name}": value for name, value in (measures | result.metrics).items()} | {
+                "capped": result.capped
+            }
 
-        with noting_shared_state(run, type(self.agent), self.source.code):
-            loop, outputs = train_and_record(run, start, self.engine, evaluate, self.plan.evaluations)
+        with noting_shared_state(run, type(self.agent), source.code):
+            loop, outputs = train_and_record(run, start, self.engine, evaluate, plan.evaluations)
+        if self.setup.eval_source is None:
+            run.notes += [note for env in loop.envs for note in env.scoring.notes()]
         own = AgentOutputs(optimum=evaluator.optimum)
-        if self.source.grid and (q := _action_values(loop.agent, self.source)) is not None:
-            own.value_map = ValueMap(**self.source.grid, q=q)
+        # A map would show the best of all actions, which under a mask is not the policy.
+        if source.grid and not loop.met_masks and (q := _action_values(loop.agent, source)) is not None:
+            own.value_map = ValueMap(**source.grid, q=q)
         return outputs | own.model_dump(exclude_unset=True)
 
 

@@ -13,7 +13,8 @@ from rlsandbox.reports import formatting, statistics
 from rlsandbox.reports.learning_results import LearningResults, TrainingOutputs, final_scores
 from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.statistics import ALPHA, Difference
-from rlsandbox.studies.experiment.stored import AgentOutputs
+from rlsandbox.reports.study_results import Series
+from rlsandbox.studies.experiment.stored import AgentDetails, AgentOutputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,6 +28,12 @@ ScoreRanges = Mapping[str, tuple[float, float]]
 
 class Results(LearningResults):
     study = "experiment"
+
+    @property
+    def measures(self) -> list[str]:
+        tags = dict.fromkeys(tag for series in self.series for run in series.runs for tag in run.metrics.series)
+        names = [tag.removeprefix("eval/") for tag in tags if tag.startswith("eval/")]
+        return [name for name in names if name not in ("return", "regret")]
 
     def differences(self) -> pd.DataFrame:
         """For each env and pair of agents: the difference in the last evaluation, and Holm's corrected p-value."""
@@ -87,13 +94,17 @@ class Results(LearningResults):
         sentences = []
         for env, scores in self._scores().items():
             sentences.append(f"{env}: {_ranking('ends with', scores)}")
+            if other := AgentDetails.of(self.find(env, next(iter(scores))).group).evaluated_on:
+                sentences.append(f"{env}: evaluation is on its eval_env, {other}. Training returns are not.")
             earned = {
                 s.learner: np.array([TrainingOutputs.of(run).train_return for run in s.scored])
                 for s in self.series
-                if s.problem == env and s.scored
+                if s.problem == env and s.learner in scores
             }
             if len(earned) > 1 and all(np.isfinite(values).all() and len(values) > 1 for values in earned.values()):
                 sentences.append(f"{env}, while learning: {_ranking('earns', earned)}")
+        if unranked := [f"{s.learner} on {s.problem}" for s in self.series if s.scored and not _has_learned(s)]:
+            sentences.append(f"Not ranked, for lack of any update: {formatting.listed(unranked)}.")
         for row in self.summary().query("capped > 0").to_dict("records"):
             cap = self.find(row["env"], row["agent"]).group.identity["evaluation"]["cap"]
             sentences.append(
@@ -107,6 +118,9 @@ class Results(LearningResults):
         cells = summary[["env", "agent", "seeds"]].copy()
         cells["last evaluation"] = list(map(formatting.interval, summary["mean"], summary.ci_low, summary.ci_high))
         cells["median"] = summary["median"].map(formatting.number)
+        for name in self.measures:
+            columns = summary[name], summary[f"{name}_ci_low"], summary[f"{name}_ci_high"]
+            cells[name] = list(map(formatting.interval, *columns))
         cells["training return"] = list(
             map(formatting.interval, summary.train_return, summary.train_ci_low, summary.train_ci_high)
         )
@@ -164,16 +178,19 @@ class Results(LearningResults):
             charts.append(
                 Chart("training", f"The return of training episodes. {band}", self.plot("train/episode_return"))
             )
+        for number, name in enumerate(self.measures, 1):
+            charts.append(Chart(f"measure-{number}", f"Evaluation: {name}. {band}", self.plot(f"eval/{name}")))
         if figure := figures.sensitivity(self.series):
             charts.append(Chart("sensitivity", f"The last evaluation against each setting of the grid. {band}", figure))
         return charts + value_maps.charts(self.series)
 
     def _scores(self) -> dict[str, dict[str, np.ndarray]]:
+        """Of the agents that can be ranked. One that never learned would win or lose by its first weights."""
         scores: dict[str, dict[str, np.ndarray]] = {}
         for series in self.series:
-            if series.scored:
+            if _has_learned(series):
                 scores.setdefault(series.problem, {})[series.learner] = final_scores(series)
-        return scores
+        return {env: statistics.with_ties(by_agent) for env, by_agent in scores.items()}
 
     def _agents_on_every_env(self) -> list[str]:
         by_env = list(self._scores().values())
@@ -183,10 +200,15 @@ class Results(LearningResults):
         pooled = np.concatenate(list(scores.values()))
         optimum = AgentOutputs.of(self.find(env, next(iter(scores))).scored[0]).optimum
         high = pooled.max() if optimum is None else optimum
-        return (pooled.min() if pooled.min() < high else high - 1), high
+        return (pooled.min() if not statistics.is_tie(pooled.min(), high) and pooled.min() < high else high - 1), high
+
+
+def _has_learned(series: Series) -> bool:
+    return any(not TrainingOutputs.of(run).never_updated for run in series.scored)
 
 
 def _ranking(verb: str, scores: dict[str, np.ndarray]) -> str:
+    scores = statistics.with_ties(scores)
     leader = max(scores, key=lambda name: scores[name].mean())
     opening = f"{leader} {verb} {formatting.interval(*statistics.t_interval(scores[leader])[:3])}"
     pairs = [pair for pair in statistics.pairwise_differences(scores) if leader in (pair.first, pair.second)]

@@ -18,6 +18,10 @@ class GridPlace(BaseModel):
 
 class AgentDetails(Details):
     grid: GridPlace | None = None
+    encoding: str = ""
+    """How the agent sees observations."""
+    evaluated_on: str = ""
+    """The name of the `eval_env`, if there is one."""
 
 
 class ValueMap(BaseModel, arbitrary_types_allowed=True):

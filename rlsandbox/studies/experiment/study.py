@@ -4,16 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rlsandbox.agents.names import AgentLike, as_agent, default_label
-from rlsandbox.envs.sources import EnvLike, as_source
+from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.runner import Launch, seed_list
 from rlsandbox.studies.experiment.grids import Variant
-from rlsandbox.studies.experiment.jobs import agent_job
+from rlsandbox.studies.experiment.jobs import Setup, agent_job
 from rlsandbox.studies.experiment.results import Results
 from rlsandbox.studies.experiment.stored import AgentDetails, GridPlace
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.study import Study
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine
+from rlsandbox.training.episodes import EvalMetrics
 from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
 
 
@@ -23,7 +25,8 @@ class Experiment(Study[Results]):
     The budget is `steps` or `episodes`, and `seeds` a count or a list. The greedy policy is evaluated at the
     start and `evaluations` more times: exactly where the env's table is known, and elsewhere over
     `eval_episodes` (by default 10, and 100 the last time), each cut off at `eval_cap` steps if the env has
-    no time limit.
+    no time limit. `eval_env` is evaluated on in place of the training env: one for all, or one for each label.
+    `eval_metrics` takes an evaluation `Episode` and returns a dict of numbers.
     """
 
     results_class = Results
@@ -40,10 +43,17 @@ class Experiment(Study[Results]):
         evaluations: int = 20,
         eval_episodes: int | None = None,
         eval_cap: int = EPISODE_CAP,
+        eval_env: EnvLike | Mapping[str, EnvLike] | None = None,
+        eval_metrics: EvalMetrics | None = None,
     ) -> None:
         Budget.of(steps, episodes)
         plan, chosen_seeds = EvaluationPlan.of(evaluations, eval_episodes, eval_cap), seed_list(seeds)
         sources = labelled(envs, "env", as_source, lambda _, source: source.name)
+        eval_sources = _eval_sources(eval_env, list(sources))
+        setups = {
+            env: Setup(source, Budget.of(steps, episodes, source.time_limit), plan, eval_sources.get(env), eval_metrics)
+            for env, source in sources.items()
+        }
         variants = labelled(agents, "agent", _as_variant, lambda given, _: default_label(given))
         self.name = next(iter(sources)) if len(sources) == 1 else "experiment"
         self._agents = {label: variant.agent for label, variant in variants.items()}
@@ -51,14 +61,12 @@ class Experiment(Study[Results]):
             agent_job(
                 (env, label),
                 agent,
-                source,
-                Budget.of(steps, episodes, source.time_limit),
-                plan,
+                setup,
                 engine,
                 chosen_seeds,
                 AgentDetails(grid=GridPlace(base=base, point=point) if point else None),
             )
-            for env, source in sources.items()
+            for env, setup in setups.items()
             for label, (agent, base, point) in variants.items()
         ]
 
@@ -69,6 +77,17 @@ class Experiment(Study[Results]):
         results = Results(folder)
         results.prototypes = self._agents
         return results
+
+
+def _eval_sources(given: EnvLike | Mapping[str, EnvLike] | None, labels: list[str]) -> dict[str, EnvSource]:
+    if isinstance(given, list | tuple):
+        raise InputError(f"eval_env is one env, or a dict with one for each of the labels {labels}, not a list.")
+    if not isinstance(given, Mapping):
+        return {} if given is None else dict.fromkeys(labels, as_source(given))
+    for label in map(str, given):
+        if label not in labels:
+            raise InputError(f"eval_env names {label!r}, which is no env here. {suggestion(label, labels)}")
+    return {str(label): as_source(env) for label, env in given.items()}
 
 
 def _as_variant(agent: AgentLike | Variant) -> Variant:

@@ -1,8 +1,9 @@
 """The arms of a transfer study on envs."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.side_by_side import SideBySide
-from rlsandbox.training.starting import start_loop
+from rlsandbox.training.starting import started_loop
 
 _COSINE_MEASUREMENTS = 20
 
@@ -95,7 +96,7 @@ class EnvProtocol(Protocol):
             teams = [sources] if together else [[env] for env in sources]
             for env in sources:
                 env.prepare_copies()
-            engines = {choose_engine(agent, team, budget, self._requested_engine) for team in teams}
+            engines = {choose_engine(agent, team, budget, self._requested_engine).engine for team in teams}
             self._engines[arm.role, together] = "reference" if "reference" in engines else "compiled"
         if arm.source and not self._has_trunk:
             raise InputError(f"the arm {arm.name!r} reuses a trunk, and {agent.name}'s own network has none.")
@@ -136,7 +137,8 @@ class _ArmRun:
                 else:
                     evaluator.speed_up = loop.speed_up
                     low, high = task.score_range
-                    played = evaluator(agent, head, self.plan.episodes or 10, loop.envs[index])
+                    played = evaluator(agent, head, self.plan.episodes or 10)
+                    run.notes += played.notes
                     scores[task_tag(task.name)] = (played.mean - low) / (high - low)
             values = {"eval/return": float(np.mean(list(scores.values()))), **scores}
             if self.arm.shared and len(tasks) > 1 and loop.step and loop.step in cosines_at:
@@ -150,23 +152,25 @@ class _ArmRun:
             loop.agent.trunk().save(run.folder.trunk)
         return outputs | {"cosines": _mean_cosines(run, len(tasks))}
 
-    def _start(self, run: Run, tasks: Sequence[Task], engine: str) -> Loop:
+    @contextlib.contextmanager
+    def _start(self, run: Run, tasks: Sequence[Task], engine: str) -> Iterator[Loop]:
         agent = self.agent
         if self.source:
             agent = agent.with_trunk(load_trunk(self.source.trunk_for(run)), frozen=self.arm.frozen)
         envs = [task.env for task in tasks]
-        loops = [
-            start_loop(
-                attached_copy(agent, team, run.seed, index), team, self.budget, run.seed, engine, first_task=index
-            )
-            for index, team in enumerate([envs] if self.arm.shared else [[env] for env in envs])
-        ]
-        return loops[0] if self.arm.shared else SideBySide(loops, run.seed)
+        with contextlib.ExitStack() as stack:
+            loops = []
+            for index, team in enumerate([envs] if self.arm.shared else [[env] for env in envs]):
+                own = attached_copy(agent, team, run.seed, index)
+                loops.append(
+                    stack.enter_context(started_loop(own, team, self.budget, run.seed, engine, first_task=index))
+                )
+            yield loops[0] if self.arm.shared else SideBySide(loops, run.seed)
 
 
 def _greedy_policy(player: Any, task: int) -> Callable[[np.ndarray], np.ndarray]:
     def greedy(observations: np.ndarray) -> np.ndarray:
-        if not is_stock(player, "Agent.predict", "DQN.greedy"):
+        if not is_stock(player, "Agent.predict", "Agent.env_action", "DQN.greedy", "DQN._legal_values"):
             return np.array([player.predict(observation, task) for observation in observations])
         player.task = task
         values = player.values(player.encoders[task].batch(observations))

@@ -15,14 +15,16 @@ from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import InputError, import_extra, notices, whole_number
 from rlsandbox.envs.sources import EnvLike, as_source
 from rlsandbox.records.manifest import Details
-from rlsandbox.reports.learning_results import last
+from rlsandbox.reports.learning_results import TrainingOutputs, last
+from rlsandbox.reports.statistics import is_tie
 from rlsandbox.runner import Job, Launch, seed_list
-from rlsandbox.studies.experiment.jobs import agent_job
+from rlsandbox.studies.experiment.jobs import Setup, agent_job
 from rlsandbox.studies.study import Study, unreported_seeds
 from rlsandbox.studies.tuning.results import DEFAULTS, TUNED, TuningResults
 from rlsandbox.studies.tuning.stored import SearchDetails, WinnerDetails
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine
+from rlsandbox.training.episodes import EvalMetrics
 from rlsandbox.training.evaluation import EvaluationPlan
 
 _RUN_OPTIONS = ("workers", "scheduler", "overwrite", "progress", "report")
@@ -50,6 +52,8 @@ class Tuning(Study[TuningResults]):
         seeds: int | Iterable[int] = 10,
         engine: Engine = "auto",
         eval_episodes: int | None = None,
+        eval_env: EnvLike | None = None,
+        eval_metrics: EvalMetrics | None = None,
     ) -> None:
         if not space:
             raise InputError(
@@ -60,8 +64,9 @@ class Tuning(Study[TuningResults]):
         self._agent, self._source, self._engine = as_agent(agent), as_source(env), engine
         if self._agent.spaces:
             raise InputError("a search starts from an untrained agent. Pass agent.replace().")
-        self._budget = Budget.of(steps, episodes, self._source.time_limit)
-        self._plan, self._trials = EvaluationPlan.of(20, eval_episodes), whole_number("trials", trials)
+        budget, plan = Budget.of(steps, episodes, self._source.time_limit), EvaluationPlan.of(20, eval_episodes)
+        self._setup = Setup(self._source, budget, plan, None if eval_env is None else as_source(eval_env), eval_metrics)
+        self._trials = whole_number("trials", trials)
         self._seeds = seed_list(seeds)
         self._trial_seeds = unreported_seeds(whole_number("trial_seeds", trial_seeds), self._seeds)
         self._space = dict(space)
@@ -85,7 +90,7 @@ class Tuning(Study[TuningResults]):
             agent = self._agent.replace(**chosen)
             job = self._job(f"trial-{number:03}", agent, self._trial_seeds, search=True)
             (runs,) = launch.execute([job], title=f"trial {number} of {self._trials}").values()
-            if all(run.status == "finished" for run in runs):
+            if all(run.status == "finished" and not TrainingOutputs.of(run).never_updated for run in runs):
                 score = sum(last(run, "eval/return") for run in runs) / len(runs)
                 ranked.append((score, sum(run.metrics.values("eval/return").mean() for run in runs), -number, agent))
                 search.tell(trial, score)
@@ -93,11 +98,13 @@ class Tuning(Study[TuningResults]):
                 search.tell(trial, state=optuna.trial.TrialState.FAIL)
         finalists = [self._defaults]
         if ranked:
-            *_, minus_number, self._winner = max(ranked, key=lambda entry: entry[:3])
+            best = max(score for score, *_ in ranked)
+            leaders = [entry for entry in ranked if is_tie(entry[0], best)]
+            *_, minus_number, self._winner = max(leaders, key=lambda entry: entry[1:3])
             finalists.append(self._job(TUNED, self._winner, self._seeds, WinnerDetails(trial=-minus_number)))
             launch.enter(finalists[-1:], overwrite=True)  # more trials may have found another winner
         else:
-            notices.error("Every trial failed, so there is no winner.")
+            notices.error("Every trial failed or ended before its first update, so there is no winner.")
             launch.succeeded = False
         launch.execute(finalists, title="fresh seeds")
 
@@ -110,17 +117,7 @@ class Tuning(Study[TuningResults]):
         self, label: str, agent: Agent, seeds: list[int], details: Details | None = None, *, search: bool = False
     ) -> Job:
         labels = self._source.name, label
-        return agent_job(
-            labels,
-            agent,
-            self._source,
-            self._budget,
-            self._plan,
-            self._engine,
-            seeds,
-            details or Details(),
-            search=search,
-        )
+        return agent_job(labels, agent, self._setup, self._engine, seeds, details or Details(), search=search)
 
     def _distribution(self, name: str, choices: Any) -> Any:
         """Also tries every choice and both ends on the agent, so that a bad one is refused before any run."""

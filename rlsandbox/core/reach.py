@@ -1,0 +1,43 @@
+"""Finds what an object holds, however deep."""
+
+import functools
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.core.fingerprints import contents
+
+_HOLD_NOTHING = (bool, int, float, str, bytes, type(None), np.ndarray, np.generic, type, types.ModuleType)
+
+
+def held_by(root: object, skipping: Iterable[str] = ()) -> Iterator[Any]:
+    """`root` and all that its attributes, containers and closures lead to, once each and in a fixed order."""
+    found, seen, skipped = [root], {id(root)}, frozenset(skipping)
+    for value in found:  # it grows on the way
+        yield value
+        for part in _parts(value, skipped):
+            if not isinstance(part, _HOLD_NOTHING) and id(part) not in seen:
+                seen.add(id(part))
+                found.append(part)
+
+
+def _parts(value: Any, skipped: frozenset[str]) -> Iterable[Any]:
+    match value:
+        case dict():
+            return value.values()
+        case list() | tuple() | deque():
+            return value
+        case types.FunctionType():
+            return [*map(contents, value.__closure__ or ()), value.__defaults__]
+        case types.MethodType() | types.BuiltinFunctionType():
+            return [value.__self__]
+        case functools.partial():
+            return value.func, value.args, value.keywords
+    package = getattr(type(value), "__module__", "builtins").partition(".")[0]
+    if package in sys.stdlib_module_names and package != "types":  # a logger, say, leads to the whole process
+        return ()
+    return [part for name, part in getattr(value, "__dict__", {}).items() if name not in skipped]

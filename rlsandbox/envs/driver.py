@@ -1,0 +1,104 @@
+"""The one way in which an env is reset and stepped, in training and in evaluation."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlsandbox.envs.generators import generators_seeded
+from rlsandbox.envs.masks import checked_mask, mask_method, mask_size
+from rlsandbox.envs.protocol import checked_reward, first_reset
+from rlsandbox.envs.scoring import Scoring
+from rlsandbox.envs.trust import Env, why_no_table
+
+Step = tuple[Any, float, bool, bool]
+"""The observation, the reward to learn from, and whether the episode terminated or was truncated."""
+
+
+class Latest:
+    """What one env said last beside its observation. It is no learned state, so a copy starts blank."""
+
+    __slots__ = ("info", "info_was_read", "mask", "mask_before")
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.info: Mapping[str, Any] = {}
+        self.info_was_read = False
+        self.mask: np.ndarray | None = None
+        """None where every action is legal."""
+        self.mask_before: np.ndarray | None = None
+        """Of the state in which the last action was taken."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Latest, ()
+
+
+class Driver:
+    """Seeds an env, checks what it gives, and keeps its score. `release` leaves it as it was found."""
+
+    def __init__(self, env: Env, seed: int, latest: Latest, *, masks: bool) -> None:
+        self.env, self.latest, self._seed = env, latest, seed
+        self.score = 0.0
+        """Of the episode so far. It is the sum of the rewards, unless wrappers shape those only for learning."""
+        self.paid = 0.0
+        """What the last step added to it."""
+        self.offers_masks = False
+        """Whether the env has given a mask."""
+        self.has_masks = False
+        """Whether it has, and they are heeded."""
+        self._mask_method, self._mask_size = mask_method(env), mask_size(env.action_space) if masks else 0
+        self._undo = contextlib.ExitStack()
+        self._undo.callback(latest.clear)
+        if why_no_table(env):
+            self._undo.enter_context(generators_seeded(env, seed))
+        self.scoring = Scoring(env, self._undo)
+        self._tap = self.scoring.tap
+
+    def start(self) -> Any:
+        observation, info = first_reset(self.env, self._seed)
+        self._hear(info, False, False)
+        return observation
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        reward = checked_reward(reward)
+        self.paid = self._tap.read() if self._tap else reward
+        self.score += self.paid
+        self._hear(info, terminated, truncated)
+        return observation, reward, bool(terminated), bool(truncated)
+
+    def reset(self) -> tuple[Any, float | None]:
+        """Also gives the episode's score. None where a wrapper has ended only a life, and the score goes on."""
+        resets = self._tap.resets if self._tap else 0
+        observation, info = self.env.reset()
+        self._hear(info, False, False)
+        if self._tap and self._tap.resets == resets:
+            return observation, None
+        score, self.score = self.score, 0.0
+        return observation, score
+
+    @property
+    def may_go_on(self) -> bool:
+        """After an ending: whether it came from a wrapper that is not in the score."""
+        return self._tap is not None and not self._tap.has_ended
+
+    def release(self) -> None:
+        self._undo.close()
+
+    def _hear(self, info: Any, terminated: bool, truncated: bool) -> None:
+        latest = self.latest
+        latest.info = info
+        if self.offers_masks or self._mask_method or (info and "action_mask" in info):
+            self.offers_masks, self.has_masks = True, self._mask_size > 0
+            if self.has_masks:
+                given = None if terminated else self._mask_method() if self._mask_method else info.get("action_mask")
+                latest.mask_before, latest.mask = latest.mask, checked_mask(given, self._mask_size, has_ended=truncated)
+
+    def state_dict(self) -> dict[str, Any]:
+        raise TypeError("this env is not being recorded")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise TypeError("this env is not being recorded")

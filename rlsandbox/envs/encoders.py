@@ -1,0 +1,237 @@
+"""From an env's observations to an agent's states: rows of a table, or arrays for a network."""
+
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlsandbox.core.errors import InputError, NonFiniteError
+from rlsandbox.envs.parts import Codes, Part, parts_of, require_finite
+
+Bins = int | Sequence[int]
+Bounds = Sequence[tuple[float, float]] | None
+
+_UNBOUNDED = 1e30  # some envs write the largest float32 for infinity
+_ROUNDING = 1e-6
+
+
+class IndexEncoder:
+    """Observations as row numbers of a table. Each Box dimension is cut into equal bins."""
+
+    def __init__(self, space: Space[Any], bins: Bins, bounds: Bounds) -> None:
+        self._parts = parts_of(space)
+        self._plain = _plain_values(space)
+        boxes = [part for part in self._parts if isinstance(part.space, spaces.Box)]
+        box_edges = iter(_bin_edges(boxes, bins, bounds))
+        self._dimensions: list[tuple[Sequence[float], float, float]] = []
+        for part in self._parts:
+            for low, high in zip(part.low.tolist(), part.high.tolist(), strict=True):
+                edges = next(box_edges) if part in boxes else range(int(low) + 1, int(high) + 1)
+                slack = math.inf if bounds else _ROUNDING * max(abs(low), abs(high))
+                self._dimensions.append((edges, low - slack, high + slack))
+        self.size = math.prod(len(edges) + 1 for edges, _, _ in self._dimensions)
+        self.is_plain = not boxes
+        self.note = ""
+        """Set once an observation has left the env's own bounds, on which the bins rest."""
+
+    def __call__(self, observation: Any) -> int:
+        if isinstance(observation, int | np.integer) and int(observation) in self._plain:
+            return int(observation) - self._plain.start
+        values = [value for part in self._parts for value in part.read(observation).tolist()]
+        if not all(map(math.isfinite, values)):
+            raise NonFiniteError("the observation is not finite")
+        index = 0
+        for value, (edges, low, high) in zip(values, self._dimensions, strict=True):
+            index = index * (len(edges) + 1) + bisect_right(edges, value)
+            if not low <= value <= high:
+                self.note = "observations left the bounds of the env's Box, and fell into the outer bins. Set bounds."
+        return index
+
+    def __str__(self) -> str:
+        counts = " x ".join(str(len(edges) + 1) for edges, _, _ in self._dimensions)
+        return f"{self.size:,} states" + ("" if self.is_plain else f", from {counts} bins")
+
+
+def _bin_edges(boxes: list[Part], bins: Bins, bounds: Bounds) -> list[list[float]]:
+    """The inner edges for each Box dimension. Values beyond the bounds fall into the outer bins."""
+    if not boxes:
+        return []
+    own = [pair for part in boxes for pair in zip(part.low.tolist(), part.high.tolist(), strict=True)]
+    whole = [part.is_whole for part in boxes for _ in part.low]
+    counts = [bins] * len(own) if isinstance(bins, int) else bins
+    for name, given in (("bins", counts), ("bounds", bounds or own)):
+        if len(given) != len(own):
+            raise InputError(f"{name} has {len(given)} entries, but observations have {len(own)} Box dimensions.")
+    unbounded = [index for index, pair in enumerate(bounds or own) if max(map(abs, pair)) >= _UNBOUNDED]
+    if unbounded:
+        example = ",".join(
+            "[-3,3]" if index in unbounded else f"[{low:.3g},{high:.3g}]" for index, (low, high) in enumerate(own)
+        )
+        raise InputError(
+            f"cannot bin observation dimensions {unbounded}, which have no finite bounds. "
+            f"Set a [low, high] for every dimension, such as bounds=[{example}], or use dqn."
+        )
+    if any(low >= high for low, high in bounds or ()):
+        raise InputError(f"each pair in bounds must be [low, high] with low below high, not {bounds}.")
+    edges = []
+    for (low, high), count, is_whole in zip(bounds or own, counts, whole, strict=True):
+        if is_whole:  # no more bins than values, and each value in the middle of its own
+            low, high, count = low - 0.5, high + 0.5, min(count, int(high - low) + 1)
+        edges.append(np.linspace(low, high, count + 1)[1:-1].tolist())
+    return edges
+
+
+class Image(NamedTuple):
+    """Where an image lies in a flat state. With four dimensions, the first counts frames."""
+
+    start: int
+    shape: tuple[int, ...]
+    brightest: float
+
+
+class ArrayEncoder:
+    """Observations as arrays for a network.
+
+    A lone image keeps its shape and dtype. All else becomes one vector, with discrete parts one-hot. With `stretch`,
+    dimensions narrower than [-1, 1] are stretched to it, or a network would barely see them. With `codes`, a grid of
+    codes is one-hot too. With `images`, the attribute of that name says where the vector holds any.
+    """
+
+    def __init__(self, space: Space[Any], *, stretch: bool, codes: bool = False, images: bool = False) -> None:
+        self._pieces = pieces = [_piece_for(part, codes=codes, images=images) for part in parts_of(space)]
+        if not pieces:
+            raise InputError(f"there is nothing to observe in {space}.")
+        *starts, size = itertools.accumulate((piece.size for piece in pieces), initial=0)
+        self.images = [
+            Image(start, piece.part.shape, _brightest(piece.part))
+            for piece, start in zip(pieces, starts, strict=True)
+            if piece.is_image
+        ]
+        self.is_plain = not isinstance(space, spaces.Dict) and all(len(piece.part.shape) < 2 for piece in pieces)
+        boxes = [each.part for each in pieces if type(each) is _AsItIs and isinstance(each.part.space, spaces.Box)]
+        self._lone = boxes[0] if boxes and not boxes[0].path else None
+        self._scale: np.ndarray | None = None
+        self._centre: np.ndarray | None = None
+        self.shape: tuple[int, ...]
+        if self._lone and len(self._lone.shape) == 3:
+            self.shape, self.dtype = self._lone.shape, self._lone.dtype
+            return
+        are_bytes = all(box.dtype in (np.uint8, np.bool_) for box in boxes)
+        is_compact = are_bytes and (self._lone or self.images or not boxes)
+        self.shape, self.dtype = (size,), np.dtype(np.uint8 if is_compact else np.float32)
+        if stretch:
+            self._plan_stretch()
+
+    def _plan_stretch(self) -> None:
+        scales, centres = [], []
+        for piece in self._pieces:
+            if piece.part.is_whole:
+                scales += [1.0] * piece.size
+                centres += [0.0] * piece.size
+                continue
+            for low, high in zip(piece.part.low.tolist(), piece.part.high.tolist(), strict=True):
+                narrow = 0 < high - low < 2
+                scales.append(2 / (high - low) if narrow else 1.0)
+                centres.append((high + low) / 2 if narrow else 0.0)
+        if set(scales) != {1.0}:
+            self._scale = np.array(scales, dtype=np.float32)
+            self._centre = np.array(centres, dtype=np.float32) if any(centres) else None
+
+    @property
+    def float_vector(self) -> Part | None:
+        """The observation's one part, where a state is no more than its floats, stretched."""
+        return self._lone if self._lone and not (self._lone.is_whole or self.images) else None
+
+    @property
+    def stretch(self) -> tuple[np.ndarray, np.ndarray]:
+        """What is subtracted from each dimension, and what it is then multiplied by."""
+        centre = np.zeros(self.shape, np.float32) if self._centre is None else self._centre
+        return centre, np.ones(self.shape, np.float32) if self._scale is None else self._scale
+
+    def batch(self, observations: np.ndarray) -> np.ndarray:
+        if self.float_vector and self._scale is None:
+            return observations.astype(self.dtype).reshape(-1, *self.shape)
+        return np.array([self(observation) for observation in observations])
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        if self._lone:
+            state = self._lone.read(observation).astype(self.dtype).reshape(self.shape)  # a copy: envs reuse arrays
+        else:
+            state = np.concatenate([piece(observation) for piece in self._pieces], dtype=self.dtype, casting="unsafe")
+        if self._scale is not None:
+            if self._centre is not None:
+                state -= self._centre
+            state *= self._scale
+        if self.dtype.kind == "f":
+            require_finite(state)
+        return state
+
+    def __str__(self) -> str:
+        names = (".".join(map(str, piece.part.path)) for piece in self._pieces)
+        described = "; ".join(f"{name}: {piece}" for name, piece in zip(names, self._pieces, strict=True))
+        return f"parts ({described})" if self._pieces[0].part.path else str(self._pieces[0])
+
+
+class _AsItIs:
+    def __init__(self, part: Part, *, is_image: bool) -> None:
+        self.part, self.size, self.is_image = part, len(part.low), is_image
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        return self.part.read(observation)
+
+    def __str__(self) -> str:
+        sides = "x".join(map(str, self.part.shape[-3:] if self.is_image else self.part.shape))
+        if not self.is_image:
+            numbers = "1 number" if self.size == 1 else f"{self.size:,} numbers"
+            return f"{numbers}, flattened from {sides}" if len(self.part.shape) > 1 else numbers
+        what = f"{self.part.shape[0]} stacked {sides} images" if len(self.part.shape) == 4 else f"an image of {sides}"
+        return what if (brightest := _brightest(self.part)) == 1 else f"{what}, divided by {brightest:g}"
+
+
+class _OneHot:
+    is_image = False
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self._codes = part.space.counts if isinstance(part.space, Codes) else ()
+        self._counts = np.resize(self._codes, len(part.low)) if self._codes else (part.high - part.low + 1).astype(int)
+        self._offsets = self._counts.cumsum() - self._counts - part.low.astype(int)
+        self.size = int(self._counts.sum())
+        self._plain = range(0) if part.path else _plain_values(part.space)
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        hot = np.zeros(self.size, np.uint8)
+        if isinstance(observation, int | np.integer) and int(observation) in self._plain:
+            hot[int(observation) - self._plain.start] = 1
+            return hot
+        values = self.part.read(observation).astype(int)
+        if self._codes and (values >= self._counts).any():
+            raise self.part.misfit(values.max(), "it is none of MiniGrid's codes, so set detect_images=False")
+        hot[self._offsets + values] = 1
+        return hot
+
+    def __str__(self) -> str:
+        what = f"{'x'.join(map(str, self.part.shape))} codes in " if self._codes else ""
+        return f"{what}{self.size:,} one-hot inputs"
+
+
+def _piece_for(part: Part, *, codes: bool, images: bool) -> _AsItIs | _OneHot:
+    if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete) or (codes and isinstance(part.space, Codes)):
+        return _OneHot(part)
+    is_box, dimensions = isinstance(part.space, spaces.Box), len(part.shape)
+    is_lone_image = dimensions == 3 and not part.path
+    is_other_image = images and dimensions in (3, 4) and sorted(part.shape[-3:])[1] >= 3
+    return _AsItIs(part, is_image=is_box and (is_lone_image or is_other_image))
+
+
+def _plain_values(space: Space[Any]) -> range:
+    """Those of a Discrete space, which need no more checking than to be among them."""
+    return range(space.start, int(space.start) + int(space.n)) if type(space) is spaces.Discrete else range(0)
+
+
+def _brightest(part: Part) -> float:
+    return float(part.high.max()) if part.dtype == np.uint8 and part.high.max() > 0 else 1.0

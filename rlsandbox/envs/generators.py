@@ -1,0 +1,54 @@
+"""Seeds every random generator that an env holds, and not only the one that `reset(seed=...)` reaches."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlsandbox.core.randomness import Stream, derive_env_seed
+from rlsandbox.core.reach import held_by
+from rlsandbox.envs.trust import Env
+
+_GLOBAL = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def generators_seeded(env: Env, seed: int) -> Iterator[None]:
+    """Afterwards each is as it was."""
+    spaces = [env.unwrapped.observation_space, env.unwrapped.action_space]  # they may be its class's
+    found = held_by([env, *spaces], skipping=("_np_random", "spec", "_cached_spec"))
+    with contextlib.ExitStack() as undo:
+        for index, holder in enumerate(filter(_is_random, found)):
+            _seed(holder, derive_env_seed(seed, Stream.HELD_BY_ENV, index), undo)
+        yield
+
+
+def _is_random(value: object) -> bool:
+    kinds: tuple[type, ...] = np.random.Generator, np.random.RandomState, random.Random, gymnasium.Space, gymnasium.Env
+    if torch := sys.modules.get("torch"):
+        kinds += (torch.Generator,)
+    is_exempt = isinstance(value, random.SystemRandom | gymnasium.Wrapper) or any(value is each for each in _GLOBAL)
+    return isinstance(value, kinds) and not is_exempt
+
+
+def _seed(holder: Any, seed: int, undo: contextlib.ExitStack) -> None:
+    match holder:
+        case gymnasium.Space() | gymnasium.Env():
+            undo.callback(setattr, holder, "_np_random", getattr(holder, "_np_random", None))
+            holder._np_random = np.random.default_rng(seed)
+        case np.random.Generator(bit_generator=bits):
+            undo.callback(setattr, bits, "state", bits.state)
+            bits.state = type(bits)(seed).state
+        case np.random.RandomState():
+            undo.callback(holder.set_state, holder.get_state(legacy=False))
+            holder.seed(seed)
+        case random.Random():
+            undo.callback(holder.setstate, holder.getstate())
+            holder.seed(seed)
+        case _:
+            undo.callback(holder.set_state, holder.get_state())
+            holder.manual_seed(seed)
