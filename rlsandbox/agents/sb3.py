@@ -194,10 +194,12 @@ class SB3(Agent):
         model = self.model
         tensors = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
         state = {"parameters": model.get_parameters(), "tensors": tensors} | ({"memory": self.memory} if exact else {})
+        state["observation_statistics"] = self.observation_statistics
         return {name: capture(value, self.name) for name, value in state.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._was_loaded = True
+        self.observation_statistics = restore(state.get("observation_statistics", ()))
         self._model.set_parameters(restore(state["parameters"]), device=self._model.device)
         for name, tensor in restore(state["tensors"]).items():
             if tensor is not None:

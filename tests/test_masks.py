@@ -1,0 +1,236 @@
+"""Action masks hold wherever an action is chosen or valued."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from doubles import QUIET, SMALL_DQN, weights
+from gymnasium.spaces import Box, Discrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agents.boltzmann import Boltzmann
+from agents.c51 import C51
+from agents.reinforce import Reinforce
+from agents.soft_dqn import SoftDQN
+from agents.ucb import UCB
+from rlsandbox import Experiment, InputError, Linear, evaluate, load_agent, train
+from rlsandbox.agents import (
+    DQN,
+    SB3,
+    DoubleQLearning,
+    DQNPlus,
+    DynaQ,
+    ExpectedSarsa,
+    QLearning,
+    RandomAgent,
+    Sarsa,
+    SarsaLambda,
+)
+
+TABULAR = [QLearning, Sarsa, ExpectedSarsa, DoubleQLearning, SarsaLambda, DynaQ]
+QUICK = {"hidden": [16], "learning_starts": 20, "batch_size": 16, "target_update_interval": 20, "train_freq": 1}
+QUICK |= {"learning_rate": Linear(0.03, 0), "gamma": 1}
+
+
+class Toll(gymnasium.Env):
+    """State 0 leads to state 1, where the legal action pays -5. The masked one would pay 0, and fails the test."""
+
+    observation_space, action_space = Discrete(2), Discrete(2)
+
+    def __init__(self, last_mask=(0, 1)):
+        self.masks = [(1, 1), last_mask]
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, self.info()
+
+    def step(self, action):
+        assert self.masks[self.state][action]
+        has_ended, self.state = self.state == 1, 1
+        return 1, -5.0 * has_ended, has_ended, False, {"action_mask": [0, 0]} if has_ended else self.info()
+
+    def info(self):
+        return {"action_mask": np.array(self.masks[self.state], np.int8)}
+
+
+class TollByMethod(Toll):
+    def action_masks(self):
+        return list(map(bool, self.masks[self.state]))
+
+    def info(self):
+        return {}
+
+
+class Shifting(gymnasium.Env):
+    """Masks that the observation does not show, from step `first` on. It takes no illegal action."""
+
+    observation_space, action_space = Box(-1, 1, (2,)), Discrete(4, start=3)
+
+    def __init__(self, first=0):
+        self.first, self.time = first, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.draw()
+
+    def step(self, action):
+        assert self.mask[action - 3]
+        self.time += 1
+        observation, info = self.draw()
+        return observation, float(action - 3), False, self.time % 10 == 0, info
+
+    def draw(self):
+        self.mask = self.np_random.permutation([True, True, False, False]) | (self.time < self.first)
+        info = {"action_mask": self.mask} if self.time >= self.first else {}
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32), info
+
+
+@pytest.mark.parametrize("env", [Toll, TollByMethod])
+@pytest.mark.parametrize("kind", [*TABULAR, Boltzmann, UCB])
+def test_a_table_backs_up_only_legal_actions(kind, env):
+    agent = train(kind(gamma=1, learning_rate=0.5), env, 400, engine="reference")
+    assert agent.q[0].max() == pytest.approx(-5, abs=0.01)
+    assert evaluate(agent, env, 2).mean == -5
+
+
+@pytest.mark.parametrize(
+    ("kind", "engine"),
+    [(DQN, "reference"), (DQN, "compiled"), (DQNPlus, "compiled"), (SoftDQN, "compiled"), (C51, "compiled")],
+)
+def test_a_network_backs_up_only_legal_actions(kind, engine, interpreted, caplog):
+    own = {C51: {"lowest_return": -10, "highest_return": 10, "atoms": 21}, DQNPlus: {"n_steps": 1, "prioritized": True}}
+    agent = train(kind(**QUICK | own.get(kind, {})), Toll, 300, engine=engine)
+    assert agent.values(np.eye(2)[:1]).max() == pytest.approx(-5, abs=0.1)
+    assert evaluate(agent, Toll, 2).mean == -5
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "agent", [Sarsa(), RandomAgent(), Reinforce(), DQNPlus(**SMALL_DQN), SB3("MaskablePPO", n_steps=64)], ids=repr
+)
+def test_masks_that_change_within_a_state_hold_in_training_evaluation_and_predict(agent, tmp_path):
+    train(agent, Shifting, 128).save(tmp_path / "agent")
+    loaded = load_agent(tmp_path / "agent", type(agent))
+    assert evaluate(loaded, Shifting, 3).mean > 0
+    for action, mask in enumerate(np.eye(4, dtype=int), 3):
+        assert loaded.predict(np.zeros(2), action_mask=mask) == action
+        assert loaded.predict(np.zeros(2), info={"action_mask": mask}) == action
+
+
+def test_replay_gives_the_masks_of_the_first_state_and_of_the_last():
+    class Records(DQN):
+        masks = []  # noqa: RUF012
+
+        def choose(self, state):
+            self.masks.append(self.action_mask)
+            return super().choose(state)
+
+    agent = train(Records(n_steps=3, batch_size=64), Shifting, 9)
+    batch = agent.draw_batch(0)
+    early = batch.rows < 6
+    assert np.array_equal(batch.action_mask, np.array(agent.masks)[batch.rows])
+    assert np.array_equal(batch.next_action_mask[early], np.array(agent.masks)[batch.rows[early] + 3])
+    assert torch.equal(agent.mask_next(torch.zeros(64, 4, 2))[:, :, 1] == 0, batch.next_action_mask)
+
+
+@pytest.mark.parametrize("first", [0, 75, 80])
+def test_the_engines_agree_wherever_the_first_mask_comes(first):
+    agent = DQN(**SMALL_DQN, double=True)
+    compiled, reference = (train(agent, Shifting(first), 160, engine=name) for name in ("compiled", "reference"))
+    assert np.array_equal(compiled.replays[0].masks, reference.replays[0].masks)
+    assert np.allclose(weights(compiled), weights(reference), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [QLearning, DoubleQLearning, Boltzmann])
+def test_taxi_with_its_mask_is_compiled_to_the_same_bits_and_evaluated_exactly(kind):
+    agent = kind(action_masks=True)
+    compiled, reference = (train(agent, "Taxi-v4", 3_000, engine=name) for name in ("compiled", "reference"))
+    assert np.allclose(compiled.q, reference.q, rtol=0, atol=1e-9)
+    taxi = gymnasium.make("Taxi-v4").unwrapped
+    assert not compiled.q[~np.array([taxi.action_mask(state) for state in range(500)], bool)].any()
+    exact, played = evaluate(compiled, "Taxi-v4"), evaluate(compiled, "Taxi-v4", 20)
+    assert exact.exact
+    assert played.returns.min() >= -200  # an illegal pickup costs 10
+
+
+def test_taxis_mask_is_off_by_default_even_when_wrapped():
+    for env in ("Taxi-v4", lambda: gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("Taxi-v4"))):
+        assert train(QLearning(learning_rate=1), env, 200).q.min() <= -10
+    on, off = (evaluate(train(RandomAgent(action_masks=each), "Taxi-v4", 1), "Taxi-v4") for each in (True, None))
+    played = evaluate(train(RandomAgent(action_masks=True), "Taxi-v4", 1), "Taxi-v4", 60)
+    assert on.exact
+    assert abs(on.mean - played.mean) < 3 * played.returns.std() / 60**0.5
+    assert off.mean < -700
+
+
+def test_a_mask_that_the_user_puts_on_taxi_holds():
+    class OnlySouth(gymnasium.Wrapper):
+        def action_masks(self):
+            return np.arange(6) == 0
+
+    assert not train(QLearning(), OnlySouth(gymnasium.make("Taxi-v4")), 100).q[:, 1:].any()
+
+
+@given(
+    st.lists(st.integers(-3, 3), min_size=4, max_size=4), st.lists(st.booleans(), min_size=4, max_size=4).filter(any)
+)
+def test_predict_takes_the_best_legal_action_and_remembers_nothing(values, mask):
+    agent = train(QLearning(bins=1, action_masks=False), Shifting(first=99), 1, engine="reference")
+    agent.q[0] = values
+    action = agent.predict(np.zeros(2), action_mask=mask) - 3
+    assert mask[action]
+    assert values[action] == max(np.array(values)[mask])
+    assert agent.predict(np.zeros(2)) - 3 == np.argmax(values)
+
+
+@pytest.mark.parametrize("agent", [QLearning(), DQN(), SB3("MaskablePPO")], ids=repr)
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        ((0, 0), "no action is legal, though the episode has not ended at step 1"),
+        ((1, 1, 1), "each of the 2"),
+        ((0, 2), r"\[0, 2\]"),
+    ],
+)
+def test_a_mask_that_cannot_be_heeded_is_an_error(agent, mask, message):
+    with pytest.raises(InputError, match=message):
+        train(agent, Toll(mask), 10)
+
+
+def test_own_hooks_that_ignore_masks_are_named(tmp_path):
+    class Chooses(QLearning):
+        def choose(self, state):
+            return 0
+
+    class Values(QLearning):
+        def next_value(self, state, action):
+            return self.q[state].max()
+
+    class DeepValues(DQN):
+        def next_value(self, next_obs):
+            return self.target(next_obs).amax(1)
+
+    for env, agent in ((Toll, Chooses()), ("Taxi-v4", Chooses(action_masks=True))):
+        with pytest.raises(InputError, match=r"Chooses\.choose returned 0, which the env's action mask forbids"):
+            train(agent, env, 10)
+    study = Experiment(Toll, [Values(), DeepValues(**SMALL_DQN), Sarsa()], steps=30, seeds=1, evaluations=0)
+    said = [line.partition(" ignores")[0] for line in study.run(tmp_path, **QUIET).verdict() if "mask" in line]
+    assert said == ["Values on Toll: its next_value", "DeepValues on Toll: its own target"]
+
+
+def test_a_setting_that_cannot_hold_is_not_passed_over(caplog):
+    with pytest.raises(InputError, match="MaskablePPO"):
+        SB3("PPO", action_masks=True)
+    train(SB3("A2C"), Toll((1, 1)), 10)
+    assert "cannot heed the env's action masks" in caplog.text
+    train(QLearning(action_masks=True), "FrozenLake-v1", 10)
+    assert "action_masks=True did nothing" in caplog.text
+    with pytest.raises(AssertionError):
+        train(QLearning(action_masks=False), Toll, 100)
+
+
+def test_masks_are_forgotten_on_an_env_that_has_none():
+    masked = train(QLearning(action_masks=True, learning_rate=1), "Taxi-v4", 200)
+    masked.action_masks = False
+    assert train(masked, "Taxi-v4", 200).legal_values().min() == pytest.approx(-11, abs=2)
