@@ -13,10 +13,10 @@ import time
 
 import pytest
 from distributed import Client
-from doubles import QUIET
+from doubles import QUIET, SMALL_DQN
 
 from rlsandbox import Experiment, InputError
-from rlsandbox.agents import Sarsa
+from rlsandbox.agents import DQN, Sarsa
 from rlsandbox.runner import cluster
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
@@ -91,6 +91,11 @@ def test_a_killed_workers_run_goes_on_elsewhere_and_all_equals_a_local_run(addre
     assert [run.folder.read_outcome()["resumed"] for run in results.series[0].runs].count(True) == 1
     for name in ("curves.csv", *(f"Taxi-v4/doomed/seed-{seed}/agent.safetensors" for seed in range(3))):
         assert (tmp_path / "cluster" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+    # A worker's own threads draw from `random` all the while.
+    study = Experiment("FrozenLake-v1", DQN(**SMALL_DQN), steps=1_000, seeds=1, evaluations=100, engine="reference")
+    there = study.run(tmp_path / "there", scheduler=address, report=False).curves()
+    assert there.regret.notna().all()
+    assert there.equals(study.run(tmp_path / "here", **QUIET).curves())
 
 
 def test_an_unreachable_scheduler_is_refused(tmp_path, monkeypatch):

@@ -222,7 +222,8 @@ def test_own_hooks_that_ignore_masks_are_named(tmp_path):
 def test_a_setting_that_cannot_hold_is_not_passed_over(caplog):
     with pytest.raises(InputError, match="MaskablePPO"):
         SB3("PPO", action_masks=True)
-    train(SB3("A2C"), Toll((1, 1)), 10)
+    with pytest.raises(InputError, match="MaskablePPO"):
+        train(SB3("A2C"), Toll((1, 1)), 10).predict(0, action_mask=[0, 1])
     assert "cannot heed the env's action masks" in caplog.text
     train(QLearning(action_masks=True), "FrozenLake-v1", 10)
     assert "action_masks=True did nothing" in caplog.text

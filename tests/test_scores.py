@@ -101,6 +101,11 @@ def test_the_score_is_what_lies_beneath_the_innermost_border(inside_out):
     assert not {"step", "reset"} & vars(env.unwrapped).keys()
 
 
+def test_an_episode_that_is_capped_with_lives_left_does_not_run_into_the_next():
+    result = evaluate(train(Sarsa(), Thirty(), 1), SHAPED_FOR_LEARNING["lives"], 3, cap=25)
+    assert (result.returns.tolist(), result.capped) == ([25, 25, 25], 1)
+
+
 def test_any_other_reward_wrapper_defines_the_task_and_one_line_says_so(tmp_path, caplog):
     envs = {"bonus": lambda: Bonus(Thirty()), "idle": lambda: wrappers.TransformReward(Thirty(), float)}
     Experiment(envs, [Sarsa(), QLearning()], steps=30, seeds=2, engine="reference").run(tmp_path, **QUIET)
@@ -210,6 +215,12 @@ def test_success_and_own_measures_get_means_bands_and_columns(closing, tmp_path)
     assert logged["eval/success"] == [(0, 1), (30, 1)]
     assert any("pushes" in tag and "low" in tag for tag in logged)
     assert {"success", "pushes"} <= set(results.main_table().cells)
+
+
+def test_a_success_that_is_no_number_is_said_and_stops_nothing(caplog):
+    result = evaluate(train(Sarsa(), Thirty(), 1), Thirty(lambda _: {"success": [1, 0]}), 1)
+    assert (result.mean, result.metrics) == (30, {})
+    assert "not always one number" in caplog.text
 
 
 def test_own_measures_are_played_where_the_return_is_exact():

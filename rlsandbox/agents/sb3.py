@@ -5,7 +5,8 @@ import importlib
 import importlib.util
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -54,8 +55,8 @@ class SB3(Agent):
             raise InputError(f"{self.name}: no setting {name!r}. {suggestion(name, self._defaults)}")
         self._chosen = {name: self._validate(name, value) for name, value in settings.items()}
         super().__init__(**{name: self.settings()[name] for name in _READ_BY_US})
-        if self.action_masks and not self.is_maskable:
-            raise InputError(f"{self.name} cannot heed action masks. Use sb3:MaskablePPO, from sb3-contrib.")
+        if self.action_masks:
+            self._require_maskable()
         if self.is_maskable and self.action_masks is None:  # to ask for it is to ask for masks, even Taxi's
             vars(self)["action_masks"] = True
         if (device := self.settings()["device"]) != "auto":  # the library would fall back to the CPU without a word
@@ -152,6 +153,15 @@ class SB3(Agent):
         state = self.encoders[0](observation)
         action, self.memory = self.model.predict(state, self.memory, deterministic=True, **mask)
         return self.to_env_action(action)
+
+    def told(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> AbstractContextManager[None]:  # type: ignore[override]
+        if action_mask is not None:
+            self._require_maskable()
+        return super().told(task, action_mask, info)
+
+    def _require_maskable(self) -> None:
+        if not self.is_maskable:
+            raise InputError(f"{self.name} cannot heed action masks. Use sb3:MaskablePPO, from sb3-contrib.")
 
     def mask_caveat(self) -> str:
         return "" if self.is_maskable else "it cannot heed the env's action masks. sb3:MaskablePPO does."

@@ -80,18 +80,28 @@ class Driver:
         score, self.score = self.score, 0.0
         return observation, score
 
-    @property
-    def may_go_on(self) -> bool:
-        """After an ending: whether it came from a wrapper that is not in the score."""
-        return self._tap is not None and not self._tap.has_ended
+    def next_life(self) -> Any:
+        """After an ending: the observation that the scored episode goes on from, or None if it is over."""
+        if self._tap is None or self._tap.has_ended:
+            return None
+        observation, score = self.reset()
+        return observation if score is None else None
+
+    def restart(self) -> Any:
+        """Begins a scored episode, even where the last was cut off with lives left."""
+        observation, score = self.reset()
+        if score is None and self._tap:
+            self._tap.reset()
+            observation, _ = self.reset()
+        return observation
 
     def release(self) -> None:
         self._undo.close()
 
     def _hear(self, info: Any, terminated: bool, truncated: bool) -> None:
         latest = self.latest
-        latest.info = info
-        if self.offers_masks or self._mask_method or (info and "action_mask" in info):
+        latest.info = info = info or {}
+        if self.offers_masks or self._mask_method or "action_mask" in info:
             self.offers_masks, self.has_masks = True, self._mask_size > 0
             if self.has_masks:
                 given = None if terminated else self._mask_method() if self._mask_method else info.get("action_mask")

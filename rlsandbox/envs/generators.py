@@ -38,7 +38,8 @@ def _is_random(value: object) -> bool:
 def _seed(holder: Any, seed: int, undo: contextlib.ExitStack) -> None:
     match holder:
         case gymnasium.Space() | gymnasium.Env():
-            undo.callback(setattr, holder, "_np_random", getattr(holder, "_np_random", None))
+            if (own := getattr(holder, "_np_random", None)) or isinstance(holder, gymnasium.Space):
+                undo.callback(setattr, holder, "_np_random", own)
             holder._np_random = np.random.default_rng(seed)
         case np.random.Generator(bit_generator=bits):
             undo.callback(setattr, bits, "state", bits.state)

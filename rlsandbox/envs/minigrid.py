@@ -11,7 +11,7 @@ from rlsandbox.envs.parts import Codes, Texts
 
 _COUNTS = (11, 6, 4)
 """Of objects, colours and states. The whole grid's view gives the agent's direction as its state."""
-_KEEP_CODES = {"ImgObsWrapper", "FullyObsWrapper", "ViewSizeWrapper", "DirectionObsWrapper", "FilterObservation"}
+_KEEP_CODES = {"ImgObsWrapper", "FullyObsWrapper", "ViewSizeWrapper", "FrameStackObservation"}
 
 
 def is_minigrid(env: gymnasium.Env[Any, Any]) -> bool:

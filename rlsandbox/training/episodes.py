@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlsandbox.core.errors import InputError, as_number
+from rlsandbox.core.errors import EnvError, InputError, as_number
 
 _IN_CURVES = ("env", "agent", "seed", "step", "episode", "seconds", "return", "eval_return", "regret", "capped")
 _TAKEN = (*_IN_CURVES, "seeds", "mean", "median", "train", "train_return", "failed", "unfinished", "engine")
@@ -32,9 +32,13 @@ EvalMetrics = Callable[[Episode], Mapping[str, Any]]
 
 
 def success_in(info: Mapping[str, Any]) -> float | None:
+    """NaN where it is there, but not as one number."""
     for key in ("is_success", "success"):
         if info.get(key) is not None:
-            return as_number(info[key], f"info[{key!r}]")
+            try:
+                return as_number(info[key], key)
+            except EnvError:
+                return math.nan
     return None
 
 

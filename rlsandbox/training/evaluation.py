@@ -1,11 +1,10 @@
 """Greedy evaluation: exact where the env's table is known, and sampled elsewhere. It never affects training."""
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +21,8 @@ from rlsandbox.envs.sources import EnvLike, EnvSource, opened
 from rlsandbox.envs.trust import Env
 from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.copies import require_fit, working_copy
-from rlsandbox.training.episodes import Episode, EvalMetrics, checked_eval_metrics, means, measure, success_in
+from rlsandbox.training.episodes import EvalMetrics, checked_eval_metrics, means
+from rlsandbox.training.playing import Game
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
@@ -59,7 +59,7 @@ class Evaluation:
     metrics: dict[str, float] = field(default_factory=dict)
     """The means of `success`, where the env reports it, and of all that `eval_metrics` gave."""
     notes: list[str] = field(default_factory=list, repr=False, compare=False)
-    """On wrappers that changed the rewards."""
+    """What a reader of these numbers must know, such as that a wrapper changed the rewards."""
 
     @property
     def exact(self) -> bool:
@@ -106,6 +106,8 @@ class Evaluator:
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.speed_up: Callable[[Agent], None] = lambda _: None
         """Is shown each copy of an agent before it plays."""
+        self.names_wrappers = True
+        """Whether to note those that change the rewards."""
         self.watch: Callable[[], None] = lambda: None
         """Is called after each reset and each step."""
 
@@ -118,7 +120,7 @@ class Evaluator:
         result = self._exactly(agent, task)
         if result and self._eval_metrics is None:
             return result
-        with contextlib.nullcontext(env) if env else contextlib.closing(self.source.make()) as played_on:
+        with contextlib.closing(self.source.make()) if env is None else contextlib.nullcontext(env) as played_on:
             played = self.by_playing(agent, task, episodes, played_on)
         return replace(result, metrics=played.metrics) if result else played
 
@@ -127,54 +129,21 @@ class Evaluator:
             player = self.player(agent)
             player.task, masks = task, self.source.may_give_masks(agent.action_masks)
             driver = Driver(seen, self._env_seed, player.latest_by_task[task], masks=masks)
+            # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
+            begin = (lambda: None) if _looks_up(agent) else player.begin_episode
+            game = Game(player, task, driver, self.horizon, begin, self._eval_metrics, self.watch)
             try:
-                scores, were_capped, measures = zip(
-                    *(self._play(player, task, driver, is_first=index == 0) for index in range(episodes)), strict=True
-                )
+                played = [game.play(is_first=index == 0) for index in range(episodes)]
             finally:
                 driver.release()
-        if any("success" in each for each in measures):  # some envs only speak of it when it is so
+        scores, were_capped, measures = zip(*played, strict=True)
+        returns, notes = np.array(scores), driver.scoring.notes() if self.names_wrappers else []
+        successes = [each["success"] for each in measures if "success" in each]
+        if np.isnan(successes).any():
+            notes.append("the success in its info is not always one number, and such episodes are left out of it.")
+        elif successes:  # some envs only speak of it when it is so
             measures = tuple({"success": 0.0} | each for each in measures)
-        returns, notes = np.array(scores), driver.scoring.notes()
         return Evaluation(float(returns.mean()), sum(were_capped) / episodes, None, returns, means(measures), notes)
-
-    def _play(self, player: Agent, task: int, env: Driver, *, is_first: bool) -> tuple[float, bool, dict[str, float]]:
-        """One episode: its score, whether the cap cut it off, and its measures."""
-        observation = env.start() if is_first else env.reset()[0]
-        env.score, success, episode = 0.0, None, Episode()
-        self._begin(player, observation, env, episode)
-        for _ in range(self.horizon):
-            action = player.predict(observation, task)
-            observation, _, episode.terminated, episode.truncated = env.step(action)
-            score, info = env.score, env.latest.info
-            if info and (reported := success_in(info)) is not None:
-                success = reported
-            if self._eval_metrics:
-                episode.actions.append(action)
-                episode.rewards.append(env.paid)
-            self._record(observation, env, episode)
-            if has_ended := episode.terminated or episode.truncated:
-                if not env.may_go_on:
-                    break
-                observation, final_score = env.reset()
-                if final_score is not None:
-                    break
-                has_ended = False  # it was only a life
-                self._begin(player, observation, env, Episode())
-        episode.truncated |= not has_ended
-        measures = {} if success is None else {"success": success}
-        return score, not has_ended, measures | (measure(episode, self._eval_metrics) if self._eval_metrics else {})
-
-    def _begin(self, player: Agent, observation: Any, env: Driver, episode: Episode) -> None:
-        if not self._only_looks_up:
-            player.begin_episode()
-        self._record(observation, env, episode)
-
-    def _record(self, observation: Any, env: Driver, episode: Episode) -> None:
-        self.watch()
-        if self._eval_metrics:  # copies, as envs may reuse their arrays and dicts
-            episode.observations.append(copy.deepcopy(observation))
-            episode.infos.append({name: copy.copy(value) for name, value in env.latest.info.items()})
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table
@@ -213,8 +182,7 @@ class Evaluator:
     def player(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
         # A look-up needs no copy of what it never reads, such as a replay buffer.
-        self._only_looks_up = _looks_up(agent)
-        player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if self._only_looks_up else ()))
+        player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if _looks_up(agent) else ()))
         player.stop_training()
         self.speed_up(player)
         return player

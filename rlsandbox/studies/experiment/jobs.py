@@ -99,6 +99,7 @@ class _AgentRun:
     def __call__(self, run: Run) -> dict[str, Any]:
         source, budget, plan = self.setup.source, self.setup.budget, self.setup.plan
         evaluator = Evaluator(self.setup.eval_source or source, run.seed, plan.cap, 0, self.setup.eval_metrics)
+        evaluator.names_wrappers = self.setup.eval_source is None  # or else the user has said what the score is
 
         def start(engine: str) -> AbstractContextManager[Loop]:
             return started_loop(attached_copy(self.agent, [source], run.seed), [source], budget, run.seed, engine)
@@ -106,15 +107,14 @@ class _AgentRun:
         def evaluate(loop: Loop) -> dict[str, float]:
             evaluator.speed_up = loop.speed_up
             result = evaluator(loop.agent, 0, plan.episodes_at(is_last=loop.position == budget.total))
-            run.notes += [] if self.setup.eval_source else result.notes
-            measures = {"return": result.mean} | ({} if result.regret is None else {"regret": result.regret})
-            return {f"eval/{name}": value for name, value in (measures | result.metrics).items()} | {
-                "capped": result.capped
-            }
+            run.notes += result.notes
+            measures = {"return": result.mean, "regret": result.regret, **result.metrics}
+            tagged = {f"eval/{name}": value for name, value in measures.items() if value is not None}
+            return tagged | {"capped": result.capped}
 
         with noting_shared_state(run, type(self.agent), source.code):
             loop, outputs = train_and_record(run, start, self.engine, evaluate, plan.evaluations)
-        if self.setup.eval_source is None:
+        if evaluator.names_wrappers:
             run.notes += [note for env in loop.envs for note in env.scoring.notes()]
         own = AgentOutputs(optimum=evaluator.optimum)
         # A map would show the best of all actions, which under a mask is not the policy.
