@@ -190,13 +190,14 @@ OWN_MODULE = """
 import gymnasium
 from rlsandbox.envs import GridWorld
 
-def make(length=2):
-    return GridWorld("S" + "." * length + "G", time_limit=4)
+def make(length=2, render_mode=None):
+    return GridWorld("S" + "." * length + "G", time_limit=4, render_mode=render_mode)
 
 gymnasium.register("Own{0}-v0", entry_point="own_{0}:make")
 """
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
 @pytest.mark.parametrize("name", ["own_a.py:make", "own_b:Ownb-v0", "own_c.py:Ownc-v0"])
 def test_an_own_env_is_found_in_the_current_folder(name, cli, in_tmp):
     (in_tmp / f"{name[:5]}.py").write_text(OWN_MODULE.format(name[4]))
