@@ -1,6 +1,7 @@
 """Runs do not depend on one another or on other threads, and evaluation only looks."""
 
 import contextlib
+import dataclasses
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +19,20 @@ from rlsandbox import Experiment, InputError, evaluate, train
 from rlsandbox.agents import DQN, SB3, QLearning, Sarsa
 from rlsandbox.core.randomness import GlobalRandomness
 
+
+@dataclasses.dataclass(slots=True)
+class InSlots:
+    generators: np.ndarray
+
+    def draw(self):
+        return self.generators[0].normal()
+
+
 NOISES = {
     "generator": lambda env: np.random.default_rng().normal,
     "seeded": lambda env: np.random.default_rng(42).normal,
+    "spawned": lambda env: (lambda parent: lambda: parent.spawn(1)[0].normal())(np.random.default_rng(42)),
+    "in slots": lambda env: InSlots(np.array([np.random.default_rng()])).draw,
     "legacy": lambda env: np.random.RandomState().normal,
     "python": lambda env: random.Random().gauss,
     "torch": lambda env: (lambda generator: lambda: torch.randn(1, generator=generator))(torch.Generator()),

@@ -4,8 +4,8 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from doubles import QUIET, SMALL_DQN, weights
-from gymnasium.spaces import Box, Discrete
+from doubles import QUIET, SMALL_DQN, Scripted, weights
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,6 +62,10 @@ class TollByMethod(Toll):
         return {}
 
 
+class TollByProperty(TollByMethod):
+    action_masks = property(TollByMethod.action_masks)
+
+
 class Shifting(gymnasium.Env):
     """Masks that the observation does not show, from step `first` on. It takes no illegal action."""
 
@@ -86,7 +90,7 @@ class Shifting(gymnasium.Env):
         return self.np_random.uniform(-1, 1, 2).astype(np.float32), info
 
 
-@pytest.mark.parametrize("env", [Toll, TollByMethod])
+@pytest.mark.parametrize("env", [Toll, TollByMethod, TollByProperty])
 @pytest.mark.parametrize("kind", [*TABULAR, Boltzmann, UCB])
 def test_a_table_backs_up_only_legal_actions(kind, env):
     agent = train(kind(gamma=1, learning_rate=0.5), env, 400, engine="reference")
@@ -132,6 +136,28 @@ def test_replay_gives_the_masks_of_the_first_state_and_of_the_last():
     assert np.array_equal(batch.action_mask, np.array(agent.masks)[batch.rows])
     assert np.array_equal(batch.next_action_mask[early], np.array(agent.masks)[batch.rows[early] + 3])
     assert torch.equal(agent.mask_next(torch.zeros(64, 4, 2))[:, :, 1] == 0, batch.next_action_mask)
+
+
+@pytest.mark.parametrize("shift", [0, 9])
+def test_steps_that_are_stored_later_get_their_own_masks_or_it_is_said(shift, caplog):
+    class Later(DQN):
+        episode = []  # noqa: RUF012
+
+        def learn(self, state, action, reward, next_state, terminated, truncated):
+            self.episode.append((state + shift, action, reward, next_state + shift, terminated, truncated))
+            while truncated and self.episode:
+                super().learn(*self.episode.pop(0))
+
+    class Shifts(DQN):
+        def learn(self, state, action, reward, next_state, *ending):
+            super().learn(state + shift, action, reward, next_state + shift, *ending)
+
+    def masks(kind):
+        return train(kind(epsilon=1, buffer_size=20), Shifting, 50, engine="reference").replays[0].masks
+
+    assert np.array_equal(masks(Shifts), expected := masks(DQN))
+    assert "never gave" not in caplog.text
+    assert np.array_equal(masks(Later), expected) == ("never gave" not in caplog.text) == (shift == 0)
 
 
 @pytest.mark.parametrize("first", [0, 75, 80])
@@ -229,6 +255,13 @@ def test_a_setting_that_cannot_hold_is_not_passed_over(caplog):
     assert "action_masks=True did nothing" in caplog.text
     with pytest.raises(AssertionError):
         train(QLearning(action_masks=False), Toll, 100)
+
+
+def test_masks_that_may_not_mean_what_they_seem_are_named(caplog):
+    train(QLearning(), gymnasium.wrappers.TransformAction(Toll((1, 1)), lambda action: 1 - action, None), 5)
+    assert "TransformAction changes actions" in caplog.text
+    train(QLearning(), Scripted(Dict(action_mask=MultiBinary(2))), 5)
+    assert "is only an input" in caplog.text
 
 
 def test_masks_are_forgotten_on_an_env_that_has_none():

@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
-from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper, RGBImgPartialObsWrapper
+from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper, OneHotPartialObsWrapper, RGBImgPartialObsWrapper
 from PIL import Image
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
@@ -41,6 +41,7 @@ def convolutions(agent):
         (MultiBinary(2), np.array([2, 0], np.int8), "outside the bounds"),
         (Box(-1, 1, (2, 3)), np.zeros((3, 2), np.float32), r"shape \(3, 2\)"),
         (Box(-1, 1, (2,)), None, "does not hold numbers"),
+        (Tuple([Discrete(2)] * 2), (0, 1, 1), "Tuple of 2 parts"),
         (Dict(a=Discrete(2), b=Discrete(2)), {"a": 0}, r"observation\['b'\].*lacks that part"),
     ],
 )
@@ -114,6 +115,8 @@ WITH_IMAGE = Dict(eye=Box(0, 255, (36, 36, 3), np.uint8), speed=Box(-1, 1, (2,))
         (DQN, lambda: minigrid(FullyObsWrapper, ImgObsWrapper), "as 5x5x3 codes in 525 one-hot", []),
         (DQN, lambda: minigrid(name="MiniGrid-GoToDoor-5x5-v0"), "mission: 6 one-hot inputs", []),
         (DQN, lambda: minigrid(RGBImgPartialObsWrapper, ImgObsWrapper), "56x56x3, divided by 255", [3, 32, 64]),
+        (DQN, lambda: minigrid(OneHotPartialObsWrapper, ImgObsWrapper), "an image of 7x7x20.", [20]),
+        (DQN, lambda: wrappers.FrameStackObservation(minigrid(ImgObsWrapper), 2), "2x7x7x3 codes", []),
         (DQN, stacked_breakout, "3 stacked 10x10x4 images", [12]),
         (DQN, lambda: Scripted(WITH_IMAGE), "eye: an image of 36x36x3, divided by 255; speed: 2 numbers", [3, 32, 64]),
         (SB3, minigrid, "7x7x3 codes", []),

@@ -106,6 +106,13 @@ def test_an_episode_that_is_capped_with_lives_left_does_not_run_into_the_next():
     assert (result.returns.tolist(), result.capped) == ([25, 25, 25], 1)
 
 
+def test_a_game_is_scored_whole_on_a_used_instance_and_under_a_time_limit_for_each_life():
+    used = SHAPED_FOR_LEARNING["lives"]()
+    agent = train(Sarsa(), used, 16)
+    for env in (used, wrappers.TimeLimit(SHAPED_FOR_LEARNING["lives"](), 8)):
+        assert evaluate(agent, env, 2).returns.tolist() == [30, 30]
+
+
 def test_any_other_reward_wrapper_defines_the_task_and_one_line_says_so(tmp_path, caplog):
     envs = {"bonus": lambda: Bonus(Thirty()), "idle": lambda: wrappers.TransformReward(Thirty(), float)}
     Experiment(envs, [Sarsa(), QLearning()], steps=30, seeds=2, engine="reference").run(tmp_path, **QUIET)
@@ -132,6 +139,8 @@ def test_an_eval_env_is_scored_in_place_of_the_training_env(tmp_path):
     assert shaped["train_return"] > 5
     assert "evaluation is on its eval_env, GridWorld" in repr(results)
     assert "part of the score" not in repr(results)
+    shaped_there = Experiment(maze, QLearning(), steps=9, seeds=1, evaluations=0, eval_env=Bonus(maze))
+    assert "Bonus changes the rewards" in repr(shaped_there.run(tmp_path.with_name("shaped"), **QUIET))
     with pytest.raises(InputError, match="eval_env"):
         run({"shaped": GridWorld("S..G", time_limit=2)})
     for eval_env, message in (({"shapd": maze}, "Did you mean 'shaped'"), ("CartPole-v1", "its eval_env has Box")):
@@ -176,9 +185,12 @@ def first_angle(episode):
 
 
 def test_an_env_that_cannot_be_given_the_statistics_is_refused():
-    agent = train(DQN(), lambda: wrappers.TransformObservation(normalised(), np.tanh, None), 5)
-    with pytest.raises(InputError, match="same observation wrappers"):
-        evaluate(agent, "CartPole-v1")
+    def squashed(env):
+        return wrappers.TransformObservation(env, np.tanh, None)
+
+    for env in (squashed(normalised()), wrappers.NormalizeObservation(squashed(normalised().env))):
+        with pytest.raises(InputError, match="same observation wrappers"):
+            evaluate(train(DQN(), env, 5), "CartPole-v1")
 
 
 class Fixed(QLearning):

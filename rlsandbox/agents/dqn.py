@@ -209,9 +209,14 @@ class DQN(QNetworkAgent):
 
     def start_training(self) -> None:
         super().start_training()
-        for replay, latest in zip(self.replays, self.latest_by_task, strict=True):
+        for replay in self.replays:
             replay.close_episode()
-            replay.latest = latest
+
+    def remember_mask(self, state: np.ndarray, mask: np.ndarray | None) -> None:
+        self.replays[self.task].seen_masks.add(state, np.ones(self.n_actions, bool) if mask is None else mask)
+
+    def forget_masks(self) -> None:
+        self.replays[self.task].seen_masks.count = 0
 
     def stop_training(self) -> None:
         super().stop_training()
@@ -220,6 +225,8 @@ class DQN(QNetworkAgent):
     def mask_caveat(self) -> str:
         if not any(replay.masks is not None for replay in self.replays):
             return "its replay did not store the action masks, so illegal actions count in its target. Call Replay.add."
+        if any(replay.seen_masks.has_guessed for replay in self.replays):
+            return "it stored states that the env never gave, with the latest masks. Set replay.masks[row] for those."
         if "next_action_mask" not in names_reached(self, "learn"):
             return "its own target ignores the action masks, so illegal actions count. Use self.mask_next(values)."
         return ""

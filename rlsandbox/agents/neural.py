@@ -20,7 +20,16 @@ from rlsandbox.networks.balancing import hides_state
 from rlsandbox.networks.devices import require_device
 from rlsandbox.networks.learner import Learner, adam
 from rlsandbox.networks.pretrained import Trunk, freeze
-from rlsandbox.networks.shared_trunk import ConvTrunk, DuelingHead, MixedTrunk, Shape, SharedTrunk, TaskPath, mlp_trunk
+from rlsandbox.networks.shared_trunk import (
+    ConvTrunk,
+    DuelingHead,
+    MixedTrunk,
+    Shape,
+    SharedTrunk,
+    TaskPath,
+    has_channels_last,
+    mlp_trunk,
+)
 from rlsandbox.records.layer_state import loose_attributes
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
@@ -62,7 +71,10 @@ class QNetworkAgent(Agent):
         space = self.spaces[0].observations
         if isinstance(space, Box) and len(shape) == 3:
             is_pixels = space.dtype == np.uint8 and space.high.max() > 0
-            return ConvTrunk(shape, self.hidden, brightest=float(space.high.max()) if is_pixels else 1.0)
+            channels_last = has_channels_last(shape) if self.detect_images else None
+            return ConvTrunk(
+                shape, self.hidden, float(space.high.max()) if is_pixels else 1.0, channels_last=channels_last
+            )
         images = [getattr(encoder, "images", []) for encoder in self.encoders]
         if any(images):
             if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:

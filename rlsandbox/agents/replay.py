@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.agents.seen_masks import SeenMasks
 from rlsandbox.core.errors import InputError
-from rlsandbox.envs.driver import Latest
 from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
@@ -59,8 +59,6 @@ class Replay:
     A subclass may draw in its own way and add columns. Whatever it keeps on `self` is checkpointed.
     """
 
-    latest = Latest()
-    """The env's, from which `add` takes the masks."""
     masks: np.ndarray | None = None
     """[capacity, 2, actions]: of the state and of the next one."""
 
@@ -72,6 +70,7 @@ class Replay:
         self.rewards = np.zeros(capacity, np.float32)
         self.endings = np.zeros(capacity, np.uint8)
         self.columns: dict[str, np.ndarray] = {}
+        self.seen_masks = SeenMasks(capacity + 1)
         self.added = 0
 
     @staticmethod
@@ -99,11 +98,12 @@ class Replay:
         self.states[row], self.next_states[row] = state, next_state
         self.actions[row], self.rewards[row] = action, reward
         self.endings[row] = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
-        for side, mask in enumerate((self.latest.mask_before, self.latest.mask)):
-            if self.masks is None and mask is not None:
-                self.masks = np.ones((self.capacity, 2, len(mask)), bool)
-            if self.masks is not None:
-                self.masks[row, side] = True if mask is None else mask
+        if self.seen_masks.count:
+            if self.masks is None:
+                self.masks = np.ones((self.capacity, 2, self.seen_masks.masks.shape[1]), bool)
+            self.masks[row, 0], self.masks[row, 1] = self.seen_masks.of_step(state, next_state, terminated)
+        elif self.masks is not None:
+            self.masks[row] = True
         self.added += 1
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -153,11 +153,7 @@ class Replay:
         vars(self).update({name: value for name, value in attributes.items() if name not in _BY_ROW})
 
     def _filled_part(self) -> dict[str, Any]:
-        own = {
-            name: value
-            for name, value in vars(self).items()
-            if is_state(value) and not isinstance(value, Agent | Latest)
-        }
+        own = {name: value for name, value in vars(self).items() if is_state(value) and not isinstance(value, Agent)}
         return own | {name: own[name][: len(self)] for name in _BY_ROW}
 
 

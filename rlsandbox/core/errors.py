@@ -86,8 +86,9 @@ def require_memory(size: int, what: str, remedy: str) -> None:
     """Refuse an allocation up front: NumPy would grant it, and the process would be killed later."""
     limit = psutil.virtual_memory().total // 2
     if size > limit:
+        needed = f"{size / 2**30:,.1f}" if size < 2**70 else f"{size / 2**30:.0e}"
         raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is half of this machine's "
+            f"{what} would take {needed} GiB, and the limit is half of this machine's "
             f"memory, {limit / 2**30:,.1f} GiB. {remedy}"
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlsandbox.core.fingerprints import contents
 
-_HOLD_NOTHING = (bool, int, float, str, bytes, type(None), np.ndarray, np.generic, type, types.ModuleType)
+_HOLD_NOTHING = (bool, int, float, str, bytes, type(None), np.generic, type, types.ModuleType)
 
 
 def held_by(root: object, skipping: Iterable[str] = ()) -> Iterator[Any]:
@@ -31,6 +31,10 @@ def _parts(value: Any, skipped: frozenset[str]) -> Iterable[Any]:
             return value.values()
         case list() | tuple() | deque():
             return value
+        case np.ndarray():
+            return value.flat if value.dtype.hasobject else ()
+        case types.GeneratorType():
+            return value.gi_frame.f_locals.values() if value.gi_frame else ()
         case types.FunctionType():
             return [*map(contents, value.__closure__ or ()), value.__defaults__]
         case types.MethodType() | types.BuiltinFunctionType():
@@ -40,4 +44,5 @@ def _parts(value: Any, skipped: frozenset[str]) -> Iterable[Any]:
     package = getattr(type(value), "__module__", "builtins").partition(".")[0]
     if package in sys.stdlib_module_names and package != "types":  # a logger, say, leads to the whole process
         return ()
-    return [part for name, part in getattr(value, "__dict__", {}).items() if name not in skipped]
+    slots = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
+    return [part for name, part in {**getattr(value, "__dict__", {}), **slots}.items() if name not in skipped]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlsandbox.envs.generators import generators_seeded
-from rlsandbox.envs.masks import checked_mask, mask_method, mask_size
+from rlsandbox.envs.masks import ask_for_mask, checked_mask, mask_giver, mask_size
 from rlsandbox.envs.protocol import checked_reward, first_reset
 from rlsandbox.envs.scoring import Scoring
 from rlsandbox.envs.trust import Env, why_no_table
@@ -19,7 +19,7 @@ Step = tuple[Any, float, bool, bool]
 class Latest:
     """What one env said last beside its observation. It is no learned state, so a copy starts blank."""
 
-    __slots__ = ("info", "info_was_read", "mask", "mask_before")
+    __slots__ = ("info", "info_was_read", "mask")
 
     def __init__(self) -> None:
         self.clear()
@@ -29,8 +29,6 @@ class Latest:
         self.info_was_read = False
         self.mask: np.ndarray | None = None
         """None where every action is legal."""
-        self.mask_before: np.ndarray | None = None
-        """Of the state in which the last action was taken."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Latest, ()
@@ -49,7 +47,7 @@ class Driver:
         """Whether the env has given a mask."""
         self.has_masks = False
         """Whether it has, and they are heeded."""
-        self._mask_method, self._mask_size = mask_method(env), mask_size(env.action_space) if masks else 0
+        self._giver, self._mask_size = mask_giver(env), mask_size(env.action_space) if masks else 0
         self._undo = contextlib.ExitStack()
         self._undo.callback(latest.clear)
         if why_no_table(env):
@@ -59,6 +57,9 @@ class Driver:
 
     def start(self) -> Any:
         observation, info = first_reset(self.env, self._seed)
+        if self._tap and not self._tap.resets:  # an instance that was left with lives to go
+            self._tap.restart(seed=self._seed)
+            observation, info = first_reset(self.env, self._seed)
         self._hear(info, False, False)
         return observation
 
@@ -91,7 +92,7 @@ class Driver:
         """Begins a scored episode, even where the last was cut off with lives left."""
         observation, score = self.reset()
         if score is None and self._tap:
-            self._tap.reset()
+            self._tap.restart()
             observation, _ = self.reset()
         return observation
 
@@ -101,11 +102,14 @@ class Driver:
     def _hear(self, info: Any, terminated: bool, truncated: bool) -> None:
         latest = self.latest
         latest.info = info = info or {}
-        if self.offers_masks or self._mask_method or "action_mask" in info:
+        if self.offers_masks or self._giver is not None or "action_mask" in info:
             self.offers_masks, self.has_masks = True, self._mask_size > 0
             if self.has_masks:
-                given = None if terminated else self._mask_method() if self._mask_method else info.get("action_mask")
-                latest.mask_before, latest.mask = latest.mask, checked_mask(given, self._mask_size, has_ended=truncated)
+                latest.mask = None if terminated else self._mask(info, has_ended=truncated)
+
+    def _mask(self, info: Mapping[str, Any], *, has_ended: bool) -> np.ndarray | None:
+        given = info.get("action_mask") if self._giver is None else ask_for_mask(self._giver)
+        return checked_mask(given, self._mask_size, has_ended=has_ended)
 
     def state_dict(self) -> dict[str, Any]:
         raise TypeError("this env is not being recorded")

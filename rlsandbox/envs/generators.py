@@ -41,9 +41,10 @@ def _seed(holder: Any, seed: int, undo: contextlib.ExitStack) -> None:
             if (own := getattr(holder, "_np_random", None)) or isinstance(holder, gymnasium.Space):
                 undo.callback(setattr, holder, "_np_random", own)
             holder._np_random = np.random.default_rng(seed)
-        case np.random.Generator(bit_generator=bits):
-            undo.callback(setattr, bits, "state", bits.state)
-            bits.state = type(bits)(seed).state
+        case np.random.Generator():
+            bits: Any = holder.bit_generator
+            undo.callback(bits.__setstate__, bits.__getstate__())  # unlike `state`, it covers what `spawn` draws on
+            bits.__setstate__(type(bits)(seed).__getstate__())
         case np.random.RandomState():
             undo.callback(holder.set_state, holder.get_state(legacy=False))
             holder.seed(seed)

@@ -1,11 +1,12 @@
 """Which actions an env allows: from its `action_masks()`, or from `info["action_mask"]`."""
 
+import inspect
+import itertools
 import reprlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import ActionWrapper, Space, spaces
 from gymnasium.envs.toy_text import TaxiEnv
 
 from rlsandbox.core.errors import EnvError
@@ -15,14 +16,33 @@ from rlsandbox.envs.trust import Env, layers
 _OR_IGNORE = "To ignore the env's masks, set action_masks=False."
 
 
-def mask_method(env: Env) -> Callable[[], Any] | None:
-    methods = (getattr(layer, "action_masks", None) for layer in layers(env))
-    return next(filter(callable, methods), None)
+def mask_giver(env: Env) -> Any:
+    """The outermost layer with `action_masks` as a method or a property, if there is one."""
+    members = ((layer, inspect.getattr_static(layer, "action_masks", None)) for layer in layers(env))
+    return next((layer for layer, member in members if callable(member) or hasattr(member, "__get__")), None)
+
+
+def ask_for_mask(giver: Any) -> Any:
+    found = giver.action_masks
+    return found() if callable(found) else found
+
+
+def doubts_about_masks(env: Env, *, has_given_any: bool) -> list[str]:
+    if not has_given_any:
+        is_observed = isinstance(env.observation_space, spaces.Dict) and "action_mask" in env.observation_space.spaces
+        return ['its observation\'s "action_mask" is only an input. To have it hold, put it in info.'] * is_observed
+    giver = mask_giver(env)
+    return [
+        f"the wrapper {type(layer).__name__} changes actions, and may lie above the mask, which is for the actions "
+        "beneath it. Give that wrapper an action_masks() method."
+        for layer in itertools.takewhile(lambda layer: layer is not giver, layers(env))
+        if isinstance(layer, ActionWrapper)
+    ]
 
 
 def holds_by_default(env: Env) -> bool:
     """Taxi's own mask is only a hint, as every action is defined there. A mask that the user has put on it is not."""
-    if not isinstance(env.unwrapped, TaxiEnv) or mask_method(env):
+    if not isinstance(env.unwrapped, TaxiEnv) or mask_giver(env) is not None:
         return True
     kinds = [kind for layer in layers(env) for kind in type(layer).__mro__ if not is_library_code(kind)]
     functions = [member.__code__ for kind in kinds for member in vars(kind).values() if hasattr(member, "__code__")]

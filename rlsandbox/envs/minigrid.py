@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Space, spaces
 
 from rlsandbox.envs.parts import Codes, Texts
@@ -25,10 +26,12 @@ def described_space(layers: list[Any]) -> Space[Any]:
     if not is_minigrid(layers[0]):
         return space
     changing = [layer for layer in layers[:-1] if _image_of(layer) != _image_of(layer.env)]
-    has_codes = all(type(layer).__name__ in _KEEP_CODES for layer in changing)
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _described(inner, has_codes and key == "image")) for key, inner in space.items()])
-    return _described(space, has_codes)
+    changed_by = {type(layer).__name__ for layer in changing} - _KEEP_CODES
+    if not isinstance(space, spaces.Dict):
+        return _image(space, changed_by)
+    return spaces.Dict(
+        [(key, _image(each, changed_by) if key == "image" else _mission(each)) for key, each in space.items()]
+    )
 
 
 def _image_of(layer: Any) -> Space[Any] | None:
@@ -36,9 +39,15 @@ def _image_of(layer: Any) -> Space[Any] | None:
     return space.spaces.get("image") if isinstance(space, spaces.Dict) else space
 
 
-def _described(space: Any, has_codes: bool) -> Space[Any]:
-    if has_codes and isinstance(space, spaces.Box):
+def _image(space: Space[Any], changed_by: set[str]) -> Space[Any]:
+    if isinstance(space, spaces.Box) and not changed_by:
         return Codes(space, _COUNTS)
+    if changed_by == {"OneHotPartialObsWrapper"}:  # it declares values up to 255
+        return spaces.Box(0, 1, space.shape, np.uint8)
+    return space
+
+
+def _mission(space: Any) -> Space[Any]:
     if type(space).__name__ == "MissionSpace":  # BabyAI's subclass does not list its missions
         choices = itertools.product(*space.ordered_placeholders or ())
         return Texts(list(dict.fromkeys(itertools.starmap(space.mission_func, choices))))

@@ -19,14 +19,11 @@ _MOMENTS = ("mean", "var", "count")
 
 
 def statistics_of(env: Env) -> Statistics:
-    found, is_outermost = [], True
-    for layer in layers(env):
-        if isinstance(layer, NormalizeObservation):
-            moments = {name: copy.copy(getattr(layer.obs_rms, name)) for name in _MOMENTS}
-            found.append(moments | {"epsilon": layer.epsilon, "is_outermost": is_outermost})
-        if isinstance(layer, gymnasium.ObservationWrapper) or layer.observation_space != env.observation_space:
-            is_outermost = False
-    return found
+    return [
+        {name: copy.copy(getattr(layer.obs_rms, name)) for name in _MOMENTS}
+        | {"epsilon": layer.epsilon, "wrappers": _observation_wrappers(env)}
+        for layer in _normalisers(env)
+    ]
 
 
 def go_on_from(env: Env, statistics: Statistics) -> Env:
@@ -61,7 +58,7 @@ def with_normalisers(env: Env, statistics: Statistics) -> Env:
     present = len(_normalisers(env))
     if not statistics or present == len(statistics):
         return env
-    if present == 0 and len(statistics) == 1 and statistics[0]["is_outermost"]:
+    if present == 0 and statistics[0]["wrappers"] == ["NormalizeObservation", *_observation_wrappers(env)]:
         return NormalizeObservation(env, statistics[0]["epsilon"])
     raise InputError(
         f"the agent learned from observations that NormalizeObservation had scaled, and {name_of(env)} lacks it. "
@@ -75,6 +72,14 @@ def lacks_statistics(env: Env, statistics: Statistics) -> bool:
 
 def _normalisers(env: Env) -> list[Any]:
     return [layer for layer in layers(env) if isinstance(layer, NormalizeObservation)]
+
+
+def _observation_wrappers(env: Env) -> list[str]:
+    return [
+        "NormalizeObservation" if isinstance(each, NormalizeObservation) else type(each).__name__
+        for each in list(layers(env))[:-1]
+        if isinstance(each, gymnasium.ObservationWrapper) or each.observation_space != each.env.observation_space
+    ]
 
 
 def _running(layer: Any) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The array-like parts of an observation, each checked against its space."""
 
+import itertools
 import math
 import reprlib
 import textwrap
@@ -39,8 +40,10 @@ class Texts(spaces.Discrete):
 class Part:
     """One array-like space inside an observation, and the way to it."""
 
-    def __init__(self, space: Space[Any], path: tuple[Any, ...] = ()) -> None:
+    def __init__(self, space: Space[Any], path: tuple[Any, ...] = (), lengths: tuple[int, ...] = ()) -> None:
+        """`lengths` are those of the Tuples on the way, and 0 for each Dict."""
         self.space, self.path = space, path
+        self._way = list(itertools.zip_longest(path, lengths))
         self.shape: tuple[int, ...] = space.shape or ()
         self.dtype = np.dtype(space.dtype)
         self.is_whole = self.dtype.kind != "f"
@@ -54,7 +57,9 @@ class Part:
         """Its values, flat, which may share the env's memory."""
         given = observation
         try:
-            for key in self.path:
+            for key, length in self._way:
+                if length and len(given) != length:
+                    raise self.misfit(given, f"it lies in a Tuple of {length} parts")
                 given = given[key]
         except (LookupError, TypeError):
             raise self.misfit(observation, "it lacks that part") from None
@@ -96,14 +101,15 @@ class Part:
         )
 
 
-def parts_of(space: Space[Any], path: tuple[Any, ...] = ()) -> list[Part]:
+def parts_of(space: Space[Any], path: tuple[Any, ...] = (), lengths: tuple[int, ...] = ()) -> list[Part]:
     if isinstance(space, Texts) and len(space.texts) == 1:
         return []
     if isinstance(space, _LEAVES):
-        return [Part(space, path)]
+        return [Part(space, path, lengths)]
     if isinstance(space, spaces.Tuple | spaces.Dict):
         items = enumerate(space.spaces) if isinstance(space, spaces.Tuple) else space.spaces.items()
-        return [part for key, inner in items for part in parts_of(inner, (*path, key))]
+        length = len(space) if isinstance(space, spaces.Tuple) else 0
+        return [part for key, inner in items for part in parts_of(inner, (*path, key), (*lengths, length))]
     raise InputError(
         f"cannot use observations in {f'a {type(space).__name__} at {list(path)}' if path else space}. Wrap the env "
         "so that it gives Discrete, MultiDiscrete, MultiBinary or Box observations, or a Tuple or Dict of them."

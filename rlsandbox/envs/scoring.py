@@ -44,6 +44,11 @@ class Tap:
         self.resets += 1
         return self._reset(*arguments, **keywords)
 
+    def restart(self, **options: Any) -> None:
+        """Reset the layer past the wrappers above it."""
+        self.reset(**options)
+        self.unread = 0.0
+
     def read(self) -> float:
         """What was paid since the last reading."""
         paid, self.unread = self.unread, 0.0
@@ -74,7 +79,7 @@ class Scoring:
                 name, border = (type(self._layers[each]).__name__ for each in (depth, self._scored - 1))
                 notes.append(
                     f"the wrapper {name} changes the rewards, and is part of the score. To score without it, "
-                    "give an eval_env, or put RecordEpisodeStatistics beneath it."
+                    "give an eval_env that lacks it, or put RecordEpisodeStatistics beneath it."
                     if depth >= self._scored
                     else f"the wrapper {name} changes the rewards, but lies above {border}, so it is not in the score."
                 )

@@ -60,7 +60,7 @@ def why_no_table(env: Env) -> str | None:
 
 
 def _own_dynamics(layer: Any) -> str | None:
-    if hasattr(layer, "action_masks"):
+    if "action_masks" in dir(layer):
         return "action_masks"
     if isinstance(layer, FiniteMDP):
         return first_changed(layer, "FiniteMDP.step", "FiniteMDP.reset", "FiniteMDP._draw", "FiniteMDP._info")

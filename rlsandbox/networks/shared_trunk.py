@@ -25,9 +25,11 @@ class MLP(nn.Sequential):
 class ConvTrunk(nn.Module):
     """For images. Small ones get MinAtar's one convolution, larger ones the three of Mnih et al. (2015)."""
 
-    def __init__(self, shape: Shape, hidden: Sequence[int], brightest: float, *, channels_last: bool = True) -> None:
+    def __init__(
+        self, shape: Shape, hidden: Sequence[int], brightest: float, *, channels_last: bool | None = None
+    ) -> None:
         super().__init__()
-        self.channels_last = channels_last and shape[2] <= shape[0]
+        self.channels_last = shape[2] <= shape[0] if channels_last is None else channels_last
         self.brightest = brightest
         channels, *size = (shape[2], *shape[:2]) if self.channels_last else shape
         plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(size) >= 36 else [(16, min(3, *size), 1)]
@@ -71,8 +73,12 @@ class MixedTrunk(nn.Module):
 
 def _stacked(images: Tensor) -> Tensor:
     """To [batch, channels of all frames, height, width]."""
-    has_channels_last = images.shape[-1] <= images.shape[-3]
-    return (images.movedim(-1, -3) if has_channels_last else images).flatten(1, -3)
+    return (images.movedim(-1, -3) if has_channels_last(images.shape[-3:]) else images).flatten(1, -3)
+
+
+def has_channels_last(shape: Sequence[int]) -> bool:
+    """A square grid may have more channels than cells on a side."""
+    return shape[2] <= shape[0] or shape[0] == shape[1]
 
 
 class DuelingHead(nn.Linear):

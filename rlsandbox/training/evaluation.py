@@ -102,12 +102,11 @@ class Evaluator:
     ) -> None:
         self.source, self._eval_metrics = source, eval_metrics
         self.horizon = source.time_limit or cap
+        self._most_steps = max(source.time_limit, cap)  # under wrappers, a time limit may hold for each life or trial
         self._env_seed = derive_env_seed(seed, Stream.EVALUATION, 2 * stream)
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.speed_up: Callable[[Agent], None] = lambda _: None
         """Is shown each copy of an agent before it plays."""
-        self.names_wrappers = True
-        """Whether to note those that change the rewards."""
         self.watch: Callable[[], None] = lambda: None
         """Is called after each reset and each step."""
 
@@ -131,13 +130,13 @@ class Evaluator:
             driver = Driver(seen, self._env_seed, player.latest_by_task[task], masks=masks)
             # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
             begin = (lambda: None) if _looks_up(agent) else player.begin_episode
-            game = Game(player, task, driver, self.horizon, begin, self._eval_metrics, self.watch)
+            game = Game(player, task, driver, self._most_steps, begin, self._eval_metrics, self.watch)
             try:
                 played = [game.play(is_first=index == 0) for index in range(episodes)]
             finally:
                 driver.release()
         scores, were_capped, measures = zip(*played, strict=True)
-        returns, notes = np.array(scores), driver.scoring.notes() if self.names_wrappers else []
+        returns, notes = np.array(scores), driver.scoring.notes()
         successes = [each["success"] for each in measures if "success" in each]
         if np.isnan(successes).any():
             notes.append("the success in its info is not always one number, and such episodes are left out of it.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.masks import doubts_about_masks
 from rlsandbox.envs.normalisation import statistics_of
 from rlsandbox.training.budget import Budget, Stop
 
@@ -120,6 +121,8 @@ class Loop(ABC):
         notes = [getattr(encoder, "note", "") for encoder in agent.encoders]
         if any(env.has_masks for env in self.envs) or (self.met_masks and agent.action_masks):
             notes.append(agent.mask_caveat())
+        for env in self.envs if agent.action_masks is not False else ():
+            notes += doubts_about_masks(env.env, has_given_any=env.has_masks)
         if agent.action_masks and not self.met_masks:
             notes.append("action_masks=True did nothing, as the env gave no mask.")
         if self.never_updated:

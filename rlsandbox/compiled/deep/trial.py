@@ -71,7 +71,7 @@ def _listen_to_copies(agent: DQN, sources: Sequence[EnvSource]) -> None:
             driver.step(env.action_space.start + int(agent.action_mask.argmax()))  # type: ignore[attr-defined]
             info, mask = {**first_info, **latest.info}, first_mask if latest.mask is None else latest.mask
             driver.release()
-            latest.info, latest.mask, latest.mask_before = info, mask, mask
+            latest.info, latest.mask = info, mask
 
 
 def _exercise(agent: DQN, crew: Crew) -> None:
@@ -89,6 +89,8 @@ def _exercise(agent: DQN, crew: Crew) -> None:
             if step % _EPISODE_LENGTH == 0:
                 agent.enter_episode()
             state, ends = made_up_state(), (step + 1) % _EPISODE_LENGTH == 0
+            if (mask := agent.latest_by_task[agent.task].mask) is not None:
+                agent.remember_mask(state, mask)
             agent.learn(state, agent.act(state), agent.rng.normal(), made_up_state(), ends, False)
     with crew.at_work():
         for _ in range(STRIKES):

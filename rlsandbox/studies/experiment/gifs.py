@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,8 @@ def _rendering(env: Env, name: str) -> Iterator[int]:
         raise InputError(f'{name} gives no images. It needs render_mode="rgb_array".')
     for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         os.environ.setdefault(variable, "dummy")
+    if "mujoco" in sys.modules and sys.platform == "linux" and "DISPLAY" not in os.environ:
+        os.environ.setdefault("MUJOCO_GL", "egl")
     fps = int(env.metadata.get("render_fps") or 10)
     try:
         # Some envs sleep to keep their frame rate.

@@ -99,7 +99,6 @@ class _AgentRun:
     def __call__(self, run: Run) -> dict[str, Any]:
         source, budget, plan = self.setup.source, self.setup.budget, self.setup.plan
         evaluator = Evaluator(self.setup.eval_source or source, run.seed, plan.cap, 0, self.setup.eval_metrics)
-        evaluator.names_wrappers = self.setup.eval_source is None  # or else the user has said what the score is
 
         def start(engine: str) -> AbstractContextManager[Loop]:
             return started_loop(attached_copy(self.agent, [source], run.seed), [source], budget, run.seed, engine)
@@ -114,7 +113,7 @@ class _AgentRun:
 
         with noting_shared_state(run, type(self.agent), source.code):
             loop, outputs = train_and_record(run, start, self.engine, evaluate, plan.evaluations)
-        if evaluator.names_wrappers:
+        if self.setup.eval_source is None:
             run.notes += [note for env in loop.envs for note in env.scoring.notes()]
         own = AgentOutputs(optimum=evaluator.optimum)
         # A map would show the best of all actions, which under a mask is not the policy.
