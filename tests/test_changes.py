@@ -402,7 +402,7 @@ def package(tmp_path):
 
 
 def test_an_edit_to_dqn_py_and_a_variant_inside_the_package_take_effect(package):
-    source, old = package / "agents/dqn.py", "selection_values.argmax(dim=1, keepdim=True))[:, 0]"
+    source, old = package / "agents/dqn.py", "(selection_values).argmax(dim=1, keepdim=True))[:, 0]"
     # Only for some updates, so that no trial or audit could find it.
     source.write_text(source.read_text().replace(old, f"{old} - 99 * (10 < self.updates < 25)"))
     code = """

@@ -24,7 +24,7 @@ class IndexEncoder:
 
     def __init__(self, space: Space[Any], bins: Bins, bounds: Bounds) -> None:
         self._parts = parts_of(space)
-        self._plain = _plain_values(space)
+        self._plain = Part(space).plain_values if type(space) is spaces.Discrete else range(0)
         boxes = [part for part in self._parts if isinstance(part.space, spaces.Box)]
         box_edges = iter(_bin_edges(boxes, bins, bounds))
         self._dimensions: list[tuple[Sequence[float], float, float]] = []
@@ -201,13 +201,9 @@ class _OneHot:
         self._counts = np.resize(self._codes, len(part.low)) if self._codes else (part.high - part.low + 1).astype(int)
         self._offsets = self._counts.cumsum() - self._counts - part.low.astype(int)
         self.size = int(self._counts.sum())
-        self._plain = range(0) if part.path else _plain_values(part.space)
 
     def __call__(self, observation: Any) -> np.ndarray:
         hot = np.zeros(self.size, np.uint8)
-        if isinstance(observation, int | np.integer) and int(observation) in self._plain:
-            hot[int(observation) - self._plain.start] = 1
-            return hot
         values = self.part.read(observation).astype(int)
         if self._codes and (values >= self._counts).any():
             raise self.part.misfit(values.max(), "it is none of MiniGrid's codes, so set detect_images=False")
@@ -226,11 +222,6 @@ def _piece_for(part: Part, *, codes: bool, images: bool) -> _AsItIs | _OneHot:
     is_lone_image = dimensions == 3 and not part.path
     is_other_image = images and dimensions in (3, 4) and sorted(part.shape[-3:])[1] >= 3
     return _AsItIs(part, is_image=is_box and (is_lone_image or is_other_image))
-
-
-def _plain_values(space: Space[Any]) -> range:
-    """Those of a Discrete space, which need no more checking than to be among them."""
-    return range(space.start, int(space.start) + int(space.n)) if type(space) is spaces.Discrete else range(0)
 
 
 def _brightest(part: Part) -> float:

@@ -50,6 +50,10 @@ class Part:
         self.low, self.high = _limits(space)
         """Of each dimension, flat."""
         self._numbers = {text: index for index, text in enumerate(space.texts)} if isinstance(space, Texts) else None
+        self.plain_values = (
+            range(int(self.low[0]), int(self.high[0]) + 1) if type(space) is spaces.Discrete else range(0)
+        )
+        """Those that need no more checking than to be among them."""
         widest = {"bool": (0, 1), "uint8": (0, 255)}.get(self.dtype.name)
         self._takes_all_of_dtype = not self.is_whole or (self.low.max(initial=0), self.high.min(initial=255)) == widest
 
@@ -63,13 +67,15 @@ class Part:
                 given = given[key]
         except (LookupError, TypeError):
             raise self.misfit(observation, "it lacks that part") from None
+        if isinstance(given, int | np.integer) and int(given) in self.plain_values:
+            return np.array([given])
         if type(given) is np.ndarray and given.shape == self.shape and given.dtype == self.dtype:
             values = given.ravel()
             if self._takes_all_of_dtype:
                 return values
         else:
             values = self._as_numbers(given)
-        if self.is_whole and ((values < self.low).any() or (values > self.high).any()):
+        if self.is_whole and np.count_nonzero((values < self.low) | (values > self.high)):
             raise self.misfit(given, "it lies outside the bounds")
         return values
 
