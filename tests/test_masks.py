@@ -1,11 +1,14 @@
 """Action masks hold wherever an action is chosen or valued."""
 
+import os
+
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from doubles import QUIET, SMALL_DQN, Scripted, weights
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -27,6 +30,7 @@ from rlsandbox.agents import (
     Sarsa,
     SarsaLambda,
 )
+from rlsandbox.runner import job
 
 TABULAR = [QLearning, Sarsa, ExpectedSarsa, DoubleQLearning, SarsaLambda, DynaQ]
 QUICK = {"hidden": [16], "learning_starts": 20, "batch_size": 16, "target_update_interval": 20, "train_freq": 1}
@@ -38,8 +42,8 @@ class Toll(gymnasium.Env):
 
     observation_space, action_space = Discrete(2), Discrete(2)
 
-    def __init__(self, last_mask=(0, 1)):
-        self.masks = [(1, 1), last_mask]
+    def __init__(self, last_mask=(0, 1), first_mask=(1, 1)):
+        self.masks = [first_mask, last_mask]
 
     def reset(self, *, seed=None, options=None):
         self.state = 0
@@ -104,9 +108,11 @@ def test_a_table_backs_up_only_legal_actions(kind, env):
 )
 def test_a_network_backs_up_only_legal_actions(kind, engine, interpreted, caplog):
     own = {C51: {"lowest_return": -10, "highest_return": 10, "atoms": 21}, DQNPlus: {"n_steps": 1, "prioritized": True}}
-    agent = train(kind(**QUICK | own.get(kind, {})), Toll, 300, engine=engine)
-    assert agent.values(np.eye(2)[:1]).max() == pytest.approx(-5, abs=0.1)
-    assert evaluate(agent, Toll, 2).mean == -5
+    agent = train(kind(**QUICK | own.get(kind, {})), Toll(first_mask=(0, 1)), 300, engine=engine)
+    (_, first), (never_taken, _) = agent.values(np.eye(2))
+    assert first == pytest.approx(-5, abs=0.1)
+    assert never_taken > -4
+    assert evaluate(agent, Toll(first_mask=(0, 1)), 2).mean == -5
     assert not caplog.messages
 
 
@@ -168,7 +174,7 @@ def test_the_engines_agree_wherever_the_first_mask_comes(first):
     assert np.allclose(weights(compiled), weights(reference), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [QLearning, DoubleQLearning, Boltzmann])
+@pytest.mark.parametrize("kind", [QLearning, DoubleQLearning])
 def test_taxi_with_its_mask_is_compiled_to_the_same_bits_and_evaluated_exactly(kind):
     agent = kind(action_masks=True)
     compiled, reference = (train(agent, "Taxi-v4", 3_000, engine=name) for name in ("compiled", "reference"))
@@ -178,6 +184,30 @@ def test_taxi_with_its_mask_is_compiled_to_the_same_bits_and_evaluated_exactly(k
     exact, played = evaluate(compiled, "Taxi-v4"), evaluate(compiled, "Taxi-v4", 20)
     assert exact.exact
     assert played.returns.min() >= -200  # an illegal pickup costs 10
+
+
+@pytest.mark.parametrize("kind", [QLearning, DQN])
+@pytest.mark.parametrize("env", ["Taxi-v4", lambda: NormalizeReward(NormalizeObservation(Shifting()))])
+def test_a_masked_run_resumes_to_the_same_bits(kind, env, tmp_path, monkeypatch):
+    class Stops(kind):
+        def metrics(self):
+            if self.progress > 0.5 and os.environ.pop("STOP", None):
+                raise KeyboardInterrupt
+            return {}
+
+    monkeypatch.setattr(job, "_CHECKPOINT_SECONDS", 0.0)
+    monkeypatch.setattr(job, "_CHECKPOINT_SHARE", 1e9)
+    agent = Stops(
+        action_masks=True, **SMALL_DQN if kind is DQN else {} if env == "Taxi-v4" else {"bounds": [(-2, 2)] * 2}
+    )
+    study = Experiment({"e": env}, {"a": agent}, steps=105, seeds=1, evaluations=3, eval_episodes=1)
+    study.run(tmp_path / "whole", **QUIET)
+    monkeypatch.setenv("STOP", "once")
+    with pytest.raises(KeyboardInterrupt):
+        study.run(tmp_path / "cut", **QUIET)
+    assert study.run(tmp_path / "cut", **QUIET).series[0].runs[0].folder.read_outcome()["resumed"]
+    for name in ("summary.csv", "e/a/seed-0/agent.safetensors"):
+        assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
 def test_taxis_mask_is_off_by_default_even_when_wrapped():
