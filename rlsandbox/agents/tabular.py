@@ -138,7 +138,10 @@ class TabularAgent(Agent):
     def _random_legal_action(self, state: int) -> int:
         if not self._has_masks:
             return self.random_index(self.q.shape[1])
-        skip = self.random_index(self._legal[state].sum())
+        count = 0
+        for action in range(self.q.shape[1]):
+            count += 1 if self._legal[state, action] else 0
+        skip = self.random_index(count)
         for action in range(self.q.shape[1]):
             skip -= 1 if self._legal[state, action] else 0
             if skip < 0:
