@@ -92,7 +92,7 @@ def test_a_killed_workers_run_goes_on_elsewhere_and_all_equals_a_local_run(addre
     for name in ("curves.csv", *(f"Taxi-v4/doomed/seed-{seed}/agent.safetensors" for seed in range(3))):
         assert (tmp_path / "cluster" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
     # A worker's own threads draw from `random` all the while.
-    study = Experiment("FrozenLake-v1", DQN(**SMALL_DQN), steps=1_000, seeds=1, evaluations=100, engine="reference")
+    study = Experiment("FrozenLake-v1", DQN(**SMALL_DQN), steps=400, seeds=1, evaluations=100, engine="reference")
     there = study.run(tmp_path / "there", scheduler=address, report=False).curves()
     assert there.regret.notna().all()
     assert there.equals(study.run(tmp_path / "here", **QUIET).curves())

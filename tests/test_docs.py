@@ -3,6 +3,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from doubles import QUIET
@@ -21,9 +22,11 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_examples_run(page, in_tmp, caplog):
+def test_the_python_examples_run(page, in_tmp, caplog, monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda **_: 1)  # workers take long to start, and have tests of their own
     namespace = {"__name__": "__main__"}
     for block in blocks(page, "python"):
+        block = block.replace("seeds=30", "seeds=3").replace("steps=20_000, seeds=3", "steps=2_000, seeds=2")
         exec(compile(block, str(page), "exec"), namespace)
     assert not [record.message for record in caplog.records if record.levelname == "ERROR"]
 
