@@ -154,6 +154,7 @@ def test_the_command_line_evaluates_on_another_env(cli):
     for name, more in enumerate(["", "--eval-env FrozenLake-v1", "--eval-env-arg max_episode_steps=5"]):
         assert cli(f"{line} {name} {more}")[0] == 0
         scores.append(load_results(str(name)).summary()["mean"].item())
+    assert "eval_env, FrozenLake-v1 is_slippery=False max_episode_steps=5." in repr(load_results("2"))
     assert scores[0] == 1
     assert 0 < scores[1] < 0.2  # slippery
     assert scores[2] == 0  # the goal is six steps away

@@ -78,8 +78,7 @@ def agent_job(
         protocol=Conditions(budget=str(budget), inputs={"env": digest(*envs.values(), setup.plan.cap)}),
         unit=budget.unit,
         search=search,
-        details=details.model_dump()
-        | {"encoding": encoding, "evaluated_on": setup.eval_source.name if setup.eval_source else ""},
+        details=details.model_dump() | {"encoding": encoding, "evaluated_on": _title(setup.eval_source)},
         seeds=seeds,
     )
     steps = budget.total * (1 if budget.unit == "step" else _TYPICAL_EPISODE)
@@ -120,6 +119,13 @@ class _AgentRun:
         if source.grid and not loop.met_masks and (q := _action_values(loop.agent, source)) is not None:
             own.value_map = ValueMap(**source.grid, q=q)
         return outputs | own.model_dump(exclude_unset=True)
+
+
+def _title(source: EnvSource | None) -> str:
+    if source is None:
+        return ""
+    arguments = [f"{name}={value}" for name, value in source.arguments.items() if isinstance(value, int | float)]
+    return " ".join([source.name, *arguments])
 
 
 def _action_values(agent: Any, source: EnvSource) -> np.ndarray | None:
