@@ -13,6 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from rlsandbox.records.manifest import Group
+
 
 def event_files(folder: Path, purpose: str = "*") -> list[Path]:
     return sorted(folder.glob(f"events.out.tfevents.*.rlsandbox-{purpose}"))
@@ -84,3 +86,7 @@ class EventFile:
 
 def band_tags(tag: str) -> tuple[str, str, str]:
     return f"mean/{tag}", f"mean_low/{tag}", f"mean_high/{tag}"
+
+
+def seed_events(folder: Path, group: Group) -> EventFile:
+    return EventFile(folder)

@@ -41,6 +41,12 @@ class Group(BaseModel):
     protocol: Conditions
     unit: str | None = None
     """What the positions on its curves count, such as "step"."""
+    headline: str = "eval/return"
+    """The tag that learners are compared by."""
+    panel: str = ""
+    """Where a problem's learners are not all compared with one another: the name of those that this one is."""
+    bounds: dict[str, tuple[float | None, float | None]] = {}
+    """The least and the most that a tag's expected value can be, where the study knows."""
     search: bool = False
     """Whether it only serves to choose settings. Such runs may fail, and are never reported as results."""
     starts_from: tuple[str, str] | None = None

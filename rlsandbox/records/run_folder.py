@@ -57,9 +57,10 @@ class RunFolder:
     def of(cls, root: Path, group: Group, seed: int) -> "RunFolder":
         return cls(root / group.folder / f"seed-{seed}")
 
-    def model(self, index: int = 0) -> Path:
-        """A trained agent or network. A run with a separate one for each task has several."""
-        return self.path / ("agent.safetensors" if index == 0 else f"agent-{index}.safetensors")
+    def model(self, index: int = 0, step: int | None = None) -> Path:
+        """A trained agent, or one that was kept on the way. A run with a separate one for each task has several."""
+        folder = self.path if step is None else self.path / f"step-{step}"
+        return folder / ("agent.safetensors" if index == 0 else f"agent-{index}.safetensors")
 
     def models(self) -> list[Path]:
         return list(itertools.takewhile(Path.exists, map(self.model, itertools.count())))

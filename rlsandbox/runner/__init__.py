@@ -1,6 +1,7 @@
 """Executes runs: identity, resume, workers and progress. It knows nothing of what a run learns."""
 
-from rlsandbox.runner.job import Job, Run, seed_list
+from rlsandbox.runner.job import Job, Run
 from rlsandbox.runner.launch import Launch
+from rlsandbox.runner.seeds import seed_list
 
 __all__ = ["Job", "Launch", "Run", "seed_list"]

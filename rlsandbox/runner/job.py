@@ -5,14 +5,14 @@ import errno
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlsandbox.core.errors import InputError, NonFiniteError, whole_number
+from rlsandbox.core.errors import InputError, NonFiniteError
 from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
-from rlsandbox.records.events import EventFile
+from rlsandbox.records.events import seed_events
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics
 from rlsandbox.records.run_folder import RunFolder
@@ -52,8 +52,9 @@ class RunError(RuntimeError):
 class Run:
     """What a job's work logs to, checkpoints with, and finds its files by."""
 
-    def __init__(self, root: Path, folder: RunFolder, seed: int, report_progress: Callable[[float], None]) -> None:
-        self.root, self.folder, self.seed = root, folder, seed
+    def __init__(self, root: Path, group: Group, seed: int, report_progress: Callable[[float], None]) -> None:
+        self.root, self.group, self.seed = root, group, seed
+        self.folder = folder = RunFolder.of(root, group, seed)
         self.metrics = Metrics()
         self.saved: dict[str, Any] | None = None
         """The state in the checkpoint, if this run was interrupted before."""
@@ -107,7 +108,7 @@ class Run:
         self._events.close()
 
     def _open_events(self) -> None:
-        self._events = EventFile(self.folder.path)
+        self._events = seed_events(self.folder.path, self.group)
         for position, values in self.metrics.by_position().items():
             self._events.scalars(position, values)
 
@@ -117,7 +118,7 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
     folder, attempt, started = RunFolder.of(root, job.group, seed), Attempt(), time.monotonic()
     try:
         folder.outcome.unlink(missing_ok=True)
-        with contextlib.closing(Run(root, folder, seed, report_progress)) as run:
+        with contextlib.closing(Run(root, job.group, seed, report_progress)) as run:
             attempt.remarks = run.remarks
             resumed = run.saved is not None
             outputs = job.work(run)
@@ -139,13 +140,3 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
         else:
             attempt.error, attempt.details = f"{type(error).__name__}: {error}", traceback.format_exc()
     return attempt
-
-
-def seed_list(seeds: int | Iterable[int]) -> list[int]:
-    """A count stands for the seeds from 0 on."""
-    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
-        return list(range(whole_number("seeds", seeds)))
-    listed = [whole_number("each seed", seed, least=0) for seed in seeds]
-    if not listed or len(set(listed)) < len(listed):
-        raise InputError(f"seeds must be a count, or a list of different seeds, not {listed}.")
-    return listed

@@ -1,10 +1,6 @@
 """Where runs are executed: in this process, or in worker processes."""
 
 import concurrent.futures
-import os
-import signal
-import threading
-import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -20,9 +16,9 @@ from rlsandbox.core.fingerprints import user_modules
 from rlsandbox.core.patches import applied, find_patches
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Attempt, Job, Run, perform
+from rlsandbox.runner.worker_process import pool_of_one
 
 POLL_SECONDS = 0.25
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +119,7 @@ class LocalProcesses(Remote):
             self._pools.pop().shutdown(kill_workers=True)
 
     def _new_pool(self) -> Any:
-        pool = loky.ProcessPoolExecutor(1, initializer=_become_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
+        pool = pool_of_one()
         self._pools.append(pool)
         return pool
 
@@ -169,15 +165,3 @@ def _pickled_work(job: Job) -> bytes:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
     return work
-
-
-def _become_worker(launcher: int) -> None:
-    def exit_with_launcher() -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.05)
-        os._exit(1)
-
-    # Loky restarts a worker that has grown by 300 MB, which importing torch alone does.
-    loky.process_executor._MAX_MEMORY_LEAK_SIZE = 2**31
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
-    threading.Thread(target=exit_with_launcher, daemon=True).start()

@@ -15,6 +15,7 @@ from rlsandbox.runner import Job, Run
 from rlsandbox.studies.comparison.stored import FoldScores, ModelDetails, RepeatOutputs, TargetDetails
 from rlsandbox.studies.table_study import features_digest
 from rlsandbox.tables.learners import TableLearner
+from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem
 from rlsandbox.tables.scoring import FoldResult, score_fold
 
@@ -29,8 +30,8 @@ _NETWORK_CODE = ("network_scoring",)
 class FoldJobs:
     """Makes jobs that share one problem, and so its folds."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, metric: str | None) -> None:
+        self._problem, self._metric = problem, metric
         targets = [(target.name, target.classes, target.values) for target in problem.targets.values()]
         data = {
             "features": features_digest(problem.features),
@@ -58,11 +59,14 @@ class FoldJobs:
             "version of": library_versions("numpy", "scikit-learn", "scipy", *libraries),
         }
         targets = [TargetDetails(name=name, classes=list(self._problem.targets[name].classes)) for name in work.targets]
+        metrics = metrics_for(len(targets[0].classes))
+        metric = self._metric if self._metric in metrics else next(iter(metrics))
         group = Group(
             problem=" + ".join(work.targets),
             learner=learner.name,
             identity=identity,
             protocol=self._protocol,
+            headline=f"score/{metric}" + (f"/{work.targets[0]}" if len(targets) > 1 else ""),
             details=ModelDetails(targets=targets, baseline=learner.baseline).model_dump(),
             seeds=list(range(self._problem.repeats)),
         )

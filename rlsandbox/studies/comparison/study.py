@@ -64,7 +64,7 @@ class Comparison(TableStudy[ComparisonResults]):
             _add_estimators(problem, lineups, labelled(estimators, "estimator", lambda each: each, _default_label))
         networks = _networks(problem, names, network)
 
-        maker = FoldJobs(problem)
+        maker = FoldJobs(problem, metric)
         jobs = [maker.for_learner(each, name) for name, lineup in lineups.items() for each in lineup.learners.values()]
         jobs += map(maker.for_network, networks)
         self._metric, self._remarks = metric, _remarks(lineups)

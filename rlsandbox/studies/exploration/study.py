@@ -18,6 +18,7 @@ from rlsandbox.studies.table_study import Reading, TableLike, TableStudy, featur
 from rlsandbox.tables.features import Features, Names, select_features
 from rlsandbox.tables.table import read_table
 
+_HEADLINES = {K_MEANS: "clusters/silhouette"}
 _OWN_CODE = ("studies/exploration/study.py", "studies/exploration/methods.py", "tables/features.py")
 
 
@@ -53,7 +54,14 @@ class Exploration(TableStudy[ExplorationResults]):
                 "rlsandbox's code": own_source_digest(*_OWN_CODE),
                 "version of": library_versions("numpy", "scikit-learn", "scipy"),
             }
-            group = Group(problem="table", learner=method, identity=identity, protocol=protocol, seeds=[0])
+            group = Group(
+                headline=_HEADLINES.get(method, "map/explained_variance"),
+                problem="table",
+                learner=method,
+                identity=identity,
+                protocol=protocol,
+                seeds=[0],
+            )
             return Job(group, functools.partial(work, rows, *arguments, **settings))
 
         jobs = [

@@ -177,6 +177,7 @@ class TransferStudy(Study[TransferResults]):
                 inputs={"env": identity["the tasks' code and attributes"]},
             ),
             unit=protocol.unit,
+            panel="pretraining" if arm.one_task else f"{arm.role} tasks",
             search=search,
             starts_from=source.group.label if source else None,
             details=details.model_dump(),
