@@ -2,6 +2,8 @@ import pytest
 from hypothesis import settings
 
 from rlsandbox.cli import main
+from rlsandbox.runner import workers
+from rlsandbox.runner.repeat import WHOLE
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("repeatable")
@@ -53,3 +55,11 @@ def interpreted(monkeypatch):
     monkeypatch.setattr(inductor, "load", load)
     monkeypatch.setattr(trial, "WORTH_COMPILING", 0)
     return graphs
+
+
+@pytest.fixture
+def repeats(monkeypatch):
+    """For each repeat of a stored seed so far, whether it was whole."""
+    made, repeat = [], workers.repeat
+    monkeypatch.setattr(workers, "repeat", lambda *given: made.append(given[-1] == WHOLE) or repeat(*given))
+    return made

@@ -56,3 +56,9 @@ def scalars(folder):
     """Each tag's (step, value) pairs, as a reader that purges nothing sees them."""
     events = EventAccumulator(str(folder), size_guidance={"scalars": 0}, purge_orphaned_data=False).Reload()
     return {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def contents(folder):
+    """Every file in a folder, with its bytes and, unless it is the lock, when it was written."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {path: (path.read_bytes(), path.name == ".lock" or path.stat().st_mtime_ns) for path in files}

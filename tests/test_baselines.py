@@ -5,11 +5,11 @@ import contextlib
 import numpy as np
 import pytest
 import torch
-from doubles import QUIET, Scripted, attached, scalars, weights
+from doubles import QUIET, Scripted, attached, contents, scalars, weights
 from gymnasium.spaces import Box
 from stable_baselines3 import A2C
 
-from rlsandbox import Experiment, Linear, load_agent, load_results, train, tune
+from rlsandbox import Experiment, InputError, Linear, load_agent, load_results, train, tune
 from rlsandbox.agents import DQN, SB3, Sarsa
 from rlsandbox.compiled.deep.crew import Crew
 
@@ -95,11 +95,10 @@ class Stubborn(Sarsa):
             self.learning_rate = 0.0
 
 
-def search(folder, trials):
-    space = {"patience": (0, 1), "gamma": [0.9, 0.99]}
-    return tune(
-        Stubborn(), "CliffWalking-v1", space, steps=20_000, trials=trials, trial_seeds=2, seeds=3, out=folder, **QUIET
-    )
+def search(folder, trials, gammas=(0.9, 0.99), **options):
+    space = {"patience": (0, 1), "gamma": list(gammas)}
+    options = {"steps": 20_000, "trials": trials, "trial_seeds": 2, "seeds": 3, "out": folder, **QUIET, **options}
+    return tune(Stubborn(), "CliffWalking-v1", space, **options)
 
 
 def test_tuning_reports_the_winner_on_fresh_seeds_beside_the_defaults(tmp_path):
@@ -114,6 +113,25 @@ def test_tuning_reports_the_winner_on_fresh_seeds_beside_the_defaults(tmp_path):
     )
     assert searched.isdisjoint(reported)
     assert load_results(tmp_path).best_settings == results.best_settings
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"trials": 2}, "the winner of a longer search"),
+        ({"trials": 3, "trial_seeds": 1}, "the winner of a longer search"),
+        ({"trials": 5, "gammas": (0.9, 0.5)}, r"another space: gamma was \[0.9, 0.99\] and is now \[0.9, 0.5\]"),
+        ({"trials": 5, "steps": 10}, "budget was"),
+    ],
+)
+def test_another_search_replaces_nothing_unasked(change, named, tmp_path):
+    search(tmp_path / "a", 3)
+    before = contents(tmp_path / "a")
+    with pytest.raises(InputError, match=named):
+        search(tmp_path / "a", **change)
+    assert contents(tmp_path / "a") == before
+    assert search(tmp_path / "a", **change, overwrite=True).curves().equals(search(tmp_path / "b", **change).curves())
+    assert len(list((tmp_path / "a/replaced").rglob("tuned/seed-*/agent.safetensors"))) == 3
 
 
 def test_a_search_that_stopped_goes_on_as_if_it_never_had(tmp_path):

@@ -231,7 +231,7 @@ def test_an_instance_is_the_same_env_whatever_episode_it_was_left_in():
     envs[2].unwrapped.length = 1.0
     for env in envs:
         env.reset()
-    first, second, longer = (EnvSource(env).identity() for env in envs)
+    first, second, longer = (EnvSource(env).as_made() for env in envs)
     assert first == second != longer
 
 

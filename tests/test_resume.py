@@ -24,12 +24,11 @@ from agents.munchausen import Munchausen
 from agents.reinforce import Reinforce
 from rlsandbox import Experiment, InputError, TransferStudy, evaluate, load_agent, load_results
 from rlsandbox.agents import DQN, SB3, QLearning, Sarsa
-from rlsandbox.envs import EnvSource, GridWorld
+from rlsandbox.envs import GridWorld
 from rlsandbox.runner import job
 from rlsandbox.studies import recording
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
-SCALE = 1.0
 
 
 @pytest.fixture
@@ -124,7 +123,7 @@ class Troubled(Scripted):
             raise KeyboardInterrupt
         if len(self.received) == 60 and trouble == "nan":
             reward = np.nan
-        return observation, reward + (trouble == "other rewards"), *rest
+        return observation, reward + (trouble == "other rewards" and len(self.received) == 50), *rest
 
 
 def interrupted(folder, monkeypatch, agent="sarsa", trouble="interrupt"):
@@ -149,10 +148,10 @@ def test_a_partial_folder_is_read_and_reported(tmp_path, monkeypatch):
     assert "1 of 1 runs have not finished" in results.report().read_text()
 
 
-def test_an_env_that_does_not_repeat_itself_restarts_the_run(tmp_path, monkeypatch, caplog):
+def test_an_env_that_gives_other_rewards_after_its_opening_restarts_the_run(tmp_path, monkeypatch, caplog):
     study, _ = interrupted(tmp_path, monkeypatch)
     monkeypatch.setenv("TROUBLE", "other rewards")
-    assert set(study.run(tmp_path, **QUIET).curves().eval_return) == {10}
+    assert study.run(tmp_path, **QUIET).episodes()["return"].max() == 6
     assert "other observations or rewards" in caplog.text
 
 
@@ -227,50 +226,6 @@ def test_finished_runs_are_skipped_and_added_ones_run_alone(tmp_path):
         lake(["sarsa", "q-learning"], seeds=3).run(tmp_path / folder, **QUIET)
     assert before.items() <= stamps(tmp_path / "a").items()
     assert (tmp_path / "a/curves.csv").read_text() == (tmp_path / "b/curves.csv").read_text()
-
-
-def scaled(value):
-    return SCALE * value
-
-
-class UsesHelper(Sarsa):
-    def next_value(self, state, action):
-        return scaled(self.q[state, action])
-
-
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ({"agents": {"a": UsesHelper(gamma=0.5)}}, "gamma was 0.99 and is now 0.5"),
-        ({"steps": 200}, "budget was 100 steps and is now 200 steps"),
-        ({"env": EnvSource("FrozenLake-v1", is_slippery=False)}, "is_slippery was unset and is now False"),
-        ({"agents": {"a": Sarsa()}, "engine": "auto"}, "engine was reference and is now compiled"),
-        ({"SCALE": 0.5}, "the agent's code changed"),
-        ({"ours": "edited"}, "rlsandbox's code changed"),
-    ],
-)
-def test_a_changed_run_is_refused_and_the_difference_named(change, named, tmp_path, monkeypatch):
-    same = {"agents": {"a": UsesHelper()}, "engine": "reference"}
-    lake(**same).run(tmp_path, **QUIET)
-    before, change = stamps(tmp_path), dict(change)
-    monkeypatch.setitem(globals(), "SCALE", change.pop("SCALE", SCALE))
-    if change.pop("ours", None):
-        monkeypatch.setattr(recording, "own_source_digest", lambda *_: "edited")
-    with pytest.raises(InputError, match=named):
-        lake(**same | change).run(tmp_path, **QUIET)
-    assert stamps(tmp_path) == before
-    assert load_results(tmp_path).summary().seeds[0] == 2
-
-
-def test_overwrite_replaces_every_seed_of_what_changed_and_nothing_else(tmp_path):
-    lake({"a": Sarsa(), "b": Sarsa()}, seeds=3).run(tmp_path, **QUIET)
-    (tmp_path / "lake/a/seed-2/notes.txt").write_text("mine")
-    untouched = stamps(tmp_path / "lake/b")
-    results = lake({"a": Sarsa(gamma=0.5), "b": Sarsa()}).run(tmp_path, overwrite=True, **QUIET)
-    assert results.summary().seeds.tolist() == [2, 3]
-    assert results.agent("lake", "a").gamma == 0.5
-    assert [path.name for path in (tmp_path / "lake/a/seed-2").iterdir()] == ["notes.txt"]
-    assert stamps(tmp_path / "lake/b") == untouched
 
 
 def test_a_folder_with_someone_elses_summary_is_left_alone(tmp_path):

@@ -129,7 +129,7 @@ def test_a_changed_source_arm_refuses_the_arms_that_start_from_it(tmp_path):
         )
 
     study(1e-3).run(tmp_path, **QUIET)
-    with pytest.raises(InputError, match=r"frozen on rooms: inputs \(the shared runs\) changed"):
+    with pytest.raises(InputError, match=r"frozen on rooms: it starts from shared, which changed"):
         study(1e-2).run(tmp_path, **QUIET)
     assert load_results(tmp_path).rates()["shared"] == 1e-3
     only_source = TransferStudy("rooms", steps=10, seeds=1, arms=["shared"], rates=1e-2)

@@ -16,6 +16,7 @@ from rlsandbox.agents.configurable import Configurable
 from rlsandbox.agents.readings import EnvReading
 from rlsandbox.agents.settings import Learned
 from rlsandbox.core.errors import EnvError, InputError
+from rlsandbox.core.privacy import placeholders, swapped
 from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.masks import checked_mask, mask_size
@@ -281,10 +282,12 @@ class Agent(Configurable, ABC):
         learned = self._learned(exact=exact)
         if changed := changed_since(loose_attributes(learned), vars(self).get("_layers_as_built", {})):
             learned[_LAYER_ATTRIBUTES] = changed
-        return capture_attributes(learned, self.name, exact=exact)
+        state = capture_attributes(learned, self.name, exact=exact)
+        return swapped(state, placeholders(self.settings()))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        restore_attributes(state, vars(self))
+        secrets = {placeholder: secret for secret, placeholder in placeholders(self.settings()).items()}
+        restore_attributes(swapped(state, secrets), vars(self))
         set_loose_attributes(vars(self), vars(self).pop(_LAYER_ATTRIBUTES, {}))
 
     def _learned(self, *, exact: bool) -> dict[str, Any]:

@@ -10,15 +10,16 @@ from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.migrations import from_format_1, settings_from_format_1
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError
-from rlsandbox.core.plain import as_plain, holds_object
+from rlsandbox.core.plain import as_plain, concealed, holds_object
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.spaces import space_from_tree, space_to_tree
 from rlsandbox.records.archive import read_with_version, write_archive
 
 
-def plain_settings(agent: Agent) -> dict[str, Any]:
-    """The settings as JSON holds them. A schedule is written as `--set` takes it."""
-    return {name: str(v) if isinstance(v, Schedule) else as_plain(v) for name, v in agent.settings().items()}
+def plain_settings(agent: Agent, *, conceal: bool = True) -> dict[str, Any]:
+    """The settings as JSON holds them. A schedule is written as `--set` takes it, and a secret has a stand-in."""
+    plain = {name: str(v) if isinstance(v, Schedule) else as_plain(v) for name, v in agent.settings().items()}
+    return concealed(plain) if conceal else plain
 
 
 def save_agent(agent: Agent, path: Path) -> None:
@@ -37,7 +38,7 @@ def save_agent(agent: Agent, path: Path) -> None:
 def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None, **settings: Any) -> Agent:
     """Read what `agent.save` wrote. `settings` replace saved ones, as in `device="cpu"`.
 
-    For a class of your own, pass it. Where a setting was an object, which no file can hold, pass it
+    For a class of your own, pass it. Where a setting was an object or a secret, which no file holds, pass it
     too, or pass an agent that has it in place of the class.
     """
     content, version = read_with_version(Path(path))
@@ -51,7 +52,7 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
             chosen[name] = value
         elif name in at_hand:
             chosen[name] = at_hand[name]
-        elif name not in settings and value != as_plain(getattr(kind, name, None)):
+        elif name not in settings and {name: value} != concealed({name: as_plain(getattr(kind, name, None))}):
             raise InputError(f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...).")
     agent = kind(**(settings_from_format_1(chosen, kind) if version == 1 else chosen) | settings)
     spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]

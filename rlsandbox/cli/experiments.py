@@ -34,10 +34,14 @@ def run(
         list[str] | None, typer.Option(metavar="ID", help="Evaluate on this env. Give one, or one for each --env.")
     ] = None,
     eval_env_arguments: options.EvalEnvArguments = None,
+    keep: Annotated[
+        str, typer.Option(metavar="last|all", help="With all, save the agent at each evaluation.")
+    ] = "last",
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Train agents on envs over several seeds. A --set or --grid key such as sarsa.gamma is for one agent."""
     from rlsandbox.envs import EnvSource
@@ -64,8 +68,9 @@ def run(
         eval_episodes=options.count("--eval-episodes", eval_episodes),
         eval_cap=options.value_of(eval_cap),
         eval_env=eval_sources,
+        keep=keep,  # type: ignore[arg-type]
     )
-    run_study(experiment, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    run_study(experiment, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes)
 
 
 def _agents(names: list[str], settings: dict[str, Any], grids: dict[str, str]) -> dict[str, Any]:

@@ -16,7 +16,12 @@ Out = Annotated[
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Worker processes. [default: one for each core]")]
 Scheduler = Annotated[str | None, typer.Option(metavar="tcp://HOST:PORT", help="Send the runs to this Dask scheduler.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace stored runs that differ from those asked for.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Move aside stored runs that differ from those asked for.")
+]
+AcceptChanges = Annotated[
+    bool, typer.Option("--accept-changes", help="Pool runs from before and after an edit to code, and say so.")
+]
 Seeds = Annotated[str, typer.Option(metavar="N", help="A count, or a list such as 3,7,11 or [3].")]
 Steps = Annotated[str | None, typer.Option(metavar="N", help="The budget in env steps, such as 1e5.")]
 Episodes = Annotated[str | None, typer.Option(metavar="N", help="The budget in episodes, in place of steps.")]

@@ -15,12 +15,13 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="[default: the folder itself, or for several a new one in runs/]")
     ] = None,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Write report.html, the figures as PNG and PDF, and the table as Markdown and LaTeX."""
     from rlsandbox.runner.output_folder import new_folder
     from rlsandbox.studies.loading import load_results
 
-    results = load_results(*folders)
+    results = load_results(*folders, accept_changes=accept_changes)
     print(results, end="\n\n", flush=True)
     if out is None and len(results.folders) > 1:
         out = new_folder("report")

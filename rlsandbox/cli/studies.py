@@ -30,6 +30,7 @@ def transfer(
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Measure whether sharing a trunk helps, against matched baselines and controls."""
     from rlsandbox.agents.names import as_agent
@@ -45,7 +46,7 @@ def transfer(
         threshold=threshold,
         rates="search" if search_rates else None,
     )
-    run_study(study, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    run_study(study, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes)
 
 
 def tune(
@@ -70,6 +71,7 @@ def tune(
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Search an agent's settings, then run the winner and the defaults on fresh --seeds."""
     from rlsandbox.agents.names import as_agent
@@ -89,7 +91,7 @@ def tune(
         eval_episodes=options.count("--eval-episodes", eval_episodes),
         eval_env=options.eval_env(eval_env, eval_env_arguments, env, env_arguments),
     )
-    run_study(tuning, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    run_study(tuning, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes)
 
 
 def _space(key: str, text: str) -> Any:

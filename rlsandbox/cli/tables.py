@@ -65,6 +65,7 @@ def compare(
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Find which learner suits a table, by cross-validation."""
     from rlsandbox.studies.comparison.study import Comparison
@@ -87,7 +88,9 @@ def compare(
         encoding=encoding,
         sheet=sheet,
     )
-    _describe_and_run(comparison, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    _describe_and_run(
+        comparison, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes
+    )
 
 
 def explore(
@@ -105,6 +108,7 @@ def explore(
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Cluster a table that has no target, and map it in two dimensions."""
     from rlsandbox.studies.exploration.study import Exploration
@@ -121,7 +125,9 @@ def explore(
         encoding=encoding,
         sheet=sheet,
     )
-    _describe_and_run(exploration, out, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    _describe_and_run(
+        exploration, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes
+    )
 
 
 def _describe_and_run(study: "TableStudy[Any]", out: Path | None, **how: Any) -> None:

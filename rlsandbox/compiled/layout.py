@@ -18,7 +18,8 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import EnvReading, Reading
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.core.fingerprints import digest, instructions, mentioned_names, own_source_digest
+from rlsandbox.core.fingerprints import digest, instructions, mentioned_names
+from rlsandbox.core.sources_on_disk import own_source_digest
 
 GENERATOR_SLOTS = ("state", "next_uint64", "next_uint32", "next_double")
 
@@ -62,7 +63,7 @@ class Layout:
                 layout._place(name, getattr(agent, name))
         parts = layout.methods, layout.scalars, layout.arrays, layout.generators, layout.constants
         code = [method.__code__ for method in layout.methods.values()]
-        layout.key = digest(own_source_digest("."), code, *parts)
+        layout.key = digest(own_source_digest(), code, *parts)
         return layout
 
     def values(self, agent: Any) -> dict[str, Any]:

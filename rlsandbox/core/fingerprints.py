@@ -1,18 +1,16 @@
 """Digests of code and data, so that an edit is noticed: before a run continues, and before a cache is trusted.
 
 The user's code is followed from the live objects, which works in a notebook too, through every global,
-closure and helper that it mentions. Comments and line numbers do not count.
+closure and helper that it mentions. Comments, docstrings, line numbers and the names of locals do not count.
 """
 
 import dis
 import functools
 import hashlib
-import importlib.util
 import inspect
 import itertools
 import random
 import sys
-import sysconfig
 import types
 from collections import deque
 from collections.abc import Mapping
@@ -21,18 +19,25 @@ from typing import Any
 
 import numpy as np
 
+from rlsandbox.core.sources_on_disk import is_library_file, package_digests
 from rlsandbox.core.tensors import as_array
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, Path, np.generic, np.dtype)
 # The standard library's objects that hold data or code, by module.
 _BY_VALUE = ("array", "datetime", "decimal", "fractions", "operator", "re")
 _BY_ATTRIBUTES = ("argparse", "functools", "types")
+_BY_NAME = {"getattr", "vars", "__dict__", "globals", "eval", "modules"}
+"""Code that mentions one of these may reach what it does not mention."""
 
 
 def digest(*values: Any) -> str:
     return _Walk(values).hash.hexdigest()[:16]
+
+
+def fingerprint(*values: Any) -> str:
+    """Like `digest`, but it errs toward "differs": whole packages, patches and seeded generators count too."""
+    walk = _Walk(values, is_thorough=True)
+    return digest(walk.hash.digest(), package_digests(walk.imported))
 
 
 def state_digest(*values: Any) -> str:
@@ -43,14 +48,6 @@ def state_digest(*values: Any) -> str:
 def user_modules(*values: Any) -> list[types.ModuleType]:
     """The user's own modules that `values` depend on. Another machine may not have them."""
     return list(_Walk(values).user_modules)
-
-
-@functools.cache
-def own_source_digest(*parts: str) -> str:
-    """A digest of these files and folders of rlsandbox."""
-    paths = [_PACKAGE / part for part in parts]
-    files = [file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
-    return digest([file.read_text(encoding="utf-8") for file in files if file.exists()])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -72,13 +69,6 @@ def is_library_code(definition: types.FunctionType | type) -> bool:
     return is_library_module(_module_of(definition))
 
 
-@functools.cache
-def _is_library_file(file: str) -> bool:
-    path = Path(file).resolve()
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return installed or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_PACKAGE)
-
-
 def _module_of(definition: types.FunctionType | type) -> str:
     """Where it was written. A decorator may relabel a function's `__module__`, and a class from C may have none."""
     if isinstance(definition, types.FunctionType):
@@ -90,12 +80,14 @@ def is_library_module(module_name: str) -> bool:
     if module_name.partition(".")[0] in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(module_name), "__file__", None)
-    return module_name != "__main__" and file is not None and _is_library_file(file)
+    return module_name != "__main__" and file is not None and is_library_file(file)
 
 
 class _Walk:
-    def __init__(self, root: Any, *, with_positions: bool = False) -> None:
-        self._with_positions = with_positions
+    def __init__(self, root: Any, *, with_positions: bool = False, is_thorough: bool = False) -> None:
+        self._with_positions, self._is_thorough = with_positions, is_thorough
+        self.imported: set[str] = set()
+        """The modules that are not followed object by object: libraries, and those that a function imports."""
         self.hash = hashlib.sha256()
         self.user_modules: dict[types.ModuleType, None] = {}
         self._open: list[int] = []
@@ -105,6 +97,8 @@ class _Walk:
         for value in self._queue:  # it grows on the way
             if isinstance(value, types.FunctionType | type):
                 self._visit_definition(value)
+            elif isinstance(value, types.ModuleType):
+                self._visit_namespace(vars(value))
             else:
                 self._visit_object(value)
 
@@ -137,7 +131,7 @@ class _Walk:
         elif isinstance(value, set | frozenset):
             self._note(sorted(digest(item) for item in value))
         elif isinstance(value, types.CodeType):
-            self._visit((value.co_code, value.co_names, value.co_varnames, value.co_consts))
+            self._visit(_meaning(value))
         elif isinstance(value, types.FunctionType | type):
             self._enqueue(value)
         elif isinstance(value, types.MethodType):
@@ -146,7 +140,9 @@ class _Walk:
             self._visit((value.func, value.args, value.keywords))
         elif isinstance(value, property):
             self._visit((value.fget, value.fset))
-        elif isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
+        elif isinstance(value, types.ModuleType):
+            self._visit_module(value)
+        elif isinstance(value, types.BuiltinFunctionType | np.ufunc):
             self._note(value.__name__)
         elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # staticmethod, njit, cache
             self._visit(value.__wrapped__ if inspect.isdatadescriptor(wrapped) else wrapped)
@@ -164,7 +160,7 @@ class _Walk:
         kind = type(value)
         self._visit(kind)
         package = _module_of(kind).partition(".")[0]
-        if self._with_positions:
+        if self._with_positions or (self._is_thorough and _hides_its_seed(value)):
             self._visit(_position(value))
         if package == "pandas" and not hasattr(value, "__len__"):  # a time, a span or a dtype
             self._note(value)
@@ -193,6 +189,8 @@ class _Walk:
         if is_library_module(module):
             self._note(module, definition.__qualname__)
             self._visit_source_of(module)
+            if self._is_thorough and isinstance(definition, type) and module not in sys.stdlib_module_names:
+                self._visit((definition.__bases__, sorted(filter(_may_be_a_patch, vars(definition).items()))))
             return
         self._remember(sys.modules.get(module))
         if isinstance(definition, types.FunctionType):
@@ -203,38 +201,46 @@ class _Walk:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._visit(function.__code__)
-        names, imported = mentioned_names(function.__code__), ""
-        for instruction in instructions(function.__code__):
-            if instruction.opname == "IMPORT_NAME":
-                self._visit_source_of(imported := instruction.argval)
-            elif instruction.opname == "IMPORT_FROM":
-                self._visit_source_of(f"{imported}.{instruction.argval}")
-            elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in function.__globals__:
-                self._visit_global(function.__globals__[instruction.argval], names)
-        for cell in function.__closure__ or ():
-            if isinstance(contents(cell), types.ModuleType):
-                self._visit_global(cell.cell_contents, names)
+        names, namespace = mentioned_names(function.__code__), function.__globals__
+        for instruction, following in itertools.pairwise(instructions(function.__code__)):
+            if instruction.opname == "IMPORT_NAME":  # a relative import leads into its own package
+                self.imported |= {instruction.argval, namespace.get("__package__") or ""} - {""}
+            elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in namespace:
+                takes_a_member = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and _BY_NAME.isdisjoint(names)
+                self._visit_global(namespace[instruction.argval], names if takes_a_member else None)
+        if not names.isdisjoint({"globals", "eval", "modules"}):
+            self._visit_namespace(namespace, (types.FunctionType, *_PLAIN))
 
-    def _visit_global(self, value: Any, names: frozenset[str]) -> None:
-        self._visit(value)
-        if isinstance(value, types.ModuleType) and not is_library_module(value.__name__):
-            self._remember(value)
-            for name in sorted(names & vars(value).keys()):
-                self._visit_global(vars(value)[name], names - {name})
+    def _visit_global(self, value: Any, names: frozenset[str] | None) -> None:
+        """Of the user's module only what is named counts, so that adding an agent to it changes no other."""
+        if names is None or not isinstance(value, types.ModuleType) or is_library_module(value.__name__):
+            self._visit(value)
+            return
+        self._remember(value)
+        for name in sorted(names & vars(value).keys()):
+            self._visit_global(vars(value)[name], names - {name})
+
+    def _visit_module(self, module: types.ModuleType) -> None:
+        if is_library_module(module.__name__):
+            self._note(module.__name__)
+            self.imported.add(module.__name__)
+        else:
+            self._remember(module)
+            self._enqueue(module)
+
+    def _visit_namespace(self, namespace: dict[str, Any], kinds: tuple[type, ...] = (object,)) -> None:
+        members = [item for item in namespace.items() if not item[0].startswith("__") and isinstance(item[1], kinds)]
+        self._visit(sorted(members))
 
     def _visit_source_of(self, module_name: str) -> None:
-        """For code that is not followed object by object: an installed package, or a late import."""
-        if module_name.partition(".")[0] in {*sys.stdlib_module_names, "rlsandbox", ""}:
-            return
-        try:
-            spec = importlib.util.find_spec(module_name)
-        except (ImportError, ValueError, AttributeError):  # not a module
-            return
-        if spec and spec.origin and spec.origin.endswith(".py"):
-            self.hash.update(Path(spec.origin).read_bytes())
+        """The one file of an installed package in which a class or a function was written."""
+        if module_name.partition(".")[0] not in {*sys.stdlib_module_names, "rlsandbox"}:
+            self.imported.add(module_name)
+            if (file := Path(sys.modules[module_name].__file__ or "")).suffix == ".py" and file.is_file():
+                self.hash.update(file.read_bytes())
 
     def _remember(self, module: types.ModuleType | None) -> None:
-        if module is not None and module.__name__ != "__main__":
+        if module is not None and module.__name__ != "__main__" and module.__name__ in sys.modules:
             self.user_modules[module] = None
 
 
@@ -243,6 +249,31 @@ def contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # a variable that is not assigned yet
         return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _meaning(code: types.CodeType) -> tuple[Any, ...]:
+    """Its instructions, with constants by value and locals by number. No instruction loads a docstring."""
+    by_value = {*dis.hasconst, *dis.hasname}
+    steps = [(each.opname, each.argval if each.opcode in by_value else each.arg) for each in dis.get_instructions(code)]
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    inner = [value for _, value in steps if isinstance(value, types.CodeType | frozenset)]
+    outline = [step[:1] if isinstance(step[1], types.CodeType | frozenset) else step for step in steps]
+    return repr(outline), inner, parameters, code.co_exceptiontable
+
+
+def _hides_its_seed(value: object) -> bool:
+    """Whether only its state tells which seed a generator was given. The global ones are seeded for each run."""
+    if isinstance(value, np.random.RandomState):
+        return value is not np.random.mtrand._rand and value._bit_generator.seed_seq is None
+    return isinstance(value, random.Random) and value is not getattr(random.random, "__self__", None)
+
+
+def _may_be_a_patch(member: tuple[str, Any]) -> bool:
+    name, value = member
+    if isinstance(value, types.FunctionType):
+        return not is_library_code(value)
+    return isinstance(value, int | float) and not name.startswith("_")
 
 
 def _position(value: object) -> object:
@@ -264,4 +295,6 @@ def _is_environment(mapping: Mapping[Any, Any]) -> bool:
 
 def _is_authored(name: str, value: Any) -> bool:
     """False for what Python adds to a class by itself, such as its line number."""
+    if name.startswith("__annotate"):  # from Python 3.14, a function that holds line numbers
+        return False
     return isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc_"))

@@ -1,4 +1,4 @@
-"""Methods that the user has set on rlsandbox's own classes, as in `DQN.next_value = f`.
+"""Methods that the user has set on rlsandbox's or Gymnasium's classes, as in `DQN.next_value = f`.
 
 Another process imports those classes afresh, so the patches must travel with the work.
 """
@@ -14,10 +14,10 @@ Patch = tuple[type, str, types.FunctionType]
 
 
 def find_patches() -> list[Patch]:
-    modules = [module for name, module in sorted(sys.modules.items()) if module and name.startswith("rlsandbox.")]
+    modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(("rlsandbox.", "gymnasium."))]
     return [
         (cls, name, _under_its_own_name(member))
-        for module in modules
+        for module in filter(None, modules)
         for cls in vars(module).values()
         if isinstance(cls, type) and cls.__module__ == module.__name__
         for name, member in vars(cls).items()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.privacy import HIDDEN, is_secret
 
 _OBJECT = "$object"
 
@@ -16,6 +17,16 @@ def as_plain(value: Any) -> Any:
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {key: as_plain(item) for key, item in value.items()}
     return stand_in(value)
+
+
+def concealed(plain: Any) -> Any:
+    """With a stand-in for each secret among its named values."""
+    if isinstance(plain, dict):
+        return {
+            name: {_OBJECT: HIDDEN, "digest": digest(value)} if is_secret(name, value) else concealed(value)
+            for name, value in plain.items()
+        }
+    return [concealed(item) for item in plain] if isinstance(plain, list) else plain
 
 
 def stand_in(value: Any) -> dict[str, str]:

@@ -43,6 +43,8 @@ class Driver:
         """Of the episode so far. It is the sum of the rewards, unless wrappers shape those only for learning."""
         self.paid = 0.0
         """What the last step added to it."""
+        self.checksum = 0
+        """Of all observations and rewards so far, where a subclass keeps one."""
         self.offers_masks = False
         """Whether the env has given a mask."""
         self.has_masks = False

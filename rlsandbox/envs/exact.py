@@ -3,12 +3,33 @@
 import numpy as np
 
 from rlsandbox.core.accelerator import hastened
+from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.envs.table import TransitionTable
+
+_MOST_SWEEPS = 300_000
 
 
 def optimal_return(table: TransitionTable, horizon: int, gamma: float = 1.0) -> float:
     """The best that any policy can expect, even one that knows how much time is left."""
     return _expected(table, table.probability, table.reward, 0.0, horizon, gamma)
+
+
+def optimal_q(table: TransitionTable, gamma: float, horizon: int | None) -> np.ndarray:
+    """[states, actions], with `horizon` steps to go. Without one, they are what Q-learning converges to."""
+    if not 0 <= gamma <= 1:
+        raise InputError(f"gamma must lie between 0 and 1, not {gamma!r}.")
+    steps = _MOST_SWEEPS if horizon is None else whole_number("horizon", horizon)
+    values = _values(table, table.probability, table.reward, 0.0, steps - 1, gamma)
+    onward = gamma * values[table.next_state] * ~table.terminated
+    q: np.ndarray = (table.probability * (table.reward + onward)).sum(axis=2)
+    if horizon is None and not np.allclose(q.max(axis=1), values, rtol=1e-12, atol=1e-12):
+        raise InputError(f"with gamma={gamma} these values do not settle. Give a lower gamma, or a horizon.")
+    return q
+
+
+def return_range(table: TransitionTable, horizon: int) -> tuple[float, float]:
+    """The least and the most that any policy can expect."""
+    return 0.0 - optimal_return(table._replace(reward=-table.reward), horizon), optimal_return(table, horizon)
 
 
 def policy_return(table: TransitionTable, policy: np.ndarray, horizon: int, gamma: float = 1.0) -> float:
@@ -29,13 +50,19 @@ def _following(policy: np.ndarray, table: TransitionTable) -> np.ndarray:
 def _expected(
     table: TransitionTable, chances: np.ndarray, reward: np.ndarray, final_value: float, horizon: int, gamma: float
 ) -> float:
+    values = _values(table, chances, reward, final_value, horizon, gamma)
+    return round(float((table.start * values).sum()), 12)  # 7.93, not 7.929999999999999
+
+
+def _values(
+    table: TransitionTable, chances: np.ndarray, reward: np.ndarray, final_value: float, horizon: int, gamma: float
+) -> np.ndarray:
     """`chances` is [states, choices, outcomes], and the best choice is made at every step."""
     rewards = (chances * reward.reshape(chances.shape)).sum(axis=2)
     weights = gamma * chances.ravel() * ~table.terminated.ravel()
     onward = np.flatnonzero(weights)
     edges = onward // chances.shape[2], table.next_state.ravel()[onward], weights[onward]
-    values = _backward_induction(rewards, *edges, np.full(len(chances), final_value), horizon)
-    return round(float((table.start * values).sum()), 12)  # 7.93, not 7.929999999999999
+    return _backward_induction(rewards, *edges, np.full(len(chances), final_value), horizon)
 
 
 @hastened  # a run is evaluated many times, and each sweeps the table once for each step of the horizon

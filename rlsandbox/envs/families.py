@@ -33,6 +33,8 @@ class Family(ABC):
     name: str
     threshold: float
     """The mean score over tasks that counts as learned."""
+    score_bounds: tuple[float | None, float | None] = (None, None)
+    """The least and the most that a score can be, for the ends of intervals."""
     roles: tuple[Role, ...] = ("training", "unrelated", "held-out")
     settings: ClassVar[Mapping[str, Any]] = {}
     """For the learner, wherever the user has not chosen otherwise."""
@@ -62,6 +64,7 @@ class CartPoles(EnvFamily):
     """CartPole with varied pole length, pole mass and force. A score of 1 is 200 steps upright."""
 
     name = "cartpole"
+    score_bounds = (0, 1)
     threshold = 0.8
     steps = 15_000
     evaluations = 30

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.envs import exact
 from rlsandbox.envs.table import Outcome, TransitionTable
 
 __all__ = ["FiniteMDP", "Outcome"]
@@ -46,6 +47,14 @@ class FiniteMDP(gymnasium.Env[int, int]):
         env = FiniteMDP.__new__(FiniteMDP)
         env._adopt(table)
         return env
+
+    def optimal_q(self, gamma: float, horizon: int | None = None) -> np.ndarray:
+        """[states, actions]: the best return after each action. The time limit counts only if given as `horizon`."""
+        return exact.optimal_q(self.table, gamma, horizon)
+
+    def optimal_values(self, gamma: float, horizon: int | None = None) -> np.ndarray:
+        """The best return from each state."""
+        return np.asarray(self.optimal_q(gamma, horizon).max(axis=1))
 
     def _adopt(self, table: TransitionTable) -> None:
         self.table, (n_states, n_actions, _) = table, table.probability.shape

@@ -57,7 +57,7 @@ class OwnFamily(EnvFamily):
         return self._tasks[role]
 
     def fingerprint(self) -> object:
-        return {role: [(t.name, t.env.identity(), t.score_range) for t in tasks] for role, tasks in self._tasks.items()}
+        return {role: [(t.name, t.env.as_made(), t.score_range) for t in tasks] for role, tasks in self._tasks.items()}
 
 
 def _range(name: str, source: EnvSource, given: ScoreRange, cap: int) -> tuple[float, float] | None:

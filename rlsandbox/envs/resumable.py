@@ -49,22 +49,22 @@ class ReplayedEnv(Driver):
 
     def start(self) -> Any:
         observation = super().start()
-        self._actions, self._checksum = array("i"), _checksum(observation, 0)
+        self._actions, self.checksum = array("i"), _checksum(observation, 0)
         return observation
 
     def reset(self) -> tuple[Any, float | None]:
         observation, score = super().reset()
-        self._checksum = _checksum(observation, self._checksum)
+        self.checksum = _checksum(observation, self.checksum)
         return observation, score
 
     def step(self, action: int) -> Step:
         step = super().step(action)
         self._actions.append(action)
-        self._checksum = _checksum(step[0], zlib.crc32(struct.pack("d", step[1]), self._checksum))
+        self.checksum = _checksum(step[0], zlib.crc32(struct.pack("d", step[1]), self.checksum))
         return step
 
     def state_dict(self) -> dict[str, Any]:
-        return {"actions": np.array(self._actions), "checksum": self._checksum}
+        return {"actions": np.array(self._actions), "checksum": self.checksum}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Expects an env that has been started and has taken no step."""
@@ -72,7 +72,7 @@ class ReplayedEnv(Driver):
             _, _, terminated, truncated = self.step(int(action))
             if terminated or truncated:
                 self.reset()
-        if self._checksum != state["checksum"]:
+        if self.checksum != state["checksum"]:
             raise ReplayMismatchError("the env gave other observations or rewards for the same seed and actions")
 
 

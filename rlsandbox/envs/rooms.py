@@ -96,6 +96,7 @@ class Rooms(EnvFamily):
     """Goals in four rooms, all seen through one random projection."""
 
     name = "rooms"
+    score_bounds = (0, 1)
     threshold = 0.8
     steps = 8_000
     evaluations = 80

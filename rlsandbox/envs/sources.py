@@ -13,11 +13,13 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from gymnasium.wrappers import PassiveEnvChecker
 
 from rlsandbox.core.errors import InputError, notices
-from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.fingerprints import digest, fingerprint
 from rlsandbox.core.importing import find_in
 from rlsandbox.core.plain import as_plain
+from rlsandbox.core.privacy import without_home
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs import masks, trust
+from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.generators import generators_seeded
 from rlsandbox.envs.ids import find_spec, missing_dependency, specs_of_others
 from rlsandbox.envs.minigrid import described_space
@@ -50,15 +52,17 @@ class EnvSource:
         # A function may call gymnasium.make on an id that only this process has registered.
         self._registered = specs_of_others() if callable(env) else {}
         self._frozen: bytes | None = None
-        self._fingerprint = ""
+        self._digest = ""
         self.original: Env = checked_env(self._first_env() if self._maker else env)
         self.code = [None if self.id else self._maker, *map(type, trust.layers(self.original))]
         """The function and the classes that make it."""
         self.name = self.id or (named.rpartition(":")[2] if named else name_of(self.original))
+        self.name = without_home(self.name)
         self.observation_space = described_space(list(trust.layers(self.original)))
         self.action_space = self.original.action_space
         self.time_limit = trust.time_limit(self.original)
         self.why_no_table = trust.why_no_table(self.original)
+        self.is_as_shipped = trust.is_as_shipped(self.original)
         self.table = trust.transition_table(self.original)
         self.grid = trust.grid_layout(self.original)
         self._masks_by_default = masks.holds_by_default(self.original)
@@ -76,13 +80,22 @@ class EnvSource:
 
     def spare_copy(self) -> Env:
         """One to try things on, with none of `make`'s checks, which would close the original."""
-        return self.make() if self._fingerprint else copy.deepcopy(self.original)
+        return self.make() if self._digest else copy.deepcopy(self.original)
 
     def identity(self) -> dict[str, Any]:
-        """Plain data that changes when the env's arguments, attributes, wrappers or code do."""
+        """What the user has stated of it, as plain data."""
+        return {"id": self.id, "arguments": as_plain(self.arguments)}
+
+    def as_made(self) -> dict[str, Any]:
+        """Plain data that changes when the env's arguments, attributes, wrappers or own code do."""
         self.prepare_copies()
-        arguments = {name: as_plain(value) for name, value in self.arguments.items()}
-        return {"id": self.id, "arguments": arguments, "code and attributes": self._fingerprint}
+        return self.identity() | {"code and attributes": self._digest}
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """It also changes with the packages that the env's code is in, with patches, and with its physics."""
+        self.prepare_copies()
+        return fingerprint(self._digest, self._as_built[1], self.code, self.arguments)
 
     def may_give_masks(self, action_masks: bool | None) -> bool:
         """Masks that hold for an agent with this setting, that is. Only a table tells for sure."""
@@ -94,35 +107,35 @@ class EnvSource:
 
     @functools.cached_property
     def _as_built(self) -> tuple[str, str]:
-        return _fingerprint(self.original), _physics(self.original)
+        return _digest_of(self.original), _physics(self.original)
 
     def prepare_copies(self) -> None:
         """Make sure that all copies will be one and the same env, which speaks Gymnasium's protocol."""
-        if self._fingerprint:
+        if self._digest:
             return
         with contextlib.ExitStack() as spares:
-            self._fingerprint = digest(self._settle(spares), None if self.id else self._maker)
+            self._digest = digest(self._settle(spares), None if self.id else self._maker)
         if self.table is None:
             try_out(self.make())
 
     def _settle(self, spares: contextlib.ExitStack) -> str:
-        """Decides how copies are made, and gives their fingerprint. The envs that it builds go into `spares`."""
+        """Decides how copies are made, and gives their digest. The envs that it builds go into `spares`."""
 
         def thawed() -> Env:
             return spares.enter_context(contextlib.closing(cloudpickle.loads(self._frozen)))
 
-        fingerprint, _ = self._as_built
+        built, _ = self._as_built
         if self._maker is None:
             self._frozen = self._freeze(_USE_A_FUNCTION)
             # What an earlier episode left in it is no part of what it is.
-            return _after_reset(thawed(), thawed()) or fingerprint
+            return _after_reset(thawed(), thawed()) or built
         if (second := self._construct()).unwrapped is self.original.unwrapped:
             self._frozen = self._freeze("Let the function build a new env at each call.")
-            return fingerprint
+            return built
         spares.callback(self.original.close)
         spares.callback(second.close)
-        if _fingerprint(second) == fingerprint:
-            return fingerprint
+        if _digest_of(second) == built:
+            return built
         self._frozen = self._freeze("Seed whatever its constructor draws.")
         if settled := _after_reset(thawed(), second):
             return settled
@@ -131,7 +144,7 @@ class EnvSource:
             "cannot add to them. Seed what its constructor draws.",
             self.name,
         )
-        return fingerprint
+        return built
 
     def _freeze(self, remedy: str) -> bytes:
         try:
@@ -140,7 +153,7 @@ class EnvSource:
         except Exception as error:
             raise InputError(f"{self.name} cannot be copied ({error}). {remedy}") from error
         with contextlib.closing(thawed):
-            if (_fingerprint(thawed), _physics(thawed)) != self._as_built:
+            if (_digest_of(thawed), _physics(thawed)) != self._as_built:
                 raise InputError(f"{self.name} would not survive copying: its copy loses edits or attributes. {remedy}")
         return frozen
 
@@ -175,6 +188,14 @@ def as_source(env: EnvLike) -> EnvSource:
     return source
 
 
+def as_finite_mdp(env: EnvLike) -> FiniteMDP:
+    """The same MDP, for an env whose table is known, such as "Taxi-v4"."""
+    with opened(env) as (source, _):
+        if source.table is None:
+            raise InputError(f"{source.name} is not known to be a finite MDP: {source.why_no_table}.")
+        return FiniteMDP.from_table(source.table)
+
+
 @contextlib.contextmanager
 def opened(env: EnvLike) -> Iterator[tuple[EnvSource, Env]]:
     """For one call, which uses an instance itself. An env that it had to build is closed afterwards."""
@@ -200,17 +221,17 @@ def _draws_a_map(arguments: dict[str, Any]) -> bool:
 
 
 def _after_reset(one: Env, other: Env) -> str | None:
-    """The fingerprint that a seeded reset leaves in both, or None if they still differ."""
+    """The digest that a seeded reset leaves in both, or None if they still differ."""
     try:
         for env in (one, other):
             with GlobalRandomness(0), generators_seeded(env, 0):
                 env.reset(seed=0)
     except Exception:  # for the run to report, with its traceback
         return None
-    return fingerprint if (fingerprint := _fingerprint(one)) == _fingerprint(other) else None
+    return found if (found := _digest_of(one)) == _digest_of(other) else None
 
 
-def _fingerprint(env: Env) -> str:
+def _digest_of(env: Env) -> str:
     bookkeeping = ("env", "spec", "_cached_spec", "_np_random", "_np_random_seed")
 
     def attributes(layer: Any) -> dict[str, Any]:

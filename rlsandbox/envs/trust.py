@@ -59,6 +59,12 @@ def why_no_table(env: Env) -> str | None:
     return None
 
 
+def is_as_shipped(env: Env) -> bool:
+    """Whether only Gymnasium's default wrappers lie around it, and no method has been replaced."""
+    *wrappers, _ = layers(env)
+    return all(type(each) in _HARMLESS_WRAPPERS for each in wrappers) and not any(map(_own_dynamics, layers(env)))
+
+
 def _own_dynamics(layer: Any) -> str | None:
     if "action_masks" in dir(layer):
         return "action_masks"

@@ -90,3 +90,8 @@ def band_tags(tag: str) -> tuple[str, str, str]:
 
 def seed_events(folder: Path, group: Group) -> EventFile:
     return EventFile(folder)
+
+
+def hide_events(folder: Path) -> None:
+    for path in event_files(folder):
+        path.rename(path.with_name(path.name.replace("tfevents", "hidden")))

@@ -1,9 +1,12 @@
 """Writing files whole, and keeping users' labels harmless in file names and spreadsheets."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,3 +55,14 @@ def file_name(label: str, taken: Iterable[str] = ()) -> str:
     if not name or _WINDOWS_DEVICES.fullmatch(name) or name.lower() in {other.lower() for other in taken}:
         return f"{name.replace('.', '_')}_{hashlib.sha256(label.encode()).hexdigest()[:8]}"
     return name
+
+
+def new_stamped_folder(parent: Path, prefix: str = "") -> Path:
+    """Creates a folder that no other launch has, even one started in the same second."""
+    stem = prefix + time.strftime("%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        folder = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            return folder
+    raise AssertionError("unreachable")

@@ -8,19 +8,22 @@ import subprocess
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.plain import concealed
+from rlsandbox.core.privacy import secrets_in, with_texts, without_home, without_secrets
 from rlsandbox.records.archive import FORMAT_VERSION, DamagedFileError, check_version
 from rlsandbox.records.files import file_name, write_json
 from rlsandbox.records.migrations import migrated
 
 MANIFEST = "manifest.json"
+REPLACED = "replaced"
 REPORT_FILES = ("figures", "report.html", "table.md", "table.tex")
 """Those of every study. Each adds CSV files of its own."""
-_LIBRARIES = ("gymnasium", "numba", "numpy", "scikit-learn", "scipy", "stable-baselines3", "torch")
+_LIBRARIES = ("gymnasium", "numba", "numpy", "pandas", "scikit-learn", "scipy", "stable-baselines3", "torch")
 
 
 class Conditions(BaseModel):
@@ -30,6 +33,24 @@ class Conditions(BaseModel):
     inputs: dict[str, Any]
     """Digests of the env or the data, and the like. They are only ever tested for equality."""
 
+    def agrees_with(self, other: "Conditions") -> bool:
+        shared = self.inputs.keys() & other.inputs.keys()
+        return self.budget == other.budget and all(self.inputs[name] == other.inputs[name] for name in shared)
+
+
+class Change(BaseModel):
+    """An edit that a launch met with, and went on after."""
+
+    kind: Literal["harmless", "accepted"]
+    """A seed was rerun and came out the same, or the user took the change on with `accept_changes`."""
+    launch: str
+    """When that launch started."""
+    what: str
+    seeds: list[int]
+    """Those that had finished before it."""
+    signature: str = ""
+    """How such a seed now comes out, so that the same change is not refused again."""
+
 
 class Group(BaseModel):
     """One learner on one problem. Its runs differ in their seed and nothing else."""
@@ -37,7 +58,14 @@ class Group(BaseModel):
     problem: str
     learner: str
     identity: dict[str, Any]
-    """All that decides the results. A change to any of it forbids continuing."""
+    """What the user has stated: settings, budget, evaluation. A change to it forbids continuing."""
+    fingerprints: dict[str, str] = {}
+    """Of all else that may decide the results. Where one differs, a stored seed is rerun to see if it matters."""
+    files_read: dict[str, str] = {}
+    """A digest for each data file that its runs read. They count as fingerprints do."""
+    changes: list[Change] = []
+    unrepeatable: str = ""
+    """What differed between repeats of one seed, if anything did. Then only the fingerprints tell of a change."""
     protocol: Conditions
     unit: str | None = None
     """What the positions on its curves count, such as "step"."""
@@ -55,10 +83,26 @@ class Group(BaseModel):
     """The study's own `Details` of this group."""
     seeds: list[int] = []
     folder: str = ""
+    secrets: list[str] = Field(default=[], exclude=True, repr=False)
+    """To keep out of messages that are stored. Those in its identity are found without being listed."""
+
+    def model_post_init(self, _: Any) -> None:
+        """From here on it holds only what may be written, in the form in which it is read back."""
+        self.secrets = [*self.secrets, *secrets_in(self.identity)]
+        as_read_back = json.loads(json.dumps([concealed(self.identity), self.details]))
+        self.identity, self.details = with_texts(as_read_back, without_home)
+        self.problem, self.learner = without_home(self.problem), without_home(self.learner)
 
     @property
     def label(self) -> tuple[str, str]:
         return self.problem, self.learner
+
+    @property
+    def why_unchecked(self) -> str:
+        return (
+            f"does not repeat itself: one seed, run twice, differs in {self.unrepeatable}. So its stored runs are "
+            "checked by fingerprints alone, which can miss an edit."
+        )
 
     @property
     def title(self) -> str:
@@ -73,9 +117,8 @@ class LaunchEntry(BaseModel):
 
     @classmethod
     def now(cls, command: str) -> "LaunchEntry":
-        versions = {"python": platform.python_version(), **library_versions("rlsandbox", *_LIBRARIES)}
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        return cls(command=command, started=started, git_commit=_git_commit(), versions=versions)
+        return cls(command=command, started=started, git_commit=_git_commit(), versions=versions())
 
 
 class Manifest(BaseModel):
@@ -99,13 +142,19 @@ class Manifest(BaseModel):
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedFileError(f"{path} is damaged, or rlsandbox did not write it.") from error
+        for launch in manifest.launches:
+            launch.command = without_secrets(launch.command, manifest.secrets)
         for group in manifest.groups:
             if Path(group.folder).is_absolute() or ".." in Path(group.folder).parts:
                 raise DamagedFileError(f"{path} is damaged: {group.folder!r} lies outside its folder.")
         return manifest
 
+    @property
+    def secrets(self) -> set[str]:
+        return {secret for group in self.groups for secret in group.secrets}
+
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, self.model_dump())
+        write_json(folder / MANIFEST, self.model_dump() | {"details": with_texts(self.details, without_home)})
 
     def find(self, problem: str, learner: str) -> Group | None:
         return next((group for group in self.groups if group.label == (problem, learner)), None)
@@ -113,7 +162,7 @@ class Manifest(BaseModel):
     def add(self, group: Group, csv_names: Sequence[str]) -> Group:
         """Enter a new group, without seeds, under a folder that no other label or file shares on any file system."""
         parents = {other.problem: Path(other.folder).parent.name for other in self.groups}
-        taken = [*parents.values(), MANIFEST, *REPORT_FILES, *csv_names]
+        taken = [*parents.values(), MANIFEST, REPLACED, *REPORT_FILES, *csv_names]
         parent = parents.get(group.problem) or file_name(group.problem, taken)
         siblings = [Path(other.folder).name for other in self.groups if other.problem == group.problem]
         folder = f"{parent}/{file_name(group.learner, siblings)}"
@@ -136,8 +185,9 @@ class Details(BaseModel):
 
 
 @functools.cache
-def library_versions(*names: str) -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in names}
+def versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("rlsandbox", *_LIBRARIES)}
+    return {"python": platform.python_version(), **libraries}
 
 
 def _git_commit() -> str | None:

@@ -1,6 +1,6 @@
 """The numbers that one run logs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +32,13 @@ class Metrics:
                 rows.setdefault(position, {})[tag] = value
         return dict(sorted(rows.items()))
 
+    def rows(self) -> Iterator[tuple[int, str, float, int]]:
+        """The step, tag, value and episode of each number, less the run's own bookkeeping."""
+        steps, episodes = (dict(self.series.get(name, [])) for name in ("step", "episode"))
+        for tag, points in self.series.items():
+            for position, value in points if "/" in tag else ():
+                yield int(steps.get(position, position)), tag, value, int(episodes.get(position, 0))
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {tag: np.array(points, dtype=float) for tag, points in self.series.items()}
 
@@ -47,3 +54,13 @@ def count_silence_as_failure(runs: Sequence[Metrics]) -> None:
             heard = dict(metrics.series.get("eval/success", []))
             if evaluations := metrics.series.get("eval/return"):
                 metrics.series["eval/success"] = [(position, heard.get(position, 0.0)) for position, _ in evaluations]
+
+
+def aligned(runs: Sequence[Metrics], tag: str) -> tuple[np.ndarray, np.ndarray]:
+    """The positions, and [runs, positions] values with NaN where a run logged none."""
+    own = [metrics.positions(tag) for metrics in runs]
+    positions = np.unique(np.concatenate([np.empty(0, np.int64), *own]))
+    values = np.full((len(runs), len(positions)), np.nan)
+    for row, metrics, logged in zip(values, runs, own, strict=True):
+        row[np.searchsorted(positions, logged)] = metrics.values(tag)
+    return positions, values

@@ -17,5 +17,17 @@ def _from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
         fields = {name: details.pop(name) for name in ("search", "starts_from", "unit") if name in details}
         inputs = dict(details.pop("protocol"))
         protocol = {"budget": inputs.pop("budget"), "inputs": inputs}
-        groups.append({**group, **fields, "protocol": protocol, "details": details})
+        groups.append({**group, **fields, **_split(group["identity"]), "protocol": protocol, "details": details})
     return {**manifest, "format_version": 2, "details": manifest["notes"], "groups": groups}
+
+
+def _split(identity: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept fingerprints in the identity."""
+    stated, found = dict(identity), {}
+    for name in identity:
+        if "code" in name or name in ("inputs", "version of"):
+            found[name] = stated.pop(name)
+    if "env" in stated:
+        stated["env"] = dict(stated["env"])
+        found["the env"] = stated["env"].pop("code and attributes")
+    return {"identity": stated, "fingerprints": {name: str(value) for name, value in found.items()}}

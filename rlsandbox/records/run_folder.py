@@ -9,9 +9,10 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from rlsandbox.core.errors import InputError
-from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
+from rlsandbox.core.privacy import without_home
+from rlsandbox.records.archive import read_archive, write_archive
 from rlsandbox.records.events import event_files
-from rlsandbox.records.files import partial_path, write_json
+from rlsandbox.records.files import write_json
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics
 
@@ -31,6 +32,11 @@ class RunRecord:
     metrics: Metrics = field(default_factory=Metrics)
     outputs: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    opening: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Checksums at some points early in the run, which a later launch repeats it against."""
+    fallback: str = ""
+    """Why it was started again on the reference engine, if it was."""
 
 
 class Outputs(BaseModel, arbitrary_types_allowed=True):
@@ -67,13 +73,8 @@ class RunFolder:
 
     def finish(self, metrics: Metrics, outputs: dict[str, Any], facts: dict[str, Any]) -> None:
         write_archive(self.result, {"metrics": metrics.to_arrays(), "outputs": outputs})
-        files = {
-            path.name: path.stat().st_size
-            for path in (self.result, self.episodes, self.trunk, *self.models())
-            if path.exists()
-        }
         # Written last: this is what marks the run as done.
-        write_json(self.outcome, {"status": "finished", **facts, "files": files})
+        write_json(self.outcome, {"status": "finished", **facts})
         self.checkpoint.unlink(missing_ok=True)
 
     def fail(self, error: str) -> None:
@@ -85,34 +86,28 @@ class RunFolder:
         except FileNotFoundError:
             return {"status": "unfinished"}
         except ValueError:
-            return {"status": "failed", "error": f"{self.outcome} is damaged."}
+            return {"status": "failed", "error": without_home(f"{self.outcome} is damaged.")}
         return outcome
 
     def read(self, group: Group, seed: int) -> RunRecord:
         """The run's numbers; for a run that has not finished, those of its checkpoint."""
         outcome = self.read_outcome()
         record = RunRecord(group, seed, self, outcome["status"], outcome.get("error", ""), outcome.get("engine"))
-        record.notes = outcome.get("notes", [])
         finished = record.status == "finished"
         try:
-            for name, size in outcome.get("files", {}).items():
-                if not (path := self.path / name).is_file() or path.stat().st_size != size:
-                    raise DamagedFileError(f"{path} is damaged or missing.")
             if finished or self.checkpoint.exists():
-                content = read_archive(self.result if finished else self.checkpoint)
-                record.metrics = Metrics.from_arrays(content["metrics"])
-                record.outputs = content.get("outputs", {})
+                content = outcome | read_archive(self.result if finished else self.checkpoint)
+                record.metrics, record.outputs = Metrics.from_arrays(content["metrics"]), content.get("outputs", {})
+                for name in content.keys() & {"notes", "seconds", "opening", "fallback"}:
+                    setattr(record, name, content[name])
         except InputError as error:  # a running launch may also have just removed the checkpoint
             if finished:
-                record.status, record.error = "failed", str(error)
+                record.status, record.error = "failed", without_home(str(error))
         return record
 
-    def clear(self) -> None:
-        """Delete what rlsandbox wrote here, and nothing else."""
-        models = [*self.models(), self.model(len(self.models()))]  # the next may be half written
-        files = self.outcome, self.result, self.checkpoint, self.episodes, self.trunk, self.replay
-        for path in (*files, *reversed(models)):
-            path.unlink(missing_ok=True)
-            partial_path(path).unlink(missing_ok=True)
-        for path in event_files(self.path):
-            path.unlink()
+    def own_files(self) -> list[Path]:
+        """What rlsandbox wrote here."""
+        models = [*self.path.glob("agent.safetensors"), *self.path.glob("agent-[0-9]*.safetensors")]
+        files = [self.outcome, self.result, self.checkpoint, self.episodes, self.trunk, self.replay, self.lock, *models]
+        others = [*self.path.glob("step-[0-9]*"), *self.path.glob(".*.partial"), *event_files(self.path)]
+        return [path for path in files if path.exists()] + others

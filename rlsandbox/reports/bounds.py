@@ -3,8 +3,32 @@
 import math
 
 from rlsandbox.records.manifest import Group
+from rlsandbox.reports.statistics import UNBOUNDED, Bounds
+
+_SHARE, _SIZE = (0.0, 1.0), (0.0, math.inf)
+_BY_MEANING = {
+    "success": _SHARE,
+    "epsilon": _SHARE,
+    "accuracy": _SHARE,
+    "roc_auc": _SHARE,
+    "regret": _SIZE,
+    "gradient_norm": _SIZE,
+    "log_loss": _SIZE,
+    "mae": _SIZE,
+    "mse": _SIZE,
+    "episode_length": (1.0, math.inf),
+    "r2": (-math.inf, 1.0),
+    "gradient_cosine": (-1.0, 1.0),
+}
 
 
-def bounds_of(group: Group, tag: str) -> tuple[float, float]:
-    low, high = group.bounds.get(tag, (None, None))
+def bounds_of(group: Group, tag: str) -> Bounds:
+    """The study's own, or else those that follow from what the tag means."""
+    if tag not in group.bounds:
+        return bounds_of_measure(tag.split("/")[:2][-1])
+    low, high = group.bounds[tag]
     return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def bounds_of_measure(name: str) -> Bounds:
+    return _BY_MEANING.get(name, UNBOUNDED)

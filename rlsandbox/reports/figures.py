@@ -1,20 +1,16 @@
-"""The look of every figure, and the curve with a band. Figures are made without pyplot, so none needs a screen."""
+"""The look of every figure. Figures are made without pyplot, so none needs a screen."""
 
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import FillBetweenPolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from rlsandbox.core.errors import printable
 from rlsandbox.reports.report import rendered
-from rlsandbox.reports.statistics import t_intervals
 
 # Okabe and Ito's palette for colour-blind readers, less its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -55,38 +51,18 @@ def panels(count: int, *, columns: int = 2, width: float = 5.0, height: float = 
     return figure, axes
 
 
-def draw_band(
-    axes: Axes, by_seed: pd.DataFrame, style: Style, x: Sequence[float] | None = None, *, skip_for_scale: int = 0
-) -> None:
-    """The mean and its 95% t interval, from a row for each seed and a column for each point.
-
-    The y axis reaches no further than the runs did, as a band on few seeds can dwarf the curves, and it may
-    leave the first points off the chart.
-    """
-    values = by_seed.to_numpy(dtype=float)
-    mean, low, high = t_intervals(values)
-    positions = np.asarray(by_seed.columns if x is None else x, dtype=float)
-    axes.add_artist(Line2D(positions, mean, linewidth=1.8, marker="o" * (len(mean) < 8), markersize=4, **style))
-    band = FillBetweenPolyCollection("x", positions, low, high, color=style["color"], alpha=0.18, linewidth=0)
-    axes.add_collection(band, autolim=False)
-    in_view = np.clip([mean, low, high], np.nanmin(values, axis=0), np.nanmax(values, axis=0))[:, skip_for_scale:]
-    axes.update_datalim([(positions.min(), np.nanmin(in_view)), (positions.max(), np.nanmax(in_view))])
-    axes.autoscale()
-    axes.xaxis.set_major_formatter(EngFormatter(sep="") if positions.max() >= 1000 else "{x:g}")
-
-
 def use_log_x(axes: Axes, ticks: Sequence[float]) -> None:
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def add_legend(figure: Figure, entries: dict[str, Style]) -> None:
+def add_legend(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:
     """Below the panels, in room of its own, so that it covers no curve."""
     if not entries:
         return
     labels = [text(label) for label in entries]
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.7 + 0.085 * max(map(len, labels))))))
-    figure.set_figheight(figure.get_figheight() + 0.1 + 0.22 * math.ceil(len(labels) / columns))
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.22 * (math.ceil(len(labels) / columns) + bool(title)))
     handles = [Line2D([], [], linewidth=2, **style) for style in entries.values()]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title, frameon=False)

@@ -45,6 +45,11 @@ def listed(names: list[str], most: int = 6) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
+def spanned(seeds: list[int]) -> str:
+    is_span = len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1
+    return f"{seeds[0]} to {seeds[-1]}" if is_span else str(seeds)
+
+
 def _rows(table: pd.DataFrame) -> list[list[str]]:
     return [
         [printable(str(cell)) for cell in row]

@@ -1,5 +1,8 @@
 """The frames of any study whose runs have a learning curve."""
 
+import math
+import numbers
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,11 +10,13 @@ import pandas as pd
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.records.archive import read_archive
+from rlsandbox.records.metrics import aligned
 from rlsandbox.records.run_folder import Outputs, RunRecord
-from rlsandbox.reports.statistics import t_interval
-from rlsandbox.reports.study_results import Series, StudyResults
+from rlsandbox.reports.series import Series
+from rlsandbox.reports.statistics import is_tie, t_interval
+from rlsandbox.reports.study_results import StudyResults
 
 _CURVE_TAGS = {"eval_return": "eval/return", "regret": "eval/regret", "capped": "capped"}
 
@@ -58,6 +63,8 @@ class LearningResults(StudyResults):
                     log = read_archive(run.folder.episodes)
                     labels = {"env": series.problem, "agent": series.learner, "seed": run.seed}
                     frames.append(pd.DataFrame({**labels, "episode": np.arange(1, len(log["step"]) + 1), **log}))
+                elif series.group.unit != "sample":
+                    raise InputError(f"{run.folder.episodes} has been deleted, so the episodes would be incomplete.")
         columns = ["env", "agent", "seed", "task", "episode", "step", "return", "length"]
         return pd.concat(frames, ignore_index=True)[columns] if frames else pd.DataFrame(columns=columns)
 
@@ -66,22 +73,54 @@ class LearningResults(StudyResults):
         measures = self.measures
         return pd.DataFrame([self._summarise(series) | _measured(series, measures) for series in self.series])
 
+    def steps_to(self, threshold: float, tag: str = "eval/return", *, below: bool = False) -> pd.DataFrame:
+        """A row for each env and agent: the env steps until `tag` is first at `threshold` or above it, or `below`.
+
+        A run that never gets there is `censored`. It counts as infinite in the `median`, and as its whole length in
+        the `mean`, which is then too low.
+        """
+        if not isinstance(threshold, numbers.Real) or not math.isfinite(threshold):
+            raise InputError(f"threshold must be a number, not {threshold!r}.")
+        require_tag(self.series, tag)
+        rows = []
+        for series in self.series:
+            runs = [run for run in series.scored if tag in run.metrics]
+            steps = np.array([_first_step_at(run, tag, threshold, below=below) for run in runs])
+            ends = np.array([last(run, "step") for run in runs])
+            mean = t_interval(np.minimum(steps, ends), (0, ends.max(initial=0)))
+            median = np.median(steps) if runs else np.nan
+            rows.append((series.problem, series.learner, len(runs), int(np.isinf(steps).sum()), median, *mean[:3]))
+        return pd.DataFrame(rows, columns=["env", "agent", "seeds", "censored", "median", "mean", "ci_low", "ci_high"])
+
     def agent(
-        self, env: str, agent: str, seed: int = 0, agent_class: type[Agent] | Agent | None = None, *, task: int = 0
+        self,
+        env: str,
+        agent: str,
+        seed: int = 0,
+        agent_class: type[Agent] | Agent | None = None,
+        *,
+        task: int = 0,
+        step: int | None = None,
     ) -> Agent:
-        """A trained agent. `task` picks among separate networks. For a class of your own, pass it."""
+        """A trained agent. `task` picks among separate networks. For a class of your own, pass it.
+
+        After `keep="all"`, `step` picks the agent of an earlier evaluation, by the `step` in `curves()`.
+        """
         runs = {run.seed: run for run in self.find(env, agent).having("finished")}
         if seed not in runs:
             raise InputError(f"{agent} on {env} has no finished run with seed {seed}. Finished: {list(runs)}.")
-        return load_agent(runs[seed].folder.model(task), agent_class or self.prototypes.get(agent))
+        path = runs[seed].folder.model(task, None if step is None else _kept_step(runs[seed], step))
+        if not path.exists():
+            raise InputError(f"There is no agent at {path}: it was deleted or never saved. Its scores are kept.")
+        return load_agent(path, agent_class or self.prototypes.get(agent))
 
     def csv_files(self) -> dict[str, pd.DataFrame]:
         return {"curves.csv": self.curves(), "summary.csv": self.summary()}
 
     def _summarise(self, series: Series) -> dict[str, Any]:
         runs = series.scored
-        mean = t_interval(final_scores(series))
-        train = t_interval([TrainingOutputs.of(run).train_return for run in runs])
+        mean = series.interval("eval/return", final_scores(series))
+        train = series.interval("train/episode_return", [TrainingOutputs.of(run).train_return for run in runs])
         return {
             "env": series.problem,
             "agent": series.learner,
@@ -106,9 +145,34 @@ def _measured(series: Series, measures: list[str]) -> dict[str, float]:
     columns: dict[str, float] = {}
     last_rows = [list(run.metrics.by_position().values())[-1] for run in series.scored if measures]
     for name in measures:
-        values = [row.get(f"eval/{name}", np.nan) for row in last_rows]
-        columns |= dict(zip((name, f"{name}_ci_low", f"{name}_ci_high"), t_interval(values)[:3], strict=True))
+        interval = series.interval(f"eval/{name}", [row.get(f"eval/{name}", np.nan) for row in last_rows])
+        columns |= dict(zip((name, f"{name}_ci_low", f"{name}_ci_high"), interval[:3], strict=True))
     return columns
+
+
+def require_tag(all_series: Sequence[Series], tag: str) -> None:
+    known = {name for series in all_series for run in series.runs for name in run.metrics.series if "/" in name}
+    if known and tag not in known:
+        raise InputError(f"no run logged {tag!r}. {suggestion(tag, sorted(known))}")
+
+
+def _first_step_at(run: RunRecord, tag: str, threshold: float, *, below: bool) -> float:
+    steps = dict(run.metrics.series["step"])
+    for position, value in run.metrics.series[tag]:
+        if is_tie(value, threshold) or (value < threshold if below else value > threshold):
+            return steps[position]
+    return math.inf
+
+
+def _kept_step(run: RunRecord, step: int) -> int | None:
+    """None for the last evaluation's, whose agent is the trained one."""
+    steps = dict(run.metrics.series["step"])
+    evaluated = [int(steps[position]) for position in run.metrics.positions("eval/return").tolist()]
+    if step not in evaluated:
+        raise InputError(f"seed {run.seed} was not evaluated at step {step!r}. Its evaluations were at {evaluated}.")
+    if step != evaluated[-1] and run.group.identity.get("keep") != "all":
+        raise InputError('only the last agent was saved. To have one for each evaluation, run with keep="all".')
+    return None if step == evaluated[-1] else int(step)
 
 
 def last(run: RunRecord, tag: str) -> float:
@@ -122,5 +186,7 @@ def final_scores(series: Series) -> np.ndarray:
 
 def by_seed(runs: list[RunRecord], tag: str) -> pd.DataFrame:
     """A row for each seed, and a column for each position that at least half of them logged."""
-    rows = {run.seed: dict(run.metrics.series[tag]) for run in runs if tag in run.metrics}
-    return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1).dropna(axis=1, thresh=(len(rows) + 1) // 2)
+    logged = [run for run in runs if tag in run.metrics]
+    positions, values = aligned([run.metrics for run in logged], tag)
+    is_common = np.count_nonzero(~np.isnan(values), axis=0) >= len(logged) / 2
+    return pd.DataFrame(values[:, is_common], [run.seed for run in logged], positions[is_common])

@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.95
 ALPHA = 0.05
 _RESAMPLES = 2_000
 _ROUGH_BELOW = 10
 """With fewer seeds a bootstrap is too narrow: at 5, a 95% percentile interval covers about 83%."""
+
+Bounds = tuple[float, float]
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+Band = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""For each point on a curve: the estimate, and the low and the high end around it."""
 
 
 class Interval(NamedTuple):
@@ -50,22 +56,41 @@ def with_ties(scores: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     return {name: merged[levels.searchsorted(values)] for name, values in arrays.items()}
 
 
-def t_intervals(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def t_intervals(values: np.ndarray, bounds: Bounds = UNBOUNDED) -> Band:
     """The mean and its t interval for each column of [seeds, points], leaving out NaN. One seed gives none."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         count = np.count_nonzero(~np.isnan(values), axis=0)
         # Measured from the lowest value, identical scores give exactly that score and no width.
         lowest = np.nanmin(values, axis=0)
         mean = lowest + np.nanmean(values - lowest, axis=0)
-        margin = stats.t.ppf((1 + LEVEL) / 2, count - 1) * np.nanstd(values - lowest, axis=0, ddof=1) / np.sqrt(count)
-    return mean, mean - margin, mean + margin
+        margin = stdtrit(count - 1, (1 + LEVEL) / 2) * np.nanstd(values - lowest, axis=0, ddof=1) / np.sqrt(count)
+        # Seeds that lie beyond a bound, by luck or as it was not true of them, are believed.
+        floor, ceiling = np.fmin(bounds[0], lowest), np.fmax(bounds[1], np.nanmax(values, axis=0))
+    return mean, np.maximum(mean - margin, floor), np.minimum(mean + margin, ceiling)
 
 
-def t_interval(values: ArrayLike) -> Interval:
+def bootstrap_intervals(values: np.ndarray) -> Band:
+    """Like `t_intervals`, by the percentiles of resampled seeds."""
+    seeds, is_there = len(values), ~np.isnan(values)
+    draws = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        means = draws @ np.where(is_there, values, 0) / (draws @ is_there)
+        ends = np.nanquantile(means, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+        low, high = np.where(is_there.sum(axis=0) > 1, ends, np.nan)
+        return np.nanmean(values, axis=0), low, high
+
+
+def quartiles(values: np.ndarray) -> Band:
+    """The median of each column, and the range of the middle half."""
+    median, low, high = np.nanquantile(values, [0.5, 0.25, 0.75], axis=0)
+    return median, low, high
+
+
+def t_interval(values: ArrayLike, bounds: Bounds = UNBOUNDED) -> Interval:
     column = np.asarray(values, dtype=float).reshape(-1, 1)
     if not column.size:
         return Interval(math.nan, math.nan, math.nan)
-    mean, low, high = t_intervals(column)
+    mean, low, high = t_intervals(column, bounds)
     return Interval(float(mean[0]), float(low[0]), float(high[0]))
 
 
@@ -126,25 +151,24 @@ def p_value_of_mean(differences: ArrayLike) -> float:
 
 
 def pairwise_differences(scores: Mapping[str, ArrayLike]) -> list[Difference]:
-    """Welch's t-test for every pair."""
+    """Welch's t-test for every pair. All are made at once, as 200 agents have 19,900 pairs."""
     arrays = with_ties(scores)
-    pairs = list(itertools.combinations(arrays, 2))
-    tests = [_welch(arrays[first], arrays[second]) for first, second in pairs]
-    corrected = holm([test[-1] for test in tests])
-    return [Difference(*pair, *test[:-1], float(p)) for pair, test, p in zip(pairs, tests, corrected, strict=True)]
-
-
-def _welch(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float, float]:
-    difference = float(first.mean() - second.mean())
-    if min(len(first), len(second)) < 2:
-        return difference, math.nan, math.nan, math.nan
-    if np.ptp(first) == np.ptp(second) == 0:
-        gap = float(first[0] - second[0])
-        return gap, gap, gap, _p_value_without_spread(gap, math.comb(len(first) + len(second), len(first)))
-    with warnings.catch_warnings(action="ignore"):
-        test = stats.ttest_ind(first, second, equal_var=False)
-        low, high = test.confidence_interval(LEVEL)
-    return difference, float(low), float(high), float(test.pvalue)
+    names, pairs = list(arrays), np.triu_indices(len(arrays), 1)
+    count, mean, spread = np.array([(len(x), x.mean(), np.var(x - x.min())) for x in arrays.values()]).reshape(-1, 3).T
+    count, mean, spread = (each[np.array(pairs)] for each in (count, mean, spread))  # [2, pairs]
+    difference = mean[0] - mean[1]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        squared_errors = spread / (count - 1)
+        error = np.sqrt(squared_errors.sum(axis=0))
+        freedom = error**4 / (squared_errors**2 / (count - 1)).sum(axis=0)
+        p_values = 2 * stdtr(freedom, -abs(difference) / error)
+        margin = np.where(error == 0, 0, stdtrit(freedom, (1 + LEVEL) / 2) * error)
+    for pair in np.flatnonzero(error == 0):
+        first, second = (arrays[names[side[pair]]] for side in pairs)
+        difference[pair] = first[0] - second[0]
+        p_values[pair] = _p_value_without_spread(difference[pair], math.comb(len(first) + len(second), len(first)))
+    rows = np.transpose([difference, difference - margin, difference + margin, holm(p_values)]).tolist()
+    return [Difference(*pair, *row) for pair, row in zip(itertools.combinations(names, 2), rows, strict=True)]
 
 
 def _p_value_without_spread(difference: float, arrangements: int) -> float:

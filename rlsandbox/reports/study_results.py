@@ -1,9 +1,7 @@
 """What the results of every kind of study share: reading folders, counting failures, writing the report."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,40 +9,16 @@ import pandas as pd
 
 from rlsandbox.core.errors import InputError, printable, suggestion
 from rlsandbox.core.plain import object_name
+from rlsandbox.core.privacy import without_home
 from rlsandbox.records.files import write_csv
-from rlsandbox.records.manifest import Conditions, Group, Manifest
-from rlsandbox.records.metrics import count_silence_as_failure
-from rlsandbox.records.run_folder import RunFolder, RunRecord
+from rlsandbox.records.manifest import Manifest
+from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
 from rlsandbox.reports.report import Chart, Report, ReportTable
+from rlsandbox.reports.series import Series, read_series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-@dataclass
-class Series:
-    """One learner on one problem, over its seeds."""
-
-    problem: str
-    learner: str
-    group: Group
-    root: Path
-    runs: list[RunRecord] = field(default_factory=list)
-
-    def having(self, status: str) -> list[RunRecord]:
-        return [run for run in self.runs if run.status == status]
-
-    @property
-    def engine(self) -> str:
-        """What ran it. Where the compiled engine stepped aside for some seeds, both are named."""
-        engines = {run.engine for run in self.runs if run.engine} or {self.group.identity.get("engine", "")}
-        return " and ".join(sorted(engines))
-
-    @property
-    def scored(self) -> list[RunRecord]:
-        """The runs that may be averaged: none if any failed, as the survivors would flatter the learner."""
-        return [] if self.having("failed") else self.having("finished")
 
 
 class StudyResults(ABC):
@@ -55,10 +29,10 @@ class StudyResults(ABC):
     csv_names: ClassVar[tuple[str, ...]]
     """All that `csv_files` may give. A launch needs them beforehand, to spare a user's file of the same name."""
 
-    def __init__(self, *folders: str | Path) -> None:
+    def __init__(self, *folders: str | Path, accept_changes: bool = False) -> None:
         self.folders = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
         self.manifests = [Manifest.read(folder) for folder in self.folders]
-        everything = _read_series(self.folders, self.manifests)
+        everything = read_series(self.folders, self.manifests, accept_changes=accept_changes)
         self.series = [series for series in everything if not series.group.search]
         self.searches = [series for series in everything if series.group.search]
         """Runs that only served to choose settings. They are never reported as results."""
@@ -101,6 +75,21 @@ class StudyResults(ABC):
     def csv_files(self) -> dict[str, pd.DataFrame]:
         """By file name. Each must be one of `csv_names`."""
 
+    def metrics(self) -> pd.DataFrame:
+        """A row for each number that a run has logged, unless that run failed.
+
+        `step` counts env steps, samples or folds. A budget of episodes adds `episode`, by which seeds line up.
+        """
+        rows = [
+            (series.problem, series.learner, run.seed, *row)
+            for series in self.series
+            for run in series.runs
+            if run.status != "failed"
+            for row in run.metrics.rows()
+        ]
+        frame = pd.DataFrame(rows, columns=["env", "agent", "seed", "step", "tag", "value", "episode"])
+        return frame if any(series.group.unit == "episode" for series in self.series) else frame.drop(columns="episode")
+
     def plot(self) -> "Figure":
         """The study's main figure."""
         return self.charts()[0].figure
@@ -116,7 +105,8 @@ class StudyResults(ABC):
                 )
             elif unfinished := series.having("unfinished"):
                 problems.append(f"{subject}: {len(unfinished)} of {total} runs have not finished and are not scored.")
-        return problems + self.findings() + self._said_once(lambda s: [note for run in s.runs for note in run.notes])
+        notes = self._said_once(lambda series: [note for run in series.runs for note in run.notes])
+        return problems + self._said_once(lambda series: series.caveats) + self.findings() + notes
 
     def encodings(self) -> list[str]:
         """How the agents see each env's observations."""
@@ -142,7 +132,8 @@ class StudyResults(ABC):
         launches = {launch.command: launch for manifest in self.manifests for launch in manifest.launches}
         settings = [(f"{s.learner} on {s.problem}", _described(s)) for s in self.series]
         all_tables = [self.main_table(), *self.other_tables()]
-        report = Report(self.title(), self.verdict(), all_tables, self.charts(), settings, list(launches.values()))
+        verdict = list(map(without_home, self.verdict()))
+        report = Report(self.title(), verdict, all_tables, self.charts(), settings, list(launches.values()))
         return report.write(folder, for_papers=for_papers)
 
     def find(self, problem: str, learner: str) -> Series:
@@ -166,55 +157,16 @@ class StudyResults(ABC):
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}{verdict}</div>'
 
 
-def _read_series(folders: list[Path], manifests: list[Manifest]) -> list[Series]:
-    """The same job in several folders pools its seeds. Labels that hide a difference are told apart."""
-    found: list[Series] = []
-    by_label: dict[tuple[str, str], list[Series]] = {}
-    for folder, manifest in zip(folders, manifests, strict=True):
-        for group in manifest.groups:
-            namesakes = by_label.setdefault(group.label, [])
-            series = next((other for other in namesakes if other.group.identity == group.identity), None)
-            if series is None:
-                namesakes.append(series := Series(group.problem, group.learner, group, folder))
-                found.append(series)
-            runs = {run.seed: run for run in series.runs}
-            for seed in group.seeds:
-                if seed not in runs or runs[seed].status != "finished":
-                    runs[seed] = RunFolder.of(folder, group, seed).read(group, seed)
-            series.runs = [runs[seed] for seed in sorted(runs)]
-    _tell_problems_apart(found)
-    for problem in {series.problem for series in found}:
-        count_silence_as_failure([run.metrics for series in found if series.problem == problem for run in series.runs])
-    counts = Counter((series.problem, series.learner) for series in found)
-    for series in found:
-        if counts[series.problem, series.learner] > 1:
-            names = [folder.resolve().name for folder in folders]
-            series.learner += f" ({series.root.resolve().name if len(set(names)) == len(names) else series.root})"
-    return found
-
-
-def _tell_problems_apart(found: list[Series]) -> None:
-    """Learners are only compared on one env with one budget."""
-    protocols: dict[str, list[Conditions]] = {}
-    for series in found:
-        known = protocols.setdefault(series.problem, [])
-        if series.group.protocol not in known:
-            known.append(series.group.protocol)
-    for series in found:
-        known, own = protocols[series.problem], series.group.protocol
-        if len(known) > 1:
-            budgets = [protocol.budget for protocol in known]
-            series.problem += (
-                f" ({own.budget if len(set(budgets)) == len(known) else f'set-up {known.index(own) + 1}'})"
-            )
-
-
 def _described(series: Series) -> str:
     identity = series.group.identity
-    seeds = [run.seed for run in series.runs]
-    span = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1 else seeds
+    span = formatting.spanned([run.seed for run in series.runs])
     facts: dict[str, Any] = {name: identity[name] for name in ("agent", "budget") if name in identity}
     facts |= {"engine": series.engine} if series.engine else {}
     facts |= {"observations": seen} if (seen := series.group.details.get("encoding")) else {}
     facts |= {"seeds": span, **identity.get("env", {}).get("arguments", {}), **identity.get("settings", {})}
-    return ", ".join(f"{name}={object_name(value) or value}" for name, value in facts.items())
+    harmless = [
+        f". On {change.launch[:10]} a rerun seed came out the same after this: {change.what}"
+        for change in series.group.changes
+        if change.kind == "harmless"
+    ]
+    return ", ".join(f"{name}={object_name(value) or value}" for name, value in facts.items()) + "".join(harmless)

@@ -98,7 +98,9 @@ def _holds(path: Path, token: str) -> bool:
         return False
 
 
-def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, token: str) -> Attempt:
+def _perform_on_cluster(
+    work: bytes, group: Group, root: Path, seed: int, repeat_for: float | None, token: str
+) -> Attempt:
     """Dask cannot stop a task and may repeat one, so a run watches its launch's token and locks its folder."""
 
     def check() -> None:
@@ -109,7 +111,7 @@ def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, token:
     with contextlib.suppress(_AbandonedError), one_thread_at_a_time:
         check()
         with filelock.FileLock(folder.lock):
-            if folder.read(group, seed).status == "finished":
+            if repeat_for is None and folder.read(group, seed).status == "finished":
                 return Attempt()
-            return perform_sent(work, group, root, seed, check)
+            return perform_sent(work, group, root, seed, repeat_for, check)
     return Attempt(f"its worker cannot see {root}, or the launch has ended")

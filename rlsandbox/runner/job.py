@@ -5,20 +5,23 @@ import errno
 import math
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rlsandbox.core.errors import InputError, NonFiniteError
+from rlsandbox.core.files_read import noting_files_read
+from rlsandbox.core.privacy import with_texts, without_secrets
 from rlsandbox.records.archive import DamagedFileError, read_archive, write_archive
+from rlsandbox.records.checksums import Checksums, checksums
 from rlsandbox.records.events import seed_events
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.records.snapshots import UnsavableError
 
-_PULSE_SECONDS = 0.25
+PULSE_SECONDS = 0.25
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_SHARE = 0.04
 """Checkpoints grow with replay, so they are spaced to take at most this share of the time."""
@@ -43,6 +46,11 @@ class Attempt:
     details: str = ""
     """The traceback, where the error is a bug and not a plain refusal."""
     remarks: list[str] = field(default_factory=list)
+    files_read: dict[str, str] = field(default_factory=dict)
+    difference: str = ""
+    """For a repeat: where it first came out unlike the stored run."""
+    signature: str = ""
+    """For a repeat: how it came out there."""
 
 
 class RunError(RuntimeError):
@@ -54,8 +62,9 @@ class Run:
 
     def __init__(self, root: Path, group: Group, seed: int, report_progress: Callable[[float], None]) -> None:
         self.root, self.group, self.seed = root, group, seed
-        self.folder = folder = RunFolder.of(root, group, seed)
+        self.folder = RunFolder.of(root, group, seed)
         self.metrics = Metrics()
+        self.opening: dict[str, Checksums] = {}
         self.saved: dict[str, Any] | None = None
         """The state in the checkpoint, if this run was interrupted before."""
         self.remarks: list[str] = []
@@ -63,32 +72,37 @@ class Run:
         """What a reader of its numbers must know. Results repeat them, where a remark is only said once."""
         self.engine: str | None = None
         """What really ran it, where that may differ from what its job says."""
+        self.fallback = ""
+        """Why it was started again on the reference engine. A resume and a repeat begin there too."""
         self._report_progress = report_progress
-        self._next_pulse = time.monotonic() + _PULSE_SECONDS
+        self._next_pulse = time.monotonic() + PULSE_SECONDS
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
-        if folder.checkpoint.exists():
-            try:
-                content = read_archive(folder.checkpoint)
-                self.metrics, self.saved = Metrics.from_arrays(content["metrics"]), content["state"]
-            except DamagedFileError as error:
-                self.remarks.append(f"{error} The run was started again.")
-        self._open_events()
+        self._begin()
 
     def log(self, position: int, values: Mapping[str, float]) -> None:
         """Record numbers. Those whose tag has a slash also go to TensorBoard."""
         self.metrics.add(position, values)
         self._events.scalars(position, values)
 
+    def mark(self, place: str, numbers: Mapping[str, Any]) -> None:
+        """Say where the run stands, within its first second or so. A later launch repeats it this far to check it."""
+        self.opening[place] = checksums(numbers)
+
+    def may_skip(self, position: int, timing: str) -> bool:
+        """Whether to leave out something that later numbers do not depend on. `timing` is the tag for its seconds."""
+        return False
+
     def pulse(self, share_done: float, state: Callable[[], dict[str, Any]] | None = None) -> None:
         """Call this often, at points that `state()` can resume from. It checkpoints when one is due."""
         now = time.monotonic()
         if now >= self._next_pulse:
-            self._next_pulse = now + _PULSE_SECONDS
+            self._next_pulse = now + PULSE_SECONDS
             self._events.flush()
             self._report_progress(share_done)
         if state and now >= self._next_checkpoint:
             try:
-                write_archive(self.folder.checkpoint, {"metrics": self.metrics.to_arrays(), "state": state()})
+                facts = {"metrics": self.metrics.to_arrays(), "opening": self.opening, "fallback": self.fallback}
+                write_archive(self.folder.checkpoint, facts | {"state": state()})
             except UnsavableError as error:
                 self.remark(f"No checkpoint was written: {error}")
             took = time.monotonic() - now
@@ -100,36 +114,55 @@ class Run:
 
     def start_again(self) -> None:
         self.close()
-        self.metrics, self.saved = Metrics(), None
+        self.metrics, self.opening, self.saved = Metrics(), {}, None
         self.folder.checkpoint.unlink(missing_ok=True)
-        self._open_events()
+        self._begin()
 
     def close(self) -> None:
         self._events.close()
 
-    def _open_events(self) -> None:
+    def _begin(self) -> None:
+        if self.folder.checkpoint.exists():
+            try:
+                content = read_archive(self.folder.checkpoint)
+                self.metrics, self.saved = Metrics.from_arrays(content["metrics"]), content["state"]
+                self.opening, self.fallback = content["opening"], content["fallback"]
+            except DamagedFileError as error:
+                self.remarks.append(f"{error} The run was started again.")
         self._events = seed_events(self.folder.path, self.group)
         for position, values in self.metrics.by_position().items():
             self._events.scalars(position, values)
 
 
 def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], None]) -> Attempt:
-    """Do one run from wherever it stands. Whatever goes wrong in it stays within it."""
-    folder, attempt, started = RunFolder.of(root, job.group, seed), Attempt(), time.monotonic()
-    try:
-        folder.outcome.unlink(missing_ok=True)
+    """Do one run from wherever it stands."""
+    started = time.monotonic()
+    with attempted() as attempt:
+        RunFolder.of(root, job.group, seed).outcome.unlink(missing_ok=True)
         with contextlib.closing(Run(root, job.group, seed, report_progress)) as run:
             attempt.remarks = run.remarks
             resumed = run.saved is not None
             outputs = job.work(run)
-        engine = run.engine or job.group.identity.get("engine")
-        facts = {"seed": seed, "engine": engine, "resumed": resumed and run.saved is not None}
-        facts |= {
+        texts = {"remarks": run.remarks, "notes": list(dict.fromkeys(run.notes)), "fallback": run.fallback}
+        facts = {
+            "seed": seed,
+            "engine": run.engine or job.group.identity.get("engine"),
+            "resumed": resumed and run.saved is not None,
             "seconds": round(time.monotonic() - started, 3),
-            "remarks": run.remarks,
-            "notes": list(dict.fromkeys(run.notes)),
+            **with_texts(texts, lambda text: without_secrets(text, job.group.secrets)),
+            "opening": run.opening,
         }
-        folder.finish(run.metrics, outputs, facts)
+        run.folder.finish(run.metrics, outputs, facts)
+    return attempt
+
+
+@contextlib.contextmanager
+def attempted() -> Iterator[Attempt]:
+    """Whatever goes wrong in the block stays within it."""
+    attempt = Attempt()
+    try:
+        with noting_files_read() as attempt.files_read:
+            yield attempt
     except (InputError, NonFiniteError, RunError) as error:
         attempt.error = str(error)
     except (Exception, SystemExit) as error:
@@ -139,4 +172,3 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
             attempt.error = f"the disk is full ({error}). Free some space and repeat the command to continue"
         else:
             attempt.error, attempt.details = f"{type(error).__name__}: {error}", traceback.format_exc()
-    return attempt

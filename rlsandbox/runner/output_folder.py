@@ -1,29 +1,20 @@
 """Claims the folder that a launch writes to, without ever touching what rlsandbox did not write."""
 
 import contextlib
-import itertools
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
 
 from rlsandbox.core.errors import InputError
-from rlsandbox.records.files import file_name
+from rlsandbox.records.files import file_name, new_stamped_folder
 from rlsandbox.records.manifest import MANIFEST, REPORT_FILES, Manifest
 
 _LOCK = ".lock"
 
 
 def new_folder(name: str) -> Path:
-    """Creates a folder under runs/ that no other launch has, even one started in the same second."""
-    stem = f"{file_name(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for attempt in itertools.count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        with contextlib.suppress(FileExistsError):
-            folder.mkdir(parents=True)
-            return folder
-    raise AssertionError("unreachable")
+    return new_stamped_folder(Path("runs"), f"{file_name(name)}-")
 
 
 @contextlib.contextmanager

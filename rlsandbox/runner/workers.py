@@ -1,6 +1,7 @@
 """Where runs are executed: in this process, or in worker processes."""
 
 import concurrent.futures
+import functools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +14,10 @@ from joblib.externals import loky
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import user_modules
-from rlsandbox.core.patches import applied, find_patches
+from rlsandbox.core.patches import Patch, applied, find_patches
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Attempt, Job, Run, perform
+from rlsandbox.runner.repeat import repeat
 from rlsandbox.runner.worker_process import pool_of_one
 
 POLL_SECONDS = 0.25
@@ -26,6 +28,8 @@ class Pending:
     job: Job
     seed: int
     folder: RunFolder
+    repeat_for: float | None = None
+    """Where the run is stored and is only to be checked: for how many seconds to repeat it."""
 
 
 OnProgress = Callable[[Pending, float], None]
@@ -53,7 +57,7 @@ class InProcess(Workers):
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
     ) -> Iterator[tuple[Pending, Attempt]]:
         for run in runs:
-            yield run, perform(run.job, root, run.seed, lambda share, run=run: on_progress(run, share))  # type: ignore[misc]
+            yield run, _do(run.job, root, run.seed, run.repeat_for, functools.partial(on_progress, run))
 
 
 class Remote(Workers):
@@ -63,11 +67,12 @@ class Remote(Workers):
         self._works: dict[tuple[str, str], bytes] = {}
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        self._works |= {(job.group.problem, job.group.learner): _pickled_work(job) for job in jobs}
+        patches = find_patches()
+        self._works |= {job.group.label: _pickled_work(job, patches) for job in jobs}
 
     def _arguments(self, root: Path, run: Pending) -> tuple[Any, ...]:
         group = run.job.group
-        return self._works[group.problem, group.learner], group, root.resolve(), run.seed
+        return self._works[group.label], group, root.resolve(), run.seed, run.repeat_for
 
     @staticmethod
     def _read_progress(run: Pending, on_progress: OnProgress) -> None:
@@ -124,7 +129,9 @@ class LocalProcesses(Remote):
         return pool
 
 
-def perform_sent(work: bytes, group: Any, root: Path, seed: int, check: Callable[[], None] | None = None) -> Attempt:
+def perform_sent(
+    work: bytes, group: Any, root: Path, seed: int, repeat_for: float | None, check: Callable[[], None] | None = None
+) -> Attempt:
     progress = RunFolder.of(root, group, seed).progress
 
     def report_progress(share: float) -> None:
@@ -139,14 +146,18 @@ def perform_sent(work: bytes, group: Any, root: Path, seed: int, check: Callable
         return outputs
 
     try:
-        return perform(Job(group, unpack_and_do), root, seed, report_progress)
+        return _do(Job(group, unpack_and_do), root, seed, repeat_for, report_progress)
     finally:
         progress.unlink(missing_ok=True)
 
 
-def _pickled_work(job: Job) -> bytes:
+def _do(job: Job, root: Path, seed: int, repeat_for: float | None, report: Callable[[float], None]) -> Attempt:
+    return perform(job, root, seed, report) if repeat_for is None else repeat(job, root, seed, report, repeat_for)
+
+
+def _pickled_work(job: Job, patches: list[Patch]) -> bytes:
     """The user's code travels by value, so workers run what was checked here and need not import it."""
-    patched_work = find_patches(), job.work
+    patched_work = patches, job.work
     modules = [
         module
         for module in user_modules(patched_work)

@@ -10,12 +10,11 @@ from typing import Any
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import as_number, saying_when
-from rlsandbox.core.fingerprints import digest, own_source_digest, state_digest
-from rlsandbox.core.patches import find_patches
+from rlsandbox.core.fingerprints import fingerprint, state_digest
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
 from rlsandbox.records.archive import write_archive
-from rlsandbox.records.manifest import library_versions
+from rlsandbox.records.checksums import learned_parts
 from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.runner.job import Run, RunError
 from rlsandbox.training.budget import Stop
@@ -23,26 +22,22 @@ from rlsandbox.training.loop import EnginesDisagreeError, Loop
 
 _LOG_POINTS = 100
 _SLICE_SECONDS = 0.2
+_MARKS = [40 * 4**power for power in range(31)]
+_OPENING_STEPS = 2_560
+"""Marks go this far, which is past the first updates of DQN and PPO, or through the first tenth of a long run."""
+_EVALUATION_SECONDS = "evaluation seconds"
 
 Evaluate = Callable[[Loop], dict[str, float]]
 
 
-def agent_identity(agent: Agent, *own_sources: str) -> dict[str, Any]:
-    """All about an agent that decides its results. `own_sources` names the study's files that do too."""
-    libraries = ["gymnasium", "numba", "numpy"]
-    if agent.multi_task or agent.trained_by:
-        libraries += ["scipy", "torch"]
-    if agent.trained_by:
-        libraries.append(agent.trained_by)
+def agent_identity(agent: Agent) -> dict[str, Any]:
+    return {"agent": agent.name, "settings": plain_settings(agent, conceal=False)}
+
+
+def agent_fingerprints(agent: Agent) -> dict[str, str]:
     return {
-        "agent": agent.name,
-        "settings": plain_settings(agent),
-        "the agent's code": digest(type(agent), *find_patches()),
-        "inputs": {"(the agent's starting state)": digest(agent.starting_state())},
-        "rlsandbox's code": own_source_digest(
-            "envs", "networks", "agents", "training", "compiled", "core", "studies/recording.py", *own_sources
-        ),
-        "version of": library_versions(*libraries),
+        "the agent's code": fingerprint(type(agent), agent.settings()),
+        "the agent's starting state": fingerprint(agent.starting_state()),
     }
 
 
@@ -50,18 +45,17 @@ def train_and_record(
     run: Run, start: Callable[[str], AbstractContextManager[Loop]], engine: str, evaluate: Evaluate, evaluations: int
 ) -> tuple[Loop, dict[str, Any]]:
     """`start` makes the loop for an engine. Returns the finished loop, and the outputs that every such run has."""
-    disagreement = run.saved["disagreement"] if run.saved else ""
     while True:
-        if disagreement:
+        if run.fallback:
             run.engine = engine = "reference"
-            run.remark(f"The run was started again on the reference engine: {disagreement}.")
+            run.remark(f"The run was started again on the reference engine: {run.fallback}.")
         try:
             with repeatable(run.seed) as randomness, start(engine) as loop:
                 if _resume(run, loop, randomness):
-                    loop.run(_Recorder(run, loop, randomness, evaluate, evaluations, disagreement).stops())
+                    loop.run(_Recorder(run, loop, randomness, evaluate, evaluations).stops())
                     return loop, _finish(run, loop)
         except EnginesDisagreeError as error:
-            disagreement = str(error)
+            run.fallback = str(error)
         run.start_again()
 
 
@@ -97,10 +91,8 @@ class _Recorder:
         randomness: GlobalRandomness,
         evaluate: Evaluate,
         evaluations: int,
-        disagreement: str,
     ) -> None:
         self.run, self.loop, self.randomness, self.evaluate = run, loop, randomness, evaluate
-        self.disagreement = disagreement
         self.evaluate_at = set(loop.budget.grid(evaluations) if evaluations else [loop.budget.total])
         self.seconds: float = run.saved["seconds"] if run.saved else 0.0
         self.slice = 16
@@ -116,13 +108,26 @@ class _Recorder:
             while not loop.reached(goal):
                 self.run.pulse(loop.position / budget.total, state)
                 started, first_step = time.perf_counter(), loop.step
-                yield Stop(min(goal.step, loop.step + self.slice), goal.episode)
+                next_mark = next(step for step in _MARKS if step > loop.step)
+                yield Stop(min(goal.step, loop.step + self.slice, next_mark), goal.episode)
                 took = time.perf_counter() - started
                 self.seconds += took
                 self.slice = max(1, min(8 * self.slice, int((loop.step - first_step) * _SLICE_SECONDS / took)))
+                if loop.step == next_mark and (loop.step <= _OPENING_STEPS or loop.position <= budget.total / 10):
+                    self._mark(f"at step {loop.step:,}")
             if loop.position < position:
                 raise RunError(loop.shortfall())
             self._log(position)
+        if loop.step < _OPENING_STEPS:
+            self._mark("at the end")
+
+    def _mark(self, place: str) -> None:
+        loop = self.loop
+        numbers = {"the episodes": loop.episodes.in_order(), "what the env gave": [env.checksum for env in loop.envs]}
+        for index, agent in enumerate(loop.agents):
+            with contextlib.suppress(UnsavableError):
+                numbers |= learned_parts(agent.without_replay().state_dict(), index)
+        self.run.mark(place, numbers)
 
     def _log(self, position: int) -> None:
         loop = self.loop
@@ -138,8 +143,11 @@ class _Recorder:
             values[f"train/{name}"] = sum(numbers) / len(reports)
         if position in self.evaluate_at:
             loop.hand_over_statistics()
-            with saying_when(lambda: f" in the evaluation after {loop.step:,} steps"):
-                values |= self.evaluate(loop)
+            if not self.run.may_skip(position, _EVALUATION_SECONDS):
+                started = time.perf_counter()
+                with saying_when(lambda: f" in the evaluation after {loop.step:,} steps"):
+                    values |= self.evaluate(loop)
+                values[_EVALUATION_SECONDS] = time.perf_counter() - started
         self.run.log(position, values)
 
     def _state(self) -> dict[str, Any]:
@@ -147,8 +155,16 @@ class _Recorder:
             "loop": self.loop.state_dict(),
             "global generators": self.randomness.state_dict(),
             "seconds": self.seconds,
-            "disagreement": self.disagreement,
         }
+
+
+def save_agents(run: Run, loop: Loop, step: int | None = None) -> None:
+    """`step` is for those that are kept on the way."""
+    try:
+        for index, agent in enumerate(loop.agents):
+            agent.save(run.folder.model(index, step), replay=False)
+    except UnsavableError as error:
+        run.remark(f"The curves are kept, but the agent is not: {error}")
 
 
 def _finish(run: Run, loop: Loop) -> dict[str, Any]:
@@ -158,12 +174,9 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
     episodes = loop.episodes.in_order()
     write_archive(run.folder.episodes, episodes)
     loop.hand_over_statistics()
-    try:
-        for index, agent in enumerate(loop.agents):
-            agent.stop_training()
-            agent.save(run.folder.model(index), replay=False)
-    except UnsavableError as error:
-        run.remark(f"The curves are kept, but the agent is not: {error}")
+    for agent in loop.agents:
+        agent.stop_training()
+    save_agents(run, loop)
     run.notes += loop.notes()
     train_return = float(episodes["return"].mean()) if loop.episode else math.nan
     return {"train_return": train_return, "never_updated": loop.never_updated}

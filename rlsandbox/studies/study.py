@@ -32,18 +32,22 @@ class Study(ABC, Generic[ResultsT]):
         workers: int | None = None,
         scheduler: Any = None,
         overwrite: bool = False,
+        accept_changes: bool = False,
         progress: bool = True,
         report: bool = True,
     ) -> ResultsT:
         """Run what `out` does not hold yet. Without `out`, each call gets a new folder under runs/.
 
         `workers` defaults to one for each core; with 1, runs happen in this process. `scheduler` is a Dask
-        address or client. `overwrite` replaces stored runs that differ from those asked for.
+        address or client. Stored runs that differ from those asked for are refused, unless `overwrite` moves them
+        aside, or `accept_changes` keeps them after an edit to code.
         """
         study, csv_names = self.results_class.study, self.results_class.csv_names
-        options = {"workers": workers, "scheduler": scheduler, "overwrite": overwrite, "progress": progress}
+        options = {"workers": workers, "scheduler": scheduler, "progress": progress}
+        options |= {"overwrite": overwrite, "accept_changes": accept_changes}
         with Launch(study, self.name, out, csv_names=csv_names, **options) as launch:
             self.execute(launch)
+            launch.finish()
             results = self.read(launch.folder)
             results.succeeded = launch.succeeded
             results.write_csv_files()

@@ -45,7 +45,7 @@ class TableStudy(Study[ResultsT]):
         )
 
     def execute(self, launch: Launch) -> None:
-        launch.manifest.details = self.details().model_dump()
+        launch.ledger.manifest.details = self.details().model_dump()
         launch.execute(self._jobs)
 
 

@@ -1,7 +1,8 @@
 """A table, checked and split for learning: features, targets and folds."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,20 @@ class Problem:
     def fold_seed(self, repeat: int, fold: int) -> int:
         """The same for every learner, and whichever folds were fitted before."""
         return int(np.random.SeedSequence([self.seed, repeat, fold]).generate_state(1)[0] >> 1)
+
+    def sample(self, rows: int, repeat: int) -> "Problem":
+        """About so many rows, with each fold's first ones of each class."""
+        strata = pd.Series(self.fold_of_row[repeat]).groupby(
+            [self.fold_of_row[repeat], *(target.codes for target in self.targets.values() if target.classes)]
+        )
+        kept = strata.head(math.ceil(rows / strata.ngroups)).index.to_numpy()
+        return replace(
+            self,
+            features=replace(self.features, frame=self.features.frame.iloc[kept]),
+            targets={name: replace(target, values=target.values[kept]) for name, target in self.targets.items()},
+            fold_of_row=self.fold_of_row[:, kept],
+            groups=None if self.groups is None else self.groups[kept],
+        )
 
     def describe(self) -> str:
         plan = f"{self.folds} folds, " + ("once" if self.repeats == 1 else f"repeated {self.repeats} times")

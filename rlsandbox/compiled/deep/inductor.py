@@ -25,8 +25,8 @@ from torch.distributions import Distribution
 from torch.torch_version import TorchVersion
 
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.core.fingerprints import own_source_digest
 from rlsandbox.core.randomness import GlobalRandomness
+from rlsandbox.core.sources_on_disk import own_source_digest
 
 TORCH_VERSIONS = ("2.13", "2.14")
 """From, and up to but not including. With any other, agents that need this file take the reference engine."""

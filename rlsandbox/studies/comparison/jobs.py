@@ -1,16 +1,18 @@
 """Cross-validation as jobs. A run is one repeat, which its seed numbers, and it checkpoints between folds."""
 
+import contextlib
+import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rlsandbox.core.fingerprints import digest, own_source_digest
+from rlsandbox.core.fingerprints import digest, fingerprint
 from rlsandbox.core.plain import as_plain, holds_object, stand_in
 from rlsandbox.core.randomness import repeatable
-from rlsandbox.records.manifest import Conditions, Group, library_versions
+from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.comparison.stored import FoldScores, ModelDetails, RepeatOutputs, TargetDetails
 from rlsandbox.studies.table_study import features_digest
@@ -22,9 +24,8 @@ from rlsandbox.tables.scoring import FoldResult, score_fold
 if TYPE_CHECKING:
     from rlsandbox.networks.estimator import MultiTaskNetwork
 
-_COMMON_CODE = ("features", "folds", "metrics", "problem", "scoring", "targets")
-_LEARNER_CODE = ("learners", "mixture", "partly_labelled", "transductive")
-_NETWORK_CODE = ("network_scoring",)
+_OPENING_ROWS = 300
+"""The opening of a run is a fold of about this many rows, as a whole fold may take minutes."""
 
 
 class FoldJobs:
@@ -41,22 +42,17 @@ class FoldJobs:
         self._protocol = Conditions(budget=f"{problem.folds} folds", inputs={"data": data, "seed": problem.seed})
 
     def for_learner(self, learner: TableLearner, target: str) -> Job:
-        code = _own_code(_LEARNER_CODE)
-        return self._job(learner, _LearnerRun(self._problem, [target], learner), code, libraries=())
+        return self._job(learner, _LearnerRun(self._problem, [target], learner))
 
     def for_network(self, learner: TableLearner) -> Job:
-        work = _NetworkRun(self._problem, list(self._problem.targets), learner)
-        return self._job(learner, work, _own_code(_NETWORK_CODE, "networks", "compiled"), libraries=("numba", "torch"))
+        return self._job(learner, _NetworkRun(self._problem, list(self._problem.targets), learner))
 
-    def _job(self, learner: TableLearner, work: "_FoldRun", code: str, libraries: tuple[str, ...]) -> Job:
+    def _job(self, learner: TableLearner, work: "_FoldRun") -> Job:
         identity = {
             **self._protocol.inputs,
             "budget": self._protocol.budget,
             "agent": type(learner.estimator).__name__,
             "settings": _settings(learner.estimator),
-            "the model's code": digest(type(learner.estimator)),
-            "rlsandbox's code": code,
-            "version of": library_versions("numpy", "scikit-learn", "scipy", *libraries),
         }
         targets = [TargetDetails(name=name, classes=list(self._problem.targets[name].classes)) for name in work.targets]
         metrics = metrics_for(len(targets[0].classes))
@@ -65,6 +61,7 @@ class FoldJobs:
             problem=" + ".join(work.targets),
             learner=learner.name,
             identity=identity,
+            fingerprints={"the model's code": fingerprint(learner.estimator)},
             protocol=self._protocol,
             headline=f"score/{metric}" + (f"/{work.targets[0]}" if len(targets) > 1 else ""),
             details=ModelDetails(targets=targets, baseline=learner.baseline).model_dump(),
@@ -85,12 +82,24 @@ class _FoldRun(ABC):
 
     def __call__(self, run: Run) -> dict[str, Any]:
         done = RepeatOutputs.model_validate(run.saved) if run.saved else RepeatOutputs(folds=[])
+        is_small = len(self.problem.features.frame) < 2 * _OPENING_ROWS
+        if not (is_small or run.opening):
+            run.mark("on a few rows", self._on_few_rows(run.seed))
         for fold in range(len(done.folds), self.problem.folds):
             with repeatable(self.problem.fold_seed(run.seed, fold)):
                 done.folds.append([_flattened(result) for result in self.score(run.seed, fold)])
             run.log(fold + 1, self._scalars(done.folds))
+            if is_small and fold == 0:
+                run.mark("in the first fold", self._scalars(done.folds))
             run.pulse((fold + 1) / self.problem.folds, done.model_dump)
         return done.model_dump()
+
+    def _on_few_rows(self, repeat: int) -> dict[str, float]:
+        few = replace(self, problem=self.problem.sample(_OPENING_ROWS, repeat))
+        # A model that cannot do with so few has no opening to speak of. Real faults show in the real folds.
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"), repeatable(repeat):
+            return self._scalars([list(map(_flattened, few.score(repeat, 0)))])
+        return {}
 
     def _scalars(self, done: list[list[FoldScores]]) -> dict[str, float]:
         """TensorBoard's HParams tab shows a tag's last value, so score/ holds the mean of the folds so far."""
@@ -126,11 +135,6 @@ def _flattened(result: FoldResult) -> FoldScores:
         confusion=result.score.confusion,
         roc=result.score.roc,
     )
-
-
-def _own_code(modules: tuple[str, ...], *folders: str) -> str:
-    files = [f"tables/{module}.py" for module in (*_COMMON_CODE, *modules)]
-    return own_source_digest("studies/comparison/jobs.py", *files, *folders)
 
 
 def _settings(estimator: BaseEstimator) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.reports.series import Series
 from rlsandbox.reports.statistics import ALPHA, holm
-from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.comparison.fold_statistics import FoldTest, corrected_t_test
 from rlsandbox.studies.comparison.stored import FoldScores, ModelDetails, RepeatOutputs
 from rlsandbox.tables.metrics import HIGHER_IS_BETTER, metrics_for

@@ -7,11 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.reports import figures
-from rlsandbox.reports.learning_results import by_seed, final_scores
-from rlsandbox.reports.statistics import t_interval
-from rlsandbox.reports.study_results import Series
+from rlsandbox.reports.curves import Curves
+from rlsandbox.reports.learning_results import final_scores, require_tag
+from rlsandbox.reports.series import Series
 from rlsandbox.studies.experiment.stored import AgentDetails
 
 _AXIS_LABELS = {
@@ -24,32 +23,28 @@ _MOST_CURVES = 14
 """More than this cannot be told apart, so a panel shows the ones that end highest."""
 
 
-def learning_curves(all_series: Sequence[Series], tag: str, *, seconds: bool = False) -> Figure:
-    known = {name for series in all_series for run in series.runs for name in run.metrics.series if "/" in name}
-    if known and tag not in known:
-        raise InputError(f"no run logged {tag!r}. {suggestion(tag, sorted(known))}")
-    envs = list(dict.fromkeys(series.problem for series in all_series))
-    shown = {env: _leaders([series for series in all_series if series.problem == env]) for env in envs}
-    drawn = {series.learner for chosen in shown.values() for series in chosen}
-    styles = figures.styles(series.learner for series in all_series if series.learner in drawn)
-    figure, panels = figures.panels(len(envs))
-    for axes, env in zip(panels, envs, strict=True):
+def learning_curves(all_series: Sequence[Series], tag: str, curves: Curves, *, seconds: bool = False) -> Figure:
+    chosen = curves.choose(all_series)
+    require_tag(chosen, tag)
+    by_env: dict[str, list[Series]] = {}
+    for series in chosen:
+        by_env.setdefault(series.problem, []).append(series)
+    shown = {env: each if curves.agents else _leaders(each) for env, each in by_env.items()}
+    drawn = list(dict.fromkeys(series.learner for each in shown.values() for series in each))
+    everyone = list(dict.fromkeys(series.learner for series in all_series))
+    palette = figures.styles(everyone if len(everyone) <= _MOST_CURVES else drawn)  # a choice changes no colour
+    styles = {name: palette[name] for name in drawn}
+    figure, panels = curves.panels(len(by_env))
+    for axes, env in zip(panels, by_env, strict=True):
         for series in shown[env]:
-            # Runs that are under way would make the mean jump where each of them ends.
-            runs = series.having("finished") or series.having("unfinished")
-            if not series.having("failed") and not (values := by_seed(runs, tag)).empty:
-                times = by_seed(runs, "seconds").mean()[values.columns].tolist() if seconds else None
-                # The first training episodes can be thousands of times worse than all that follow.
-                early = values.shape[1] // 10 if tag == "train/episode_return" else 0
-                figures.draw_band(axes, values, styles[series.learner], times, skip_for_scale=early)
-        total = sum(series.problem == env for series in all_series)
-        part = f": the best {len(shown[env])} of {total}" if total > len(shown[env]) else ""
+            curves.draw(axes, series, tag, styles[series.learner], seconds=seconds)
+        part = f": the best {len(shown[env])} of {len(by_env[env])}" if len(by_env[env]) > len(shown[env]) else ""
         axes.set_title(figures.text(env, 50) + part)
         axes.set_xlabel("seconds of training" if seconds else f"{shown[env][0].group.unit}s")
-        axes.set_ylabel(figures.text(_AXIS_LABELS.get(tag, tag)))
-    failed = {series.learner for series in all_series if series.having("failed")}
+        axes.set_ylabel(curves.y_label(_AXIS_LABELS.get(tag, tag)))
+    failed = {series.learner for series in chosen if series.having("failed")}
     legend = {f"{name} (failed)" if name in failed else name: style for name, style in styles.items()}
-    figures.add_legend(figure, legend)
+    curves.add_legend(figure, panels, legend)
     return figure
 
 
@@ -90,7 +85,7 @@ def _draw_sensitivity(axes: Axes, plot: dict[str, list[tuple[Any, Series]]], sty
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     for line, points in plot.items():
         placed = sorted(
-            (value if numeric else values.index(value), *t_interval(final_scores(series))[:3])
+            (value if numeric else values.index(value), *series.interval("eval/return", final_scores(series))[:3])
             for value, series in points
         )
         x, mean, low, high = np.array(placed).T

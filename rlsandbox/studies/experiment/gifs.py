@@ -18,6 +18,7 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
 from rlsandbox.core.errors import InputError, missing_extra, whole_number
 from rlsandbox.core.plain import holds_object
+from rlsandbox.core.privacy import with_texts
 from rlsandbox.envs.sources import EnvLike, EnvSource, opened
 from rlsandbox.envs.trust import Env
 from rlsandbox.records.events import EventFile
@@ -95,19 +96,29 @@ def play_run(
         raise InputError(f"{path} is not a run of one agent on one env. Play its agent from Python, with play().")
     if env is None:
         # A file must never choose what is imported, which an id with a module in it would do.
-        if stored["id"] is None or ":" in stored["id"] or holds_object(stored["arguments"]):
+        if stored["id"] is None or ":" in stored["id"]:
             raise InputError(
                 f"the run's env ({stored['id'] or group.problem}) is your own. "
                 "Name it: --env module:Id-v0 or file.py:function"
             )
         env = stored["id"]
-    is_same = env == stored["id"] or (stored["id"] is None and ".py:" in env and not holds_object(stored["arguments"]))
-    inherited = stored["arguments"] if is_same else {}
+    is_same = env == stored["id"] or (stored["id"] is None and ".py:" in env)
+    for name, value in stored["arguments"].items() if is_same else ():
+        if holds_object(value) and name not in arguments:
+            raise InputError(
+                f"the env's argument {name} is a secret or an object, and is not stored. "
+                f"Give --env-arg {name}=VALUE, or play it from Python."
+            )
+    inherited = with_texts(stored["arguments"], _at_home) if is_same else {}
     source = EnvSource(env, **inherited | arguments | ({} if ".py:" in env else {"render_mode": "rgb_array"}))
     gif = play(load_agent(folder.model(), agent), source, out or folder.replay, episodes=episodes, seed=seed)
     with Image.open(gif) as image, EventFile(folder.path, "replay") as events:
         events.image("policy/replay", gif.read_bytes(), *image.size)
     return gif
+
+
+def _at_home(text: str) -> str:
+    return str(Path.home()) + text[1:] if text[:2] in ("~", "~/", "~\\") else text
 
 
 def _find_run(path: Path) -> tuple[Group, RunFolder]:

@@ -1,22 +1,31 @@
 """One agent on one env: the work behind each run of an experiment or a search."""
 
 import contextlib
+import functools
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.errors import InputError
-from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.fingerprints import digest, fingerprint
+from rlsandbox.core.plain import concealed
 from rlsandbox.envs.normalisation import statistics_of, with_normalisers
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.records.manifest import Conditions, Details, Group
 from rlsandbox.runner import Job, Run
+from rlsandbox.studies.experiment.bounds import known_bounds
 from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
-from rlsandbox.studies.recording import agent_identity, noting_shared_state, train_and_record
+from rlsandbox.studies.recording import (
+    agent_fingerprints,
+    agent_identity,
+    noting_shared_state,
+    save_agents,
+    train_and_record,
+)
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy, first_misfit, private_copy
 from rlsandbox.training.engines import choose_engine
@@ -24,6 +33,8 @@ from rlsandbox.training.episodes import EvalMetrics, checked_eval_metrics
 from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.starting import started_loop
+
+Keep = Literal["last", "all"]
 
 _TYPICAL_EPISODE = 50
 _SECONDS_PER_STEP = {"compiled": 5e-5, "reference": 2e-4, "stable-baselines3": 6e-4}
@@ -38,8 +49,11 @@ class Setup:
     plan: EvaluationPlan
     eval_source: EnvSource | None = None
     eval_metrics: EvalMetrics | None = None
+    keep: Keep = "last"
 
     def __post_init__(self) -> None:
+        if self.keep not in get_args(Keep):
+            raise InputError(f'keep must be "last" or "all", not {self.keep!r}.')
         checked_eval_metrics(self.eval_metrics)
         if self.eval_source is None:
             return
@@ -48,6 +62,10 @@ class Setup:
             raise InputError(f"{self.source.name} has {misfit[0]}, but its eval_env has {misfit[1]}.")
         with contextlib.closing(self.source.make()) as env, contextlib.closing(self.eval_source.make()) as eval_env:
             with_normalisers(eval_env, statistics_of(env))
+
+    @functools.cached_property
+    def bounds(self) -> dict[str, tuple[float | None, float | None]]:
+        return known_bounds(self.source, self.eval_source or self.source, self.plan.cap)
 
 
 def agent_job(
@@ -62,20 +80,27 @@ def agent_job(
 ) -> Job:
     """`labels` are the env's and the agent's. Raises InputError where the agent cannot use the env."""
     agent, source, budget = private_copy(agent), setup.source, setup.budget
-    envs = {"env": source.identity()} | ({"eval_env": setup.eval_source.identity()} if setup.eval_source else {})
+    envs = {"env": source} | ({"eval_env": setup.eval_source} if setup.eval_source else {})
+    fingerprints = agent_fingerprints(agent) | {f"the {name}": env.fingerprint for name, env in envs.items()}
     chosen, encoding = choose_engine(agent, [source], budget, engine, labels[1])
-    identity = agent_identity(agent, "studies/experiment/jobs.py") | {
-        **envs,
+    identity = agent_identity(agent) | {
+        **{name: env.identity() for name, env in envs.items()},
         "budget": str(budget),
         "evaluation": setup.plan._asdict(),
         "engine": chosen,
-        **({"eval_metrics": digest(setup.eval_metrics)} if setup.eval_metrics else {}),
+        **({"keep": setup.keep} if setup.keep != "last" else {}),
+    }
+    inputs = {
+        "env": digest(*(env.as_made() for env in envs.values()), setup.plan.cap),
+        "the env's packages": [env.fingerprint for env in envs.values()],
     }
     group = Group(
         problem=labels[0],
         learner=labels[1],
         identity=identity,
-        protocol=Conditions(budget=str(budget), inputs={"env": digest(*envs.values(), setup.plan.cap)}),
+        fingerprints=fingerprints | {"eval_metrics": fingerprint(setup.eval_metrics)},
+        protocol=Conditions(budget=str(budget), inputs=inputs),
+        bounds=setup.bounds,
         unit=budget.unit,
         search=search,
         details=details.model_dump() | {"encoding": encoding, "evaluated_on": _title(setup.eval_source)},
@@ -103,6 +128,8 @@ class _AgentRun:
             return started_loop(attached_copy(self.agent, [source], run.seed), [source], budget, run.seed, engine)
 
         def evaluate(loop: Loop) -> dict[str, float]:
+            if self.setup.keep == "all" and loop.position < budget.total:
+                save_agents(run, loop, loop.step)
             evaluator.speed_up = loop.speed_up
             result = evaluator(loop.agent, 0, plan.episodes_at(is_last=loop.position == budget.total))
             run.notes += result.notes
@@ -124,7 +151,9 @@ class _AgentRun:
 def _title(source: EnvSource | None) -> str:
     if source is None:
         return ""
-    arguments = [f"{name}={value}" for name, value in source.arguments.items() if isinstance(value, int | float)]
+    arguments = [
+        f"{name}={value}" for name, value in concealed(source.arguments).items() if isinstance(value, int | float)
+    ]
     return " ".join([source.name, *arguments])
 
 

@@ -3,21 +3,24 @@
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.reports import formatting, statistics
+from rlsandbox.reports.bounds import bounds_of
 from rlsandbox.reports.learning_results import LearningResults, TrainingOutputs, final_scores
 from rlsandbox.reports.report import Chart, ReportTable
-from rlsandbox.reports.statistics import ALPHA, Difference
-from rlsandbox.reports.study_results import Series
+from rlsandbox.reports.series import Series
+from rlsandbox.reports.statistics import ALPHA, Bounds, Difference
 from rlsandbox.studies.experiment.stored import AgentDetails, AgentOutputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from rlsandbox.reports.curves import CurveOptions
 
 _ALL_PAIRS_UP_TO = 6
 """With more agents than this, a report lists only the pairs that include the leader."""
@@ -71,11 +74,16 @@ class Results(LearningResults):
         ]
         return pd.DataFrame(rows, columns=["agent", "other", "probability", "ci_low", "ci_high", "rough"])
 
-    def plot(self, tag: str = "eval/return", *, seconds: bool = False) -> "Figure":
-        """Curves with 95% bands, a panel for each env, for any logged tag. `seconds` plots against training time."""
+    def plot(self, tag: str = "eval/return", *, seconds: bool = False, **options: Unpack["CurveOptions"]) -> "Figure":
+        """Curves for any logged tag, a panel for each env. `seconds` plots against training time.
+
+        `agents` and `envs` choose by label, and `ax` takes your own axes. `smooth` averages each seed over that many
+        points. `band` is "t", "bootstrap", "quartiles" or "seeds".
+        """
+        from rlsandbox.reports.curves import Curves
         from rlsandbox.studies.experiment.figures import learning_curves
 
-        return learning_curves(self.series, tag, seconds=seconds)
+        return learning_curves(self.series, tag, Curves(**options), seconds=seconds)
 
     def report(self, out: str | Path | None = None, *, for_papers: bool = True) -> Path:
         from rlsandbox.studies.experiment import value_maps
@@ -93,8 +101,9 @@ class Results(LearningResults):
     def findings(self) -> list[str]:
         sentences = []
         for env, scores in self._scores().items():
-            sentences.append(f"{env}: {_ranking('ends with', scores)}")
-            if other := AgentDetails.of(self.find(env, next(iter(scores))).group).evaluated_on:
+            group = self.find(env, next(iter(scores))).group
+            sentences.append(f"{env}: {_ranking('ends with', scores, bounds_of(group, 'eval/return'))}")
+            if other := AgentDetails.of(group).evaluated_on:
                 sentences.append(f"{env}: evaluation is on its eval_env, {other}. Training returns are not.")
             earned = {
                 s.learner: np.array([TrainingOutputs.of(run).train_return for run in s.scored])
@@ -102,7 +111,8 @@ class Results(LearningResults):
                 if s.problem == env and s.learner in scores
             }
             if len(earned) > 1 and all(np.isfinite(values).all() and len(values) > 1 for values in earned.values()):
-                sentences.append(f"{env}, while learning: {_ranking('earns', earned)}")
+                ranking = _ranking("earns", earned, bounds_of(group, "train/episode_return"))
+                sentences.append(f"{env}, while learning: {ranking}")
         if unranked := [f"{s.learner} on {s.problem}" for s in self.series if s.scored and not _has_learned(s)]:
             sentences.append(f"Not ranked, for lack of any update: {formatting.listed(unranked)}.")
         for row in self.summary().query("capped > 0").to_dict("records"):
@@ -207,10 +217,10 @@ def _has_learned(series: Series) -> bool:
     return any(not TrainingOutputs.of(run).never_updated for run in series.scored)
 
 
-def _ranking(verb: str, scores: dict[str, np.ndarray]) -> str:
+def _ranking(verb: str, scores: dict[str, np.ndarray], bounds: Bounds) -> str:
     scores = statistics.with_ties(scores)
     leader = max(scores, key=lambda name: scores[name].mean())
-    opening = f"{leader} {verb} {formatting.interval(*statistics.t_interval(scores[leader])[:3])}"
+    opening = f"{leader} {verb} {formatting.interval(*statistics.t_interval(scores[leader], bounds)[:3])}"
     pairs = [pair for pair in statistics.pairwise_differences(scores) if leader in (pair.first, pair.second)]
 
     def others(chosen: list[Difference]) -> str:

@@ -8,7 +8,7 @@ from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.runner import Launch, seed_list
 from rlsandbox.studies.experiment.grids import Variant
-from rlsandbox.studies.experiment.jobs import Setup, agent_job
+from rlsandbox.studies.experiment.jobs import Keep, Setup, agent_job
 from rlsandbox.studies.experiment.results import Results
 from rlsandbox.studies.experiment.stored import AgentDetails, GridPlace
 from rlsandbox.studies.labels import labelled
@@ -26,7 +26,8 @@ class Experiment(Study[Results]):
     start and `evaluations` more times: exactly where the env's table is known, and elsewhere over
     `eval_episodes` (by default 10, and 100 the last time), each cut off at `eval_cap` steps if the env has
     no time limit. `eval_env` is evaluated on in place of the training env: one for all, or one for each label.
-    `eval_metrics` takes an evaluation `Episode` and returns a dict of numbers.
+    `eval_metrics` takes an evaluation `Episode` and returns a dict of numbers. `keep="all"` saves the agent at
+    each evaluation, and not only at the last.
     """
 
     results_class = Results
@@ -45,13 +46,16 @@ class Experiment(Study[Results]):
         eval_cap: int = EPISODE_CAP,
         eval_env: EnvLike | Mapping[str, EnvLike] | None = None,
         eval_metrics: EvalMetrics | None = None,
+        keep: Keep = "last",
     ) -> None:
         Budget.of(steps, episodes)
         plan, chosen_seeds = EvaluationPlan.of(evaluations, eval_episodes, eval_cap), seed_list(seeds)
         sources = labelled(envs, "env", as_source, lambda _, source: source.name)
         eval_sources = _eval_sources(eval_env, list(sources))
         setups = {
-            env: Setup(source, Budget.of(steps, episodes, source.time_limit), plan, eval_sources.get(env), eval_metrics)
+            env: Setup(
+                source, Budget.of(steps, episodes, source.time_limit), plan, eval_sources.get(env), eval_metrics, keep
+            )
             for env, source in sources.items()
         }
         variants = labelled(agents, "agent", _as_variant, lambda given, _: default_label(given))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from rlsandbox.records.events import EventFile
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import figures
 from rlsandbox.reports.report import Chart, rendered
-from rlsandbox.reports.study_results import Series
+from rlsandbox.reports.series import Series
 from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
 
 _MOST_MAPS = 8
@@ -26,13 +27,16 @@ class _Panel(NamedTuple):
 
 def charts(all_series: Sequence[Series]) -> list[Chart]:
     caption = "Each cell's highest value and greedy action, for the first seed. Grey cells are never acted in."
-    return [Chart(f"values {env}", f"{env}. {caption}", _figure(maps)) for env, maps in _maps(all_series).items()]
+    return [
+        Chart(f"values {env}", f"{env}. {caption}", _figure(maps, _scale(maps)))
+        for env, maps in _maps(all_series).items()
+    ]
 
 
 def write_to_tensorboard(all_series: Sequence[Series]) -> None:
     for maps in _maps(all_series).values():
         for panel in maps:
-            figure = _figure([panel])
+            figure = _figure([panel], _scale(maps))
             with EventFile(panel.run.folder.path, "values") as events:
                 width, height = (figure.get_size_inches() * 100).astype(int).tolist()
                 events.image("policy/values", rendered(figure, "png", dpi=100), width, height)
@@ -48,21 +52,32 @@ def _maps(all_series: Sequence[Series]) -> dict[str, list[_Panel]]:
     return {env: maps[:_MOST_MAPS] for env, maps in by_env.items()}
 
 
-def _figure(maps: list[_Panel]) -> Figure:
+def _scale(maps: list[_Panel]) -> Normalize:
+    """One for all of an env's maps, so that a colour is the same value in each."""
+    values = [_best_values(panel.value_map) for panel in maps]
+    return Normalize(min(each.min() for each in values), max(each.max() for each in values))
+
+
+def _best_values(value_map: ValueMap) -> np.ma.MaskedArray:
+    cells = np.array([list(row) for row in value_map.rows])
+    return np.ma.masked_array(value_map.q.max(axis=1).reshape(cells.shape), np.isin(cells, list(value_map.closed)))
+
+
+def _figure(maps: list[_Panel], scale: Normalize) -> Figure:
     rows = maps[0].value_map.rows
     figure, panels = figures.panels(len(maps), height=min(4.0, 0.7 + 4.4 * len(rows) / len(rows[0])))
     for axes, (run, learner, value_map) in zip(panels, maps, strict=True):
-        _draw(axes, value_map)
+        _draw(axes, value_map, scale)
         axes.set_title(f"{figures.text(learner, 40)}, seed {run.seed}")
+    figure.colorbar(panels[0].images[0], ax=panels, shrink=0.8, label="value")
     return figure
 
 
-def _draw(axes: Axes, value_map: ValueMap) -> None:
+def _draw(axes: Axes, value_map: ValueMap, scale: Normalize) -> None:
     cells, q = np.array([list(row) for row in value_map.rows]), value_map.q
-    unused = np.isin(cells, list(value_map.closed))
-    values = np.ma.masked_array(q.max(axis=1).reshape(cells.shape), unused)
-    image = axes.imshow(values, cmap=colormaps["cividis"].with_extremes(bad="#d9d9d9"))
-    axes.get_figure(root=True).colorbar(image, ax=axes, shrink=0.8, label="value")  # type: ignore[union-attr]
+    values = _best_values(value_map)
+    unused = np.ma.getmaskarray(values)
+    image = axes.imshow(values, cmap=colormaps["cividis"].with_extremes(bad="#d9d9d9"), norm=scale)
     inks = np.where(np.asarray(image.norm(values.data)) > 0.55, "black", "white")
     # A cell whose actions are all worth the same has learned no preference, and gets no arrow.
     y, x = np.nonzero(~unused & (np.ptp(q, axis=1) > 0).reshape(cells.shape))

@@ -7,9 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from rlsandbox.core.errors import whole_number
-from rlsandbox.core.fingerprints import own_source_digest
 from rlsandbox.core.randomness import repeatable
-from rlsandbox.records.manifest import Conditions, Group, library_versions
+from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.exploration.methods import Floats, autoencoder_map, encode_for_exploring, find_clusters, pca_map
 from rlsandbox.studies.exploration.results import AUTOENCODER, K_MEANS, PCA, ExplorationResults
@@ -18,8 +17,8 @@ from rlsandbox.studies.table_study import Reading, TableLike, TableStudy, featur
 from rlsandbox.tables.features import Features, Names, select_features
 from rlsandbox.tables.table import read_table
 
-_HEADLINES = {K_MEANS: "clusters/silhouette"}
-_OWN_CODE = ("studies/exploration/study.py", "studies/exploration/methods.py", "tables/features.py")
+_OPENING_ROWS = np.random.default_rng(0).normal(size=(20, 3))
+"""A run opens on these, as its table may take minutes. The table itself is told by its digest."""
 
 
 class Exploration(TableStudy[ExplorationResults]):
@@ -47,19 +46,12 @@ class Exploration(TableStudy[ExplorationResults]):
         protocol = Conditions(budget=f"{len(rows):,} rows", inputs={"data": features_digest(features)})
 
         def job(method: str, work: Callable[..., dict[str, Any]], *arguments: Any, **settings: int) -> Job:
-            identity = {
-                **protocol.inputs,
-                "budget": protocol.budget,
-                "settings": settings,
-                "rlsandbox's code": own_source_digest(*_OWN_CODE),
-                "version of": library_versions("numpy", "scikit-learn", "scipy"),
-            }
             group = Group(
-                headline=_HEADLINES.get(method, "map/explained_variance"),
                 problem="table",
                 learner=method,
-                identity=identity,
+                identity={**protocol.inputs, "budget": protocol.budget, "settings": settings},
                 protocol=protocol,
+                headline="clusters/silhouette" if method == K_MEANS else "map/explained_variance",
                 seeds=[0],
             )
             return Job(group, functools.partial(work, rows, *arguments, **settings))
@@ -74,6 +66,7 @@ class Exploration(TableStudy[ExplorationResults]):
 
 def _cluster(rows: Floats, features: Features, run: Run, *, max_clusters: int, seed: int) -> dict[str, Any]:
     with repeatable(seed):
+        run.mark("on made-up rows", {"the silhouettes": find_clusters(_OPENING_ROWS, 3, seed).silhouettes})
         found = find_clusters(rows, max_clusters, seed)
     for k, silhouette in found.silhouettes.items():
         run.log(k, {"clusters/silhouette": silhouette})
@@ -85,6 +78,7 @@ def _cluster(rows: Floats, features: Features, run: Run, *, max_clusters: int, s
 
 def _map(rows: Floats, method: Callable[[Floats, int], Map], run: Run, *, seed: int) -> dict[str, Any]:
     with repeatable(seed):
+        run.mark("on made-up rows", {"the map": method(_OPENING_ROWS, seed).points})
         found = method(rows, seed)
     scores = {
         "map/explained_variance": found.explained_variance,

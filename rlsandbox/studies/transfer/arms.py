@@ -1,7 +1,7 @@
 """The arms of a transfer study, and what an RL or a supervised family must supply to run them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,8 @@ class Source:
         folder = RunFolder.of(run.root, group, run.seed)
         if folder.read_outcome()["status"] != "finished":
             raise RunError(f"it starts from the trunk of {self.learner}, which did not finish")
+        if not folder.trunk.exists():
+            raise RunError(f"it starts from the trunk of {self.learner}, and {folder.trunk} has been deleted")
         return folder.trunk
 
 
@@ -91,13 +93,17 @@ class Protocol(ABC):
     """The learning rate that the user set, if any."""
     is_standard: bool
     """Whether the learner is the one that the family's rates were found for."""
+    fingerprints: dict[str, str]
+    """Of the learner and of the tasks."""
+    secrets: Sequence[str] = ()
+    """Among the tasks' arguments."""
 
     @abstractmethod
     def task_names(self, role: Role) -> list[str]: ...
 
     @abstractmethod
     def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
-        """All that decides the arm's results. Raises InputError where it cannot be run."""
+        """What the user has stated of the arm. Raises InputError where it cannot be run."""
 
     @abstractmethod
     def work(self, arm: Arm, rate: float, source: Source | None) -> Callable[[Run], dict[str, Any]]: ...

@@ -8,14 +8,12 @@ import numpy as np
 from sklearn.base import clone
 
 from rlsandbox.core.errors import InputError, suggestion
-from rlsandbox.core.fingerprints import digest, own_source_digest
-from rlsandbox.core.patches import find_patches
+from rlsandbox.core.fingerprints import fingerprint
 from rlsandbox.core.plain import as_plain
 from rlsandbox.envs.families import Role
 from rlsandbox.networks.balancing import fixed_weights, make_balancer
 from rlsandbox.networks.estimator import MultiTaskNetwork
 from rlsandbox.networks.pretrained import load_trunk
-from rlsandbox.records.manifest import library_versions
 from rlsandbox.runner import Run
 from rlsandbox.studies.transfer.arms import Arm, Protocol, Source
 from rlsandbox.studies.transfer.data_families import DataFamily
@@ -43,6 +41,10 @@ class DataProtocol(Protocol):
         self._family, self.samples = family, family.sizes[-1]
         self._names = {role: [task.name for task in family.tasks(role, 0)] for role in family.roles}
         self.is_standard = type(chosen) is MultiTaskNetwork and not given
+        self.fingerprints = {
+            "the learner's code": fingerprint(type(chosen), chosen.get_params()),
+            "the tasks": fingerprint(family.fingerprint()),
+        }
         self.own_rate = given.get("learning_rate")
         n_tasks = len(self._names["training"])
         chosen.check_settings(n_tasks)
@@ -54,16 +56,8 @@ class DataProtocol(Protocol):
 
     def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
         estimator = self._for(arm, rate)
-        own = "networks", "compiled", "core", "studies/transfer/data_families.py"
-        return {
-            "agent": type(estimator).__name__,
-            "settings": as_plain(estimator.get_params()),
-            "the learner's code": digest(type(estimator), *find_patches()),
-            "the tasks' code and attributes": digest(self._family.fingerprint()),
-            "budget": f"{self.samples:,} samples",
-            "rlsandbox's code": own_source_digest(*own, "studies/transfer/data_arms.py", "studies/transfer/arms.py"),
-            "version of": library_versions("numba", "numpy", "scipy", "torch"),
-        }
+        settings = as_plain(estimator.get_params())
+        return {"agent": type(estimator).__name__, "settings": settings, "budget": f"{self.samples:,} samples"}
 
     def work(self, arm: Arm, rate: float, source: Source | None) -> Callable[[Run], dict[str, Any]]:
         return _ArmRun(self._family, arm, self._for(arm, rate), source)
@@ -93,6 +87,8 @@ class _ArmRun:
             run.pulse(size / (2 * sizes[-1]), dict)  # each fit stands alone, so the log is all the state there is
             rows = {task.name: task.x[:size] for task in tasks}, {task.name: task.y[:size] for task in tasks}
             scores = estimator.fit(*rows).task_scores(*test)
+            if size == sizes[0]:
+                run.mark(f"at {size:,} samples", {"the scores": scores})
             run.engine = "compiled" if estimator.accelerated_ else "reference"
             per_task = {task_tag(name): score for name, score in scores.items()}
             run.log(size, {"step": size, "episode": 0, "eval/return": np.mean(list(scores.values())), **per_task})

@@ -39,6 +39,7 @@ class Teacher(DataFamily):
     """
 
     name = "teacher"
+    score_bounds = (None, 1)
     threshold = 0.7
     sizes: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (32,), "kinds": "regression", "standardize": False}
@@ -86,6 +87,7 @@ class Digits(DataFamily):
     """Handwritten digits: each task tells a random five from the other five, on images of its own."""
 
     name = "digits"
+    score_bounds = (0, 1)
     threshold = 0.8
     sizes: tuple[int, ...] = (12, 18, 27, 40, 64, 100)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (64,), "kinds": "classification", "standardize": False}

@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from rlsandbox.reports import figures
-from rlsandbox.reports.learning_results import by_seed
-from rlsandbox.reports.study_results import Series
+from rlsandbox.reports.curves import Curves
+from rlsandbox.reports.series import Series
 from rlsandbox.studies.transfer.stored import ArmDetails, ArmOutputs
 
 _PANEL_TITLES = {"training": "training tasks", "unrelated": "unrelated control", "held-out": "held-out tasks"}
@@ -27,30 +27,29 @@ def _styles(all_series: Sequence[Series]) -> dict[str, figures.Style]:
     return {series.learner: (arms | greys)[series.learner] for series in shown}
 
 
-def curves(all_series: Sequence[Series]) -> Figure:
-    styles, by_panel = _styles(all_series), dict[tuple[str, str], list[Series]]()
-    for series in all_series:
-        if series.learner in styles:
-            by_panel.setdefault((series.problem, ArmDetails.of(series.group).role), []).append(series)
-    figure, panels = figures.panels(len(by_panel), columns=3, width=3.4)
+def learning_curves(all_series: Sequence[Series], curves: Curves) -> Figure:
+    palette, by_panel = _styles(all_series), dict[tuple[str, str], list[Series]]()
+    chosen = curves.choose([series for series in all_series if series.learner in palette])
+    styles = {series.learner: palette[series.learner] for series in chosen}
+    for series in chosen:
+        by_panel.setdefault((series.problem, ArmDetails.of(series.group).role), []).append(series)
+    figure, panels = curves.panels(len(by_panel), columns=3, width=3.4)
     for axes, ((family, role), arms) in zip(panels, by_panel.items(), strict=True):
         unit, threshold = arms[0].group.unit, ArmDetails.of(arms[0].group).threshold
         for series in arms:
-            runs = series.having("finished") or series.having("unfinished")
-            if not series.having("failed") and not (values := by_seed(runs, "eval/return")).empty:
-                figures.draw_band(axes, values, styles[series.learner])
-                if unit == "sample":
-                    figures.use_log_x(axes, values.columns.to_numpy().tolist())
+            positions = curves.draw(axes, series, "eval/return", styles[series.learner])
+            if unit == "sample" and len(positions):
+                figures.use_log_x(axes, positions.tolist())
         axes.axhline(threshold, color="black", linestyle=":", linewidth=1)
         axes.set(
             title=f"{figures.text(family, 24)}: {_PANEL_TITLES[role]}",
             xlabel=f"{unit}s per task",
-            ylabel="score",
+            ylabel=curves.y_label("score"),
         )
-        if axes is not panels[0]:
+        if axes is not panels[0] and curves.ax is None:
             axes.sharey(panels[0])
     panels[0].autoscale(axis="y")
-    figures.add_legend(figure, styles)
+    curves.add_legend(figure, panels, styles)
     return figure
 
 

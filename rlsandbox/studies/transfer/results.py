@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,16 @@ from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
 from rlsandbox.reports.learning_results import LearningResults, by_seed
 from rlsandbox.reports.report import Chart, ReportTable
+from rlsandbox.reports.series import Series
 from rlsandbox.reports.statistics import Interval
-from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.transfer import measures
 from rlsandbox.studies.transfer.measures import Gain, Speedup
 from rlsandbox.studies.transfer.stored import ArmDetails
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from rlsandbox.reports.curves import CurveOptions
 
 _NOTHING = Interval(math.nan, math.nan, math.nan)
 _BOUND_WORDS = {"exact": "", "upper": "at most ", "lower": "at least "}
@@ -119,10 +121,12 @@ class TransferResults(LearningResults):
         """Each arm's learning rate, as `TransferStudy(rates=...)` takes them."""
         return {series.learner: ArmDetails.of(series.group).rate for series in self.series}
 
-    def plot(self) -> "Figure":
+    def plot(self, **options: Unpack["CurveOptions"]) -> "Figure":
+        """With the options of an experiment's `plot`, where `agents` chooses arms."""
+        from rlsandbox.reports.curves import Curves
         from rlsandbox.studies.transfer import figures
 
-        return figures.curves(self.series)
+        return figures.learning_curves(self.series, Curves(**options))
 
     def csv_files(self) -> dict[str, pd.DataFrame]:
         return super().csv_files() | {"transfer.csv": self.transfer()}

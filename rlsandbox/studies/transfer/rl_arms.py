@@ -13,14 +13,15 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
-from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.fingerprints import fingerprint
+from rlsandbox.core.privacy import secrets_in
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.networks.pretrained import load_trunk
 from rlsandbox.networks.shared_trunk import SharedTrunk
 from rlsandbox.runner import Run
-from rlsandbox.studies.recording import agent_identity, noting_shared_state, train_and_record
+from rlsandbox.studies.recording import agent_fingerprints, agent_identity, noting_shared_state, train_and_record
 from rlsandbox.studies.transfer.arms import Arm, Protocol, Source
 from rlsandbox.studies.transfer.results import task_tag
 from rlsandbox.training.budget import Budget
@@ -64,6 +65,10 @@ class EnvProtocol(Protocol):
         self._family, self._plan, self._requested_engine = family, plan, engine
         self.samples = family.steps if steps is None else whole_number("steps", steps)
         self._tasks = {role: family.tasks(role, 0) for role in family.roles}
+        envs = [task.env for tasks in self._tasks.values() for task in tasks]
+        tasks = fingerprint(family.fingerprint(), [env.code for env in envs])
+        self.fingerprints = agent_fingerprints(self._agent) | {"the tasks": tasks}
+        self.secrets = secrets_in([env.arguments for env in envs])
         with GlobalRandomness(0):
             probe = attached_copy(self._agent.replace(balance="equal"), [self._tasks["training"][0].env], seed=0)
         self._has_trunk = isinstance(probe.network, SharedTrunk)
@@ -74,8 +79,7 @@ class EnvProtocol(Protocol):
 
     def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
         work = self._work(arm, rate, None)
-        return agent_identity(work.agent, "studies/transfer/rl_arms.py", "studies/transfer/arms.py") | {
-            "the tasks' code and attributes": digest(self._family.fingerprint()),
+        return agent_identity(work.agent) | {
             "budget": str(work.budget),
             "evaluation": work.plan._asdict(),
             "engine": work.engine,

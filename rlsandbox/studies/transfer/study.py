@@ -23,7 +23,7 @@ from rlsandbox.studies.study import Study, unreported_seeds
 from rlsandbox.studies.transfer.arms import ARMS, Arm, Protocol, Source, choose_arms
 from rlsandbox.studies.transfer.data_families import DataFamily, Digits, Teacher
 from rlsandbox.studies.transfer.measures import area, samples_to_threshold
-from rlsandbox.studies.transfer.results import TransferResults
+from rlsandbox.studies.transfer.results import TransferResults, task_tag
 from rlsandbox.studies.transfer.stored import ArmDetails
 from rlsandbox.training.engines import Engine
 from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
@@ -84,16 +84,16 @@ class TransferStudy(Study[TransferResults]):
         self._arms, self._seeds = choose_arms(family, arms), seed_list(seeds)
         self._search_seeds = unreported_seeds(whole_number("search_seeds", search_seeds), self._seeds)
         self._protocol = _protocol(family, agent, dict(settings or {}), steps, evaluations, eval_episodes, engine)
-        self._prototype = agent
+        self._prototype, self._bounds = agent, family.score_bounds
         self._plan_rates(family, rates)
         for arm in self._arms:  # refuses what cannot be run
             self._protocol.identity(arm, self._rates.get(arm.name, self._candidates[0]))
 
     def execute(self, launch: Launch) -> None:
-        rates = self._rates or self._search(launch)
-        jobs: dict[str, Job] = {}
-        for arm in self._arms:
-            jobs[arm.name] = self._job(arm, rates[arm.name], jobs.get(arm.source or ""))
+        if not self._rates:  # what a search cannot change is refused before it starts
+            stored = [group for arm in self._arms if (group := launch.ledger.manifest.find(self.name, arm.name))]
+            launch.ledger.check(list(self._jobs({g.learner: ArmDetails.of(g).rate for g in stored}).values()))
+        jobs = self._jobs(self._rates or self._search(launch))
         launch.execute(*([jobs[arm.name] for arm in stage] for stage in self._stages()))
 
     def read(self, folder: Path) -> TransferResults:
@@ -120,6 +120,13 @@ class TransferStudy(Study[TransferResults]):
         given = [*self._rates.values(), *self._candidates]
         if not self._candidates or not all(isinstance(rate, int | float) and 0 < rate < math.inf for rate in given):
             raise InputError(f'rates must be "search", or learning rates above 0, not {rates!r}.')
+
+    def _jobs(self, rates: Mapping[str, float]) -> dict[str, Job]:
+        jobs: dict[str, Job] = {}
+        for arm in self._arms:
+            if arm.name in rates:
+                jobs[arm.name] = self._job(arm, rates[arm.name], jobs.get(arm.source or ""))
+        return jobs
 
     def _stages(self) -> list[list[Arm]]:
         return [[arm for arm in self._arms if bool(arm.source) == later] for later in (False, True)]
@@ -153,11 +160,7 @@ class TransferStudy(Study[TransferResults]):
 
     def _job(self, arm: Arm, rate: float, source: Job | None, *, search: bool = False) -> Job:
         protocol, tasks = self._protocol, self._protocol.task_names(arm.role)
-        identity = protocol.identity(arm, rate)
-        if source:
-            identity["inputs"] = identity.get("inputs", {}) | {
-                f"(the {arm.source} runs)": digest(source.group.identity)
-            }
+        origins = {f"the {arm.source} arm": digest(source.group.identity)} if source else {}
         details = ArmDetails(
             role=arm.role,
             tasks=tasks[:1] if arm.one_task else tasks,
@@ -171,12 +174,15 @@ class TransferStudy(Study[TransferResults]):
         group = Group(
             problem=f"{self.name} rate search" if search else self.name,
             learner=f"{arm.name} rate={rate:g}" if search else arm.name,
-            identity=identity,
+            identity=protocol.identity(arm, rate),
+            fingerprints=protocol.fingerprints | origins,
+            secrets=list(protocol.secrets),
             protocol=Conditions(
                 budget=f"{protocol.samples:,} {protocol.unit}s",
-                inputs={"env": identity["the tasks' code and attributes"]},
+                inputs={"env": protocol.fingerprints["the tasks"]},
             ),
             unit=protocol.unit,
+            bounds=dict.fromkeys(["eval/return", *map(task_tag, details.tasks)], self._bounds),
             panel="pretraining" if arm.one_task else f"{arm.role} tasks",
             search=search,
             starts_from=source.group.label if source else None,

@@ -8,8 +8,8 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.reports import formatting
 from rlsandbox.reports.learning_results import final_scores
 from rlsandbox.reports.report import ReportTable
+from rlsandbox.reports.series import Series
 from rlsandbox.reports.statistics import t_interval
-from rlsandbox.reports.study_results import Series
 from rlsandbox.studies.experiment.results import Results
 from rlsandbox.studies.tuning.stored import SearchDetails, WinnerDetails
 
@@ -49,9 +49,9 @@ class TuningResults(Results):
             return [f"There is no winner yet, after {len(self.searches)} trials.", *super().findings()]
         settings = " ".join(f"--set {name}={value}".replace(", ", ",") for name, value in self.best_settings.items())
         trials = self.trials()
-        number, failed = WinnerDetails.of(winner.group).trial, (trials.failed > 0).sum()
+        won, failed = WinnerDetails.of(winner.group), (trials.failed > 0).sum()
         return [
-            f"Trial {number} of {len(trials)} won{f' ({failed} failed)' if failed else ''}: {settings}",
+            f"Trial {won.trial} of {won.among or len(trials)} won{f' ({failed} failed)' if failed else ''}: {settings}",
             "The figures here come from seeds that no trial used.",
             *super().findings(),
         ]

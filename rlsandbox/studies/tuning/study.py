@@ -10,14 +10,17 @@ from typing import Any
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.names import AgentLike, as_agent
+from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import settings_of
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import InputError, import_extra, notices, whole_number
+from rlsandbox.core.plain import as_plain, concealed
 from rlsandbox.envs.sources import EnvLike, as_source
 from rlsandbox.records.manifest import Details
 from rlsandbox.reports.learning_results import TrainingOutputs, last
 from rlsandbox.reports.statistics import is_tie
 from rlsandbox.runner import Job, Launch, seed_list
+from rlsandbox.runner.ledger import Ledger
 from rlsandbox.studies.experiment.jobs import Setup, agent_job
 from rlsandbox.studies.study import Study, unreported_seeds
 from rlsandbox.studies.tuning.results import DEFAULTS, TUNED, TuningResults
@@ -27,7 +30,7 @@ from rlsandbox.training.engines import Engine
 from rlsandbox.training.episodes import EvalMetrics
 from rlsandbox.training.evaluation import EvaluationPlan
 
-_RUN_OPTIONS = ("workers", "scheduler", "overwrite", "progress", "report")
+_RUN_OPTIONS = ("workers", "scheduler", "overwrite", "accept_changes", "progress", "report")
 
 
 class Tuning(Study[TuningResults]):
@@ -78,8 +81,7 @@ class Tuning(Study[TuningResults]):
         optuna = self._optuna
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         search = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
-        launch.manifest.details = SearchDetails(searched=list(self._space), trials=self._trials).model_dump()
-        launch.enter([self._defaults])
+        self._take_over(launch.ledger)
         ranked = []
         for number in range(1, self._trials + 1):
             trial = search.ask(self._distributions)
@@ -101,8 +103,12 @@ class Tuning(Study[TuningResults]):
             best = max(score for score, *_ in ranked)
             leaders = [entry for entry in ranked if is_tie(entry[0], best)]
             *_, minus_number, self._winner = max(leaders, key=lambda entry: entry[1:3])
-            finalists.append(self._job(TUNED, self._winner, self._seeds, WinnerDetails(trial=-minus_number)))
-            launch.enter(finalists[-1:], overwrite=True)  # more trials may have found another winner
+            winner = self._job(TUNED, self._winner, self._seeds, WinnerDetails(trial=-minus_number, among=self._trials))
+            winner.group.starts_from = self._defaults.group.label  # when they are replaced, the search starts anew
+            finalists.append(winner)
+            stored = launch.ledger.manifest.find(self._source.name, TUNED)
+            if stored and WinnerDetails.of(stored).trial != -minus_number:  # a longer search has found another
+                launch.ledger.make_way([stored.label])
         else:
             notices.error("Every trial failed or ended before its first update, so there is no winner.")
             launch.succeeded = False
@@ -112,6 +118,23 @@ class Tuning(Study[TuningResults]):
         results = TuningResults(folder)
         results.prototypes = {DEFAULTS: self._agent, TUNED: getattr(self, "_winner", self._agent)}
         return results
+
+    def _take_over(self, ledger: Ledger) -> None:
+        """A stored search goes on only if this one is the same or longer. Any other might name another winner."""
+        space = {name: as_plain(_spelled(choices)) for name, choices in self._space.items()}
+        wanted = SearchDetails(searched=list(space), space=concealed(space), trials=self._trials)
+        trials = [group for group in ledger.manifest.groups if group.search and group.problem == self._source.name]
+        winner = ledger.manifest.find(self._source.name, TUNED)
+        if trials and (found := SearchDetails.of(ledger.manifest).differences_from(wanted)):
+            why = f"holds a search over another space: {'; '.join(found)}"
+            ledger.make_way([group.label for group in (*trials, winner) if group], unless_asked=why)
+        elif trials and winner:
+            count, seeds = WinnerDetails.of(winner).among or len(trials), len(trials[0].seeds)
+            if count > self._trials or seeds > len(self._trial_seeds):
+                why = f"holds the winner of a longer search: {count} trials of {seeds} seeds"
+                ledger.make_way([winner.label], unless_asked=why)
+        ledger.manifest.details = wanted.model_dump()
+        ledger.enter([self._defaults])
 
     def _job(
         self, label: str, agent: Agent, seeds: list[int], details: Details | None = None, *, search: bool = False
@@ -138,6 +161,12 @@ class Tuning(Study[TuningResults]):
         setting = settings_of(type(self._agent)).get(name)
         whole = all(isinstance(end, int) for end in ends) and not (setting and setting.is_float)
         return (distributions.IntDistribution if whole else distributions.FloatDistribution)(*ends, log=log)
+
+
+def _spelled(choices: Any) -> Any:
+    if isinstance(choices, tuple):
+        return ":".join(map(str, choices))
+    return [str(choice) if isinstance(choice, Schedule) else choice for choice in choices]
 
 
 def tune(

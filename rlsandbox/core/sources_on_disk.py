@@ -1,0 +1,77 @@
+"""Digests of files and packages as they lie on disk, and which of them are the user's own."""
+
+import ast
+import functools
+import hashlib
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+_MOST_BYTES_READ = 2**26
+_KNOWN_BY_VERSION = {"numba", "numpy", "pandas", "rlsandbox", "scipy", "sklearn", "torch"}
+"""Too large to read at each launch. The runner has a fingerprint for each."""
+
+
+def file_digest(path: Path) -> str:
+    """Of its content, or for a large file of its size and time."""
+    try:
+        status = path.stat()
+        stamp = status.st_size, status.st_mtime_ns
+        content = path.read_bytes() if path.is_file() and status.st_size <= _MOST_BYTES_READ else repr(stamp).encode()
+    except OSError:
+        return "missing"
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@functools.cache
+def own_source_digest(part: str = ".") -> str:
+    """Of rlsandbox, or of one of its files, as this process first saw it."""
+    return _folder_digest(path) if (path := _PACKAGE / part).is_dir() else file_digest(path)
+
+
+def package_digests(names: Iterable[str]) -> dict[str, str]:
+    """Of the whole packages that these modules are in, and of all that the user's own among them import."""
+    digests: dict[str, str] = {}
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop().partition(".")[0]
+        if name in digests or name in _KNOWN_BY_VERSION or name in sys.stdlib_module_names:
+            continue
+        try:
+            spec = importlib.util.find_spec(name)
+        except (ImportError, ValueError):  # made at run time, as __main__ may be
+            continue
+        paths = [Path(path) for path in spec.submodule_search_locations or filter(None, [spec.origin])] if spec else []
+        digests[name] = " ".join(_folder_digest(path) if path.is_dir() else file_digest(path) for path in paths)
+        own = [path for path in paths if not is_library_file(str(path))]
+        waiting += [imported for path in own for file in _python_files(path) for imported in _imports(file)]
+    return dict(sorted(digests.items()))
+
+
+@functools.cache
+def is_library_file(file: str) -> bool:
+    path = Path(file).resolve()
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return installed or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_PACKAGE)
+
+
+def _python_files(path: Path) -> list[Path]:
+    return sorted(path.rglob("*.py")) if path.is_dir() else [path]
+
+
+def _folder_digest(folder: Path) -> str:
+    files = [*_python_files(folder), *sorted(folder.rglob("*.so"))]
+    return hashlib.sha256(" ".join(map(file_digest, files)).encode()).hexdigest()[:16]
+
+
+def _imports(file: Path) -> list[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (OSError, SyntaxError, ValueError):  # the run will say so, if it matters
+        return []
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
+    return modules + [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

@@ -1,0 +1,100 @@
+"""Runs a stored seed again with today's code, and tells where it first comes out differently. It stores nothing."""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlsandbox.records.checksums import Checksums, checksums, first_difference, is_timing, of_finished_run
+from rlsandbox.records.manifest import Group
+from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.runner.job import PULSE_SECONDS, Attempt, Job, Run, attempted
+
+WHOLE = math.inf
+"""The seconds allowed for a repeat that goes to the end."""
+
+
+class _Decided(BaseException):
+    """It is no Exception, so that nothing between the work and `repeat` takes it for a fault."""
+
+    def __init__(self, difference: str = "", found: Checksums | None = None) -> None:
+        self.difference, self.signature = difference, f"{difference} {sum((found or {}).values()):x}".strip()
+
+
+def repeat(job: Job, root: Path, seed: int, report_progress: Callable[[float], None], seconds: float) -> Attempt:
+    """The stored opening, as far as `seconds` allow, or else the `WHOLE` run."""
+    with attempted() as attempt, tempfile.TemporaryDirectory(prefix="rlsandbox-") as scratch:
+        run = _Repeat(root, job.group, seed, report_progress, Path(scratch), seconds)
+        try:
+            outputs = job.work(run)
+            if seconds == WHOLE:
+                attempt.remarks = run.compare_ends(outputs)
+        except _Decided as decided:
+            if decided.difference:
+                attempt.difference, attempt.signature = decided.difference, decided.signature
+    return attempt
+
+
+class _Repeat(Run):
+    def __init__(
+        self,
+        root: Path,
+        group: Group,
+        seed: int,
+        report_progress: Callable[[float], None],
+        scratch: Path,
+        seconds: float,
+    ) -> None:
+        super().__init__(root, group, seed, report_progress)
+        self._stored = self.folder.read(group, seed)
+        self._stored_rows = self._stored.metrics.by_position()
+        self.folder, self.fallback = RunFolder(scratch), self._stored.fallback
+        self._seconds = seconds
+        self._deadline = math.inf
+        """It is set at the first mark, so that loading a kernel does not use the time up."""
+
+    def log(self, position: int, values: Mapping[str, float]) -> None:
+        self.metrics.add(position, values)
+        row = self._stored_rows.get(position, {})
+        now = {tag: float(value) for tag, value in values.items() if tag in row}
+        if any(row[tag] != value for tag, value in now.items() if not is_timing(tag)):  # the quick test; NaN fails it
+            self._compare(checksums(row), checksums(now), f"at {self.group.unit or 'point'} {position:,}")
+
+    def mark(self, place: str, numbers: Mapping[str, Any]) -> None:
+        stored = self._stored.opening
+        self._compare(stored.get(place, {}), checksums(numbers), place)
+        if self._seconds != WHOLE and place == list(stored)[-1]:
+            raise _Decided
+        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
+
+    def may_skip(self, position: int, timing: str) -> bool:
+        return self._stored_rows.get(position, {}).get(timing, 0.0) > self._seconds / 2
+
+    def pulse(self, share_done: float, state: Callable[[], dict[str, Any]] | None = None) -> None:
+        if (now := time.monotonic()) > self._deadline:
+            raise _Decided
+        if now >= self._next_pulse:
+            self._next_pulse = now + PULSE_SECONDS
+            self._report_progress(share_done)
+
+    def compare_ends(self, outputs: dict[str, Any]) -> list[str]:
+        """Returns the tags that the stored run lacks. More diagnostics change no result, but another measure does."""
+        self.folder.finish(self.metrics, outputs, {})
+        new = of_finished_run(self.folder)
+        self._compare(of_finished_run(self._stored.folder), new, "at the end")
+        tags, stored_tags = self.metrics.series.keys(), self._stored.metrics.series.keys()
+        if measures := sorted(tag for tag in tags ^ stored_tags if tag.startswith("eval/")):
+            raise _Decided(f"whether it logs {measures[0]}", new)
+        return sorted(tag for tag in tags - stored_tags if "/" in tag)
+
+    def close(self) -> None:
+        """It has no events."""
+
+    def _begin(self) -> None:
+        """It has no checkpoint."""
+
+    def _compare(self, stored: Checksums, new: Checksums, place: str) -> None:
+        if name := first_difference(stored, new):
+            raise _Decided(f"{name} {place}", {name: new[name] for name in new.keys() & stored.keys()})

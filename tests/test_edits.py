@@ -1,0 +1,226 @@
+"""A project's files are edited between launches, as a researcher would edit them."""
+
+import importlib
+import json
+import shutil
+import sys
+import textwrap
+
+import pytest
+from doubles import QUIET, contents
+
+from rlsandbox import Experiment, InputError, load_results
+from rlsandbox.envs import EnvSource
+
+# Every value here acts only from step 2,800 on, which is past the opening. So a fingerprint must lead to it.
+PROJECT = {
+    "config.py": "BONUS = 0.0",
+    "shapes.py": "def gentle(value):\n    return value",
+    "late.py": "import later\ndef bonus():\n    return later.BONUS",
+    "later.py": "BONUS = 0.0",
+    "site-packages/packaged/__init__.py": """
+        from packaged import helper
+        class Paying:
+            def pay(self):
+                return helper.PAY
+        """,
+    "site-packages/packaged/helper.py": "PAY = 0.0",
+    "level.txt": "0.0",
+    "lab.py": """
+        import gymnasium, numpy as np, config, packaged, shapes
+        from rlsandbox.agents import Sarsa
+
+        NOISE = np.random.RandomState(1)
+
+        class Walk(gymnasium.Env, packaged.Paying):
+            observation_space, action_space = gymnasium.spaces.Discrete(4), gymnasium.spaces.Discrete(2)
+
+            def __init__(self, level="level.txt"):
+                self.config, self.level, self.steps = config, level, 0
+
+            def reset(self, *, seed=None, options=None):
+                super().reset(seed=seed)
+                with open(self.level) as file:
+                    self.prize = float(file.read())
+                return 0, {}
+
+            def step(self, action):
+                'One stepp.'
+                self.steps += 1
+                reward = float(action)
+                if self.steps > 2800:
+                    import late
+                    reward += self.config.BONUS + self.prize + self.pay() + late.bonus()
+                return int(self.np_random.integers(4)), reward, self.steps % 100 == 0, False, {}
+
+            def render(self):
+                return "a walk"
+
+        class Shaped(Sarsa):
+            shape: str = "gentle"
+
+            def next_value(self, state, action):
+                value = self.q[state, action]
+                if self.progress > 0.95:
+                    return getattr(shapes, self.shape)(value) + NOISE.get_state()[1][0]
+                return value
+        """,
+}
+
+
+class Project:
+    def __init__(self, root, monkeypatch):
+        self.monkeypatch = monkeypatch
+        for name, text in PROJECT.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(textwrap.dedent(text))
+        self.open(root)
+
+    def open(self, root):
+        self.root = root
+        self.monkeypatch.chdir(root)
+        for path in (root, root / "site-packages"):
+            self.monkeypatch.syspath_prepend(path)
+
+    def forget(self):
+        for name in ("lab", "config", "shapes", "late", "later", "packaged", "packaged.helper"):
+            sys.modules.pop(name, None)
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def run(self, seeds=1, out="out", more=(), **options):
+        self.forget()
+        lab = importlib.import_module("lab")
+        env = EnvSource(lab.Walk, level=str(self.root / "level.txt"))
+        study = Experiment(env, [lab.Shaped(), *more], steps=3000, seeds=seeds, evaluations=0, eval_episodes=1)
+        return study.run(out, **QUIET | options)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    project = Project(tmp_path / "project", monkeypatch)
+    yield project
+    project.forget()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "named"),
+    [
+        ("config.py", "0.0", "0.5", "the env changed"),
+        ("shapes.py", "return value", "return value / 2", "the agent's code changed"),
+        ("lab.py", "RandomState(1)", "RandomState(2)", "the agent's code changed"),
+        ("later.py", "0.0", "0.5", "the env changed"),
+        ("site-packages/packaged/helper.py", "0.0", "0.5", "the env changed"),
+        ("level.txt", "0.0", "0.5", "level.txt changed"),
+    ],
+)
+def test_an_edit_that_acts_late_is_refused_and_nothing_is_written(project, name, old, new, named):
+    project.run()
+    before = contents(project.root / "out")
+    project.edit(name, old, new)
+    with pytest.raises(InputError, match=rf"(?s){named}; seed 0 now differs.*label.*--overwrite.*--accept-changes"):
+        project.run(seeds=2)
+    assert contents(project.root / "out") == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_rerun"),
+    [
+        ("stepp", "step", False),
+        ("        'One stepp.'\n", "\n\n", False),
+        ("reward", "pay", False),
+        ("a walk", "a stroll", True),
+        ('= "gentle"', '= "gentle"\n    unused: int = 3', True),
+        ("    def next_", "    def metrics(self):\n        self.n = 1\n        return {'n': 1}\n    def next_", True),
+    ],
+)
+def test_a_harmless_edit_continues_and_is_looked_into_once(project, repeats, old, new, is_rerun):
+    project.run()
+    before = contents(project.root / "out/Walk/Shaped/seed-0")
+    project.edit("lab.py", old, new)
+    project.run(seeds=2)
+    results = project.run(seeds=2)
+    assert repeats.count(True) == is_rerun
+    assert [change.kind for change in results.series[0].group.changes] == ["harmless"] * is_rerun
+    assert contents(project.root / "out/Walk/Shaped/seed-0") == before
+    assert results.curves().equals(project.run(seeds=2, out="fresh").curves())
+
+
+def test_a_moved_project_continues(project):
+    project.run()
+    project.open(shutil.move(project.root, project.root.with_name("moved")))
+    assert project.run(seeds=2).summary().seeds.tolist() == [2]
+
+
+def test_adding_seeds_and_agents_reruns_nothing(project, repeats):
+    project.run()
+    project.edit("lab.py", "class Shaped", "class Other(Sarsa):\n    pass\nclass Shaped")
+    assert project.run(seeds=2, more=["q-learning"]).summary().seeds.tolist() == [2, 2]
+    assert repeats == [False]
+
+
+def test_an_agent_that_was_left_out_stays_comparable_after_a_harmless_edit_to_the_env(project):
+    project.run(more=["q-learning"])
+    project.edit("lab.py", "a walk", "a stroll")
+    assert project.run().summary().env.tolist() == ["Walk", "Walk"]
+
+
+def test_a_metric_that_is_worked_out_differently_is_a_change(project):
+    project.edit("lab.py", "    def next_", "    def metrics(self):\n        return {'x': 1}\n    def next_")
+    project.run()
+    project.edit("lab.py", "{'x': 1}", "{'x': 2}")
+    with pytest.raises(InputError, match="train/x at step 0"):
+        project.run()
+
+
+def test_an_accepted_change_is_on_record_and_covers_no_later_one(project):
+    project.run(seeds=2)
+    before = contents(project.root / "out/Walk/Shaped/seed-0")
+    project.edit("lab.py", "float(action)", "2.0 * action")
+    project.run(seeds=2, accept_changes=True)
+    results = project.run(seeds=3)
+    assert contents(project.root / "out/Walk/Shaped/seed-0") == before
+    assert (results.curves().eval_return > 100).tolist() == [False, False, True]  # an episode has 100 steps
+    (change,) = json.loads((results.folder / "manifest.json").read_text())["groups"][0]["changes"]
+    assert (change["kind"], change["seeds"]) == ("accepted", [0, 1])
+    assert "before a change were accepted" in load_results("out").report(for_papers=False).read_text()
+    assert project.run(seeds=3, out="out").succeeded
+    project.edit("lab.py", "2.0 * action", "3.0 * action")
+    with pytest.raises(InputError, match="seed 2 now differs"):
+        project.run(seeds=3)
+    assert project.run(seeds=2, overwrite=True).curves().equals(project.run(seeds=2, out="fresh").curves())
+
+
+def test_an_edit_that_breaks_the_code_cannot_be_accepted(project):
+    project.run()
+    project.edit("shapes.py", "return value", "return valeu")
+    with pytest.raises(InputError, match="now fails: NameError"):
+        project.run(accept_changes=True)
+
+
+def test_runs_that_all_failed_start_again_after_the_mend(project):
+    project.edit("shapes.py", "return value", "return valeu")
+    assert not project.run().succeeded
+    project.edit("shapes.py", "valeu", "value")
+    assert project.run().succeeded
+
+
+def test_folders_pool_on_the_same_terms(project):
+    project.run(seeds=[0], out="first")
+    project.edit("lab.py", "stepp", "step")
+    project.run(seeds=[1], out="docstring")
+    project.edit("lab.py", "a walk", "a stroll")
+    project.run(seeds=[0, 2], out="render")
+    project.edit("level.txt", "0.0", "0.5")
+    project.run(seeds=[0, 3], out="real")
+    project.run(seeds=[4], out="unproven")
+    assert load_results("first", "docstring", "render").summary().seeds.tolist() == [3]
+    assert "seed 0 differs" in str(load_results("first", "real"))
+    assert load_results("first", "real").summary().seeds.tolist() == [1, 2]
+    assert load_results("render", "unproven").summary().seeds.tolist() == [2, 1]
+    accepted = load_results("first", "unproven", accept_changes=True)
+    assert (accepted.summary().seeds.tolist(), "a change was accepted" in str(accepted)) == ([2], True)
