@@ -14,7 +14,7 @@ from rlsandbox.agents.neural import QNetworkAgent
 from rlsandbox.agents.readings import Reading
 from rlsandbox.agents.replay import Batch, InHand, PrioritizedReplay, Replay
 from rlsandbox.agents.schedules import Linear
-from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability
+from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability, Size
 from rlsandbox.agents.tally import Tally
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.core.fingerprints import digest
@@ -33,13 +33,13 @@ class DQN(QNetworkAgent):
     loss: Literal["squared", "huber"] = "squared"
     max_grad_norm: Positive = 1000.0
     """Loose, since clipping at every step mutes the rare large errors that end an episode."""
-    batch_size: Count = 128
+    batch_size: Size = 128
     buffer_size: Count = 25_000
     learning_starts: CountFromZero = 1_000
     train_freq: Count = 4
-    gradient_steps: Count = 1
+    gradient_steps: Size = 1
     target_update_interval: Count = 400
-    n_steps: Count = 1
+    n_steps: Size = 1
     double: bool = False
     prioritized: bool = False
     priority_exponent: Probability = 0.6
@@ -59,12 +59,19 @@ class DQN(QNetworkAgent):
             self.replays.append(replay)
         self.task = 0
         super().setup()
+        self._require_memory_for_batch()
 
     def make_replay(self, shape: Shape, dtype: np.dtype) -> Replay:
         """The current task's replay, for states of this shape and dtype."""
         size = len(self.spaces) * Replay.bytes_needed(self.buffer_size, shape, dtype)
         require_memory(size, f"a replay buffer of {self.buffer_size:,} steps", "Lower buffer_size.")
         return (PrioritizedReplay if self.prioritized else Replay)(self.buffer_size, shape, dtype)
+
+    def _require_memory_for_batch(self) -> None:
+        """Two states in each row, and each unit's value and gradient, in float32."""
+        rows, hidden = self.settings()["batch_size"], self.settings()["hidden"]  # by name, so as not to count as read
+        floats = sum(2 * (math.prod(shape) + sum(hidden)) for shape in self._task_shapes())
+        require_memory(4 * floats * rows, f"a batch of {rows:,} steps", "Lower batch_size or hidden.")
 
     # Acting
 

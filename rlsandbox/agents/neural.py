@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
-from rlsandbox.agents.settings import Count, Learned, Positive
+from rlsandbox.agents.settings import Learned, Positive, Size
 from rlsandbox.core.errors import InputError
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.networks.balancing import hides_state
@@ -39,7 +39,7 @@ _ACT_AS_EVALUATED = (nn.modules.batchnorm._NormBase, nn.modules.dropout._Dropout
 
 
 class QNetworkAgent(Agent):
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: tuple[Size, ...] = (64, 64)
     dueling: bool = False
     head_scale: Positive = 1.0
     """Multiplies the heads' initial weights."""

@@ -7,10 +7,11 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, Self
+from typing import Annotated, Any, NoReturn, Self
 
 import numpy as np
 from gymnasium import Space, spaces
+from pydantic import Field
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.her import HerReplayBuffer
@@ -19,23 +20,25 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.replay import Replay
 from rlsandbox.agents.sb3_views import ArrayView, DictView, SpacesOnly, suits_cnn
 from rlsandbox.agents.schedules import Schedule
-from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting
-from rlsandbox.core.errors import InputError, require_memory, suggestion
+from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting, Size
+from rlsandbox.core.errors import InputError, require_memory, suggestion, whole_number
 from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.networks.devices import require_device
 from rlsandbox.records.snapshots import capture, restore
 
 _SET_BY_US = {"env", "seed", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"}
 _READ_BY_US = ("action_masks", "detect_images")
 _TAKE_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf"}
+_HOLD_STEPS = {"buffer_size": "a replay buffer", "n_steps": "a rollout", "batch_size": "a batch"}
 _BOUNDS: dict[str, Any] = {
     **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_fraction"), Probability),
     **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps"), Probability),
-    **dict.fromkeys(
-        ("batch_size", "buffer_size", "n_epochs", "n_steps", "target_update_interval", "train_freq"), Count
-    ),
+    **dict.fromkeys(("buffer_size", "target_update_interval", "train_freq"), Count),
+    **dict.fromkeys(("batch_size", "n_epochs", "n_steps"), Size),
     **dict.fromkeys(("learning_rate", "clip_range", "max_grad_norm"), NonNegative),
     "learning_starts": CountFromZero,
+    "gradient_steps": Annotated[int, Field(le=LIMITS["size"])],  # -1 stands for one for each step
     "action_masks": bool,
 }
 
@@ -134,11 +137,12 @@ class SB3(Agent):
         if arguments["policy"] is None:
             prefix = self._kind_of_policy(self.spaces[0].observations)
             arguments["policy"] = next(name for name in self._algorithm.policy_aliases if name.startswith(prefix))
-        if size := self.settings().get("buffer_size"):
-            seen = env.observation_space
-            arrays = seen.values() if isinstance(seen, spaces.Dict) else [seen]
-            needed = sum(Replay.bytes_needed(size, each.shape or (), np.dtype(each.dtype)) for each in arrays)
-            require_memory(needed, f"a replay buffer of {size:,} steps", "Lower buffer_size.")
+        seen = env.observation_space
+        arrays = seen.values() if isinstance(seen, spaces.Dict) else [seen]
+        for name, holder in _HOLD_STEPS.items():
+            if size := self.settings().get(name):
+                needed = sum(Replay.bytes_needed(size, each.shape or (), np.dtype(each.dtype)) for each in arrays)
+                require_memory(needed, f"{holder} of {size:,} steps", f"Lower {name}.")
         try:
             self._model = self._algorithm(env=env, seed=self.random_index(2**31), **arguments)
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
@@ -229,6 +233,9 @@ class SB3(Agent):
         hint = _BOUNDS.get(name) or (type(default) if isinstance(default, bool | int | float) else None)
         if name == "train_freq" and isinstance(value, list | tuple):  # such as (1, "episode")
             return tuple(value)
+        if name == "policy_kwargs" and isinstance(value, dict):
+            for width in _widths(value.get("net_arch")):
+                whole_number("each width in net_arch", width, most=LIMITS["size"])
         is_function = callable(value) and not isinstance(value, Schedule)
         if hint is None or is_function or (value is None and default is None):
             return value
@@ -265,6 +272,14 @@ def _defaults_of(algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
         "policy": None,
         "device": "cpu",
     }
+
+
+def _widths(net_arch: Any) -> list[Any]:
+    """It is a list of widths, or a dict with one for each network."""
+    if isinstance(net_arch, dict | list | tuple):
+        parts = net_arch.values() if isinstance(net_arch, dict) else net_arch
+        return [width for part in parts for width in _widths(part)]
+    return [] if net_arch is None else [net_arch]
 
 
 def _by_remaining_progress(schedule: Schedule) -> Callable[[float], float]:

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from rlsandbox.agents.schedules import Schedule, parse_schedule
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.limits import LARGEST, LIMITS
 
 _T = TypeVar("_T")
 _LEARNED = "learned state"
@@ -22,8 +23,11 @@ Learned = Annotated[_T, _LEARNED]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1)]
-CountFromZero = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=LARGEST)]
+CountFromZero = Annotated[int, Field(ge=0, le=LARGEST)]
+Size = Annotated[int, Field(ge=1, le=LIMITS["size"])]
+"""A count of what is held or done at once, such as the rows of a batch or the updates in a step."""
+SizeFromZero = Annotated[int, Field(ge=0, le=LIMITS["size"])]
 
 REQUIRED: Any = inspect.Parameter.empty
 

@@ -11,7 +11,7 @@ from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.hooks import names_reached, reads_second_argument
 from rlsandbox.agents.readings import Reading
 from rlsandbox.agents.schedules import Linear
-from rlsandbox.agents.settings import Count, Learned, Probability
+from rlsandbox.agents.settings import Learned, Probability, Size
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.envs.encoders import IndexEncoder
 
@@ -25,7 +25,7 @@ class TabularAgent(Agent):
     gamma: Probability = 0.99
     epsilon: Probability = Linear(1.0, 0.0)
     initial_value: float = 0.0
-    bins: Count | tuple[Count, ...] = 10
+    bins: Size | tuple[Size, ...] = 10
     """For Box observations: how many bins in every dimension, or in each."""
     bounds: tuple[tuple[float, float], ...] | None = None
     """For Box observations: a (low, high) for each dimension, in place of the env's own."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rlsandbox.agents.settings import CountFromZero, Learned, Probability
+from rlsandbox.agents.settings import Learned, Probability, SizeFromZero
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.envs.parts import is_countable
 
@@ -121,7 +121,7 @@ class SarsaLambda(Sarsa):
 class DynaQ(QLearning):
     """Q-learning that also replays what last followed each pair it has tried (Sutton, 1990)."""
 
-    planning_steps: CountFromZero = 10
+    planning_steps: SizeFromZero = 10
 
     tables = 7
     model: Learned[np.ndarray]

@@ -3,14 +3,19 @@
 import contextlib
 import difflib
 import importlib
+import itertools
 import logging
 import numbers
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-import psutil
+from rlsandbox.core.limits import limit_on
+from rlsandbox.core.memory import usable_memory
+
+T = TypeVar("T")
 
 notices = logging.getLogger("rlsandbox")
 """One-line remarks for the user. They reach stderr unless the user configures logging."""
@@ -62,13 +67,31 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(by_lower_case.values())}."
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """`value` as an int. 1e5 is a whole number; 0.5 and True are not."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value)
-        if number.is_integer() and number >= least:
-            return int(value) if isinstance(value, numbers.Integral) else int(number)
-    raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """`value` as an int. 1e5 is a whole number; 0.5 and True are not. `most` defaults to the limit on `name`."""
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not _is_whole(value) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    number = int(value) if isinstance(value, numbers.Integral) else int(float(value))
+    require_at_most(name, number, limit_on(name) if most is None else most)
+    return number
+
+
+def _is_whole(value: numbers.Real) -> bool:
+    return isinstance(value, numbers.Integral) or float(value).is_integer()
+
+
+def require_at_most(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        written = f"{count:,}" if count < 10**21 else f"{Decimal(count):.1e}"  # a float could overflow
+        raise InputError(f"{what} must be at most {limit:,}, not {written}.")
+
+
+def limited_list(what: str, items: Iterable[T], limit: int) -> list[T]:
+    """`items` may be endless."""
+    listed = list(itertools.islice(items, limit + 1))
+    if len(listed) > limit:
+        raise InputError(f"{what} must hold at most {limit:,} values, and {reprlib.repr(items)} holds more.")
+    return listed
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
@@ -84,12 +107,12 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 def require_memory(size: int, what: str, remedy: str) -> None:
     """Refuse an allocation up front: NumPy would grant it, and the process would be killed later."""
-    limit = psutil.virtual_memory().total // 2
+    limit = usable_memory() // 2
     if size > limit:
         needed = f"{size / 2**30:,.1f}" if size < 2**70 else f"{size / 2**30:.0e}"
         raise InputError(
-            f"{what} would take {needed} GiB, and the limit is half of this machine's "
-            f"memory, {limit / 2**30:,.1f} GiB. {remedy}"
+            f"{what} would take {needed} GiB, and the limit is half of the memory "
+            f"that this process may use, {limit / 2**30:,.1f} GiB. {remedy}"
         )
 
 

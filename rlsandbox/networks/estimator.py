@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import nn
 
 from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.networks.balancing import Balance, fixed_weights
 from rlsandbox.networks.devices import as_tensor
@@ -141,7 +142,7 @@ class MultiTaskNetwork(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.hidden, list | tuple):
             raise InputError(f"hidden must be a list of widths, such as [64, 64], not {self.hidden!r}.")
         for width in self.hidden:
-            whole_number("each width in hidden", width)
+            whole_number("each width in hidden", width, most=LIMITS["size"])
         if not (isinstance(self.learning_rate, int | float) and 0 < self.learning_rate < math.inf):
             raise InputError(f"learning_rate must be a number above 0, not {self.learning_rate!r}.")
         if not 0 <= self.validation_fraction < 1:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.kinds import Kind
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.tables.features import Features, Names, find_columns, select_features
 from rlsandbox.tables.folds import Integers, assign_folds, most_folds
 from rlsandbox.tables.table import Table
@@ -82,7 +83,7 @@ def make_problem(
     if repeats is None:
         repeats = 3 if len(table) <= 10_000 else 1
     folds, repeats = whole_number("folds", folds, least=2), whole_number("repeats", repeats)
-    seed = whole_number("seed", seed, least=0)
+    seed = whole_number("seed", seed, least=0, most=LIMITS["table_seed"])
     fold_of_row = assign_folds(checked, groups, folds=folds, repeats=repeats, seed=seed)
     return Problem(features, dict(zip(names, checked, strict=True)), fold_of_row, seed, group, groups)
 

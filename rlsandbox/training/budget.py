@@ -6,10 +6,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.core.errors import InputError, require_memory, whole_number
+from rlsandbox.core.limits import LIMITS
 
 STEPS_PER_EPISODE = 10_000
 """An episode budget ends after this many steps per episode, or the env's time limit if that is longer."""
+BYTES_PER_EPISODE = 22
+"""In the loop's `EpisodeLog`."""
 
 
 class Stop(NamedTuple):
@@ -32,7 +35,8 @@ class Budget:
         if steps is not None:
             return cls("step", whole_number("steps", steps), int(steps))
         total = whole_number("episodes", episodes)
-        return cls("episode", total, total * max(STEPS_PER_EPISODE, time_limit))
+        require_memory(total * BYTES_PER_EPISODE, f"the log of {total:,} episodes", "Lower episodes.")
+        return cls("episode", total, min(total * max(STEPS_PER_EPISODE, time_limit), LIMITS["steps"]))
 
     def stop_at(self, position: int) -> Stop:
         return Stop(position) if self.unit == "step" else Stop(self.max_steps, position)

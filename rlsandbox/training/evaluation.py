@@ -13,6 +13,7 @@ from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.errors import notices, whole_number
 from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_env_seed, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs import exact, normalisation
@@ -77,8 +78,8 @@ def evaluate(
     eval_metrics: EvalMetrics | None = None,
 ) -> Evaluation:
     """Play `episodes` greedily. Without that number: the exact expectation where it is known, or else 100."""
-    count = 100 if episodes is None else whole_number("episodes", episodes)
-    seed, cap = whole_number("seed", seed, least=0), whole_number("cap", cap)
+    count = 100 if episodes is None else whole_number("episodes", episodes, most=LIMITS["eval_episodes"])
+    seed, cap = whole_number("seed", seed, least=0), whole_number("cap", cap, most=LIMITS["eval_cap"])
     with opened(env) as (source, played_on), repeatable(seed):
         require_fit(agent, source, task)
         evaluator = Evaluator(source, seed, cap, task, checked_eval_metrics(eval_metrics))

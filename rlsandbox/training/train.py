@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Sequence
 
 from rlsandbox.agents.base import Agent, AgentT
-from rlsandbox.core.errors import InputError, notices, whole_number
+from rlsandbox.core.errors import InputError, notices, require_at_most, whole_number
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, opened
 from rlsandbox.envs.trust import Env
@@ -33,6 +34,7 @@ def train(
     given = list(env) if isinstance(env, list | tuple) else [env]
     if not given:
         raise InputError("there are no envs to train on. Give at least one.")
+    require_at_most("the number of envs", len(given), LIMITS["variants"])
     if len(given) > 1 and episodes is not None:
         raise InputError("several envs take their steps together, so give a budget of steps, not episodes.")
     seed = whole_number("seed", seed, least=0)

@@ -1,13 +1,15 @@
 """Grids of settings, expanded into labelled agents."""
 
 import itertools
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.names import AgentLike, as_agent, default_label
 from rlsandbox.agents.storage import plain_settings
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.errors import InputError, limited_list, require_at_most
+from rlsandbox.core.limits import LIMITS
 
 
 class Variant(NamedTuple):
@@ -27,9 +29,12 @@ def grid(agent: AgentLike, label: str | None = None, /, **values: Iterable[Any])
         raise InputError("a grid needs a setting and its values, such as learning_rate=[0.1, 0.5].")
     choices = {}
     for name, options in values.items():
-        choices[name] = list(options) if isinstance(options, Iterable) and not isinstance(options, str) else []
+        is_list = isinstance(options, Iterable) and not isinstance(options, str)
+        choices[name] = limited_list(f"the grid's {name}", options, LIMITS["variants"]) if is_list else []
         if not choices[name]:
             raise InputError(f"the grid needs a list of values for {name}, not {options!r}.")
+    sizes = [len(options) for options in choices.values()]
+    require_at_most(f"the size of the grid, {' x '.join(map(str, sizes))},", math.prod(sizes), LIMITS["variants"])
     variants = {}
     for mix in itertools.product(*choices.values()):
         variant = base.replace(**dict(zip(choices, mix, strict=True)))
