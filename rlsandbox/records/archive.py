@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from rlsandbox.core.errors import InputError
-from rlsandbox.records.files import write_whole
+from rlsandbox.records.tensor_file import bytes_of, write_tensors
 
 FORMAT_VERSION = 2
 
@@ -34,24 +33,24 @@ def check_version(path: Path, version: int) -> None:
 def write_archive(path: Path, tree: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
     packed = bytearray()
-
-    def without_arrays(node: Any, name: str) -> Any:
-        if isinstance(node, np.ndarray) and len(arrays) < _MOST_NAMED_ARRAYS:
-            arrays[name] = np.asarray(node, order="C")
-            return {"$array": name}
-        if isinstance(node, np.ndarray):
-            packed.extend(node.tobytes())
-            return {"$packed": [node.shape, node.dtype.str, len(packed) - node.nbytes]}
-        if isinstance(node, dict):
-            return {key: without_arrays(value, f"{name}/{key!s}") for key, value in node.items()}
-        if isinstance(node, list | tuple):
-            return [without_arrays(value, f"{name}/{index}") for index, value in enumerate(node)]
-        return node
-
-    text = json.dumps({key: without_arrays(value, key) for key, value in tree.items()})
+    text = json.dumps({key: _without_arrays(value, key, arrays, packed) for key, value in tree.items()})
     arrays |= {"$tree": np.frombuffer(text.encode(), np.uint8), "$packed": np.frombuffer(packed, np.uint8)}
-    # One entry, because safetensors writes several in a random order, and equal runs should give equal files.
-    write_whole(path, safetensors.numpy.save(arrays, {"rlsandbox": f"{FORMAT_VERSION} {_checksum('', arrays)} "}))
+    write_tensors(path, arrays, {"rlsandbox": f"{FORMAT_VERSION} {_checksum('', arrays)} "})
+
+
+def _without_arrays(node: Any, name: str, arrays: dict[str, np.ndarray], packed: bytearray) -> Any:
+    """Moves them to `arrays` and `packed`. As a closure it would be a reference cycle, and keep them alive."""
+    if isinstance(node, np.ndarray) and len(arrays) < _MOST_NAMED_ARRAYS:
+        arrays[name] = np.asarray(node, node.dtype.newbyteorder("<"), order="C")
+        return {"$array": name}
+    if isinstance(node, np.ndarray):
+        packed.extend(node.tobytes())
+        return {"$packed": [node.shape, node.dtype.str, len(packed) - node.nbytes]}
+    if isinstance(node, dict):
+        return {key: _without_arrays(value, f"{name}/{key!s}", arrays, packed) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_without_arrays(value, f"{name}/{index}", arrays, packed) for index, value in enumerate(node)]
+    return node
 
 
 def read_archive(path: Path) -> dict[str, Any]:
@@ -62,7 +61,8 @@ def read_with_version(path: Path) -> tuple[dict[str, Any], int]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
+        # A mapped file would count as memory a second time.
+        with safetensors.safe_open(path, framework="numpy", backend="pread") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         number, checksum, text = metadata["rlsandbox"].split(" ", 2)  # format 1 has its tree here
@@ -87,5 +87,5 @@ def read_with_version(path: Path) -> tuple[dict[str, Any], int]:
 def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
     checksum = zlib.crc32(text.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+        checksum = zlib.crc32(bytes_of(arrays[name]), checksum)
     return str(checksum)

@@ -20,12 +20,12 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name.replace('tfevents', '')}.partial")
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
+def write_whole(path: Path, *parts: bytes | memoryview | str) -> None:
     """Replace `path` so that a crash or a full disk leaves either the old file or the new one."""
     partial = partial_path(path)
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -8,11 +8,10 @@ import numpy as np
 
 from rlsandbox.core.errors import InputError, require_memory, whole_number
 from rlsandbox.core.limits import LIMITS
+from rlsandbox.training.episode_log import BYTES_PER_EPISODE
 
 STEPS_PER_EPISODE = 10_000
 """An episode budget ends after this many steps per episode, or the env's time limit if that is longer."""
-BYTES_PER_EPISODE = 22
-"""In the loop's `EpisodeLog`."""
 
 
 class Stop(NamedTuple):

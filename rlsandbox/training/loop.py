@@ -1,56 +1,19 @@
 """What all training loops share: they pause at step boundaries, and pausing never changes the result."""
 
 from abc import ABC, abstractmethod
-from array import array
 from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.masks import doubts_about_masks
 from rlsandbox.envs.normalisation import statistics_of
 from rlsandbox.training.budget import Budget, Stop
+from rlsandbox.training.episode_log import EpisodeLog
 
 
 class EnginesDisagreeError(Exception):
     """An audit has failed, so all that this loop computed is in doubt. The run starts again on the reference engine."""
-
-
-class EpisodeLog:
-    """Every finished training episode, as compact columns."""
-
-    def __init__(self) -> None:
-        self.columns: dict[str, array[Any]] = {
-            "task": array("h"),
-            "step": array("q"),
-            "return": array("d"),
-            "length": array("i"),
-        }
-
-    def add(self, *episode: float) -> None:
-        for column, value in zip(self.columns.values(), episode, strict=True):
-            column.append(value)
-
-    def extend(self, *values: np.ndarray) -> None:
-        for column, more in zip(self.columns.values(), values, strict=True):
-            column.frombytes(more.astype(column.typecode).tobytes())
-
-    def keep_first(self, count: int) -> None:
-        for column in self.columns.values():
-            del column[count:]
-
-    def since(self, first: int = 0) -> dict[str, np.ndarray]:
-        return {name: np.array(column[first:]) for name, column in self.columns.items()}
-
-    def in_order(self, first: int = 0) -> dict[str, np.ndarray]:
-        """By step and task. Loops that run side by side log theirs in an order that depends on the pauses."""
-        episodes = self.since(first)
-        if not episodes["task"].any():
-            return episodes
-        order = np.lexsort((episodes["task"], episodes["step"]))
-        return {name: column[order] for name, column in episodes.items()}
 
 
 class Loop(ABC):

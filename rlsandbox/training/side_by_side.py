@@ -48,7 +48,7 @@ class SideBySide(Loop):
 
     def _collect(self, index: int, first: int) -> None:
         episodes = self.loops[index].episodes.since(first)
-        episodes["task"] += index
+        episodes["task"] = episodes["task"] + index
         self.episodes.extend(*episodes.values())
         self.episode += len(episodes["task"])
 
