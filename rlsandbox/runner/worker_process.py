@@ -1,14 +1,16 @@
 """A process that does runs: it uses one thread, and ends with its launcher."""
 
+import contextlib
 import os
 import signal
 import threading
-import time
 from typing import Any
 
+import psutil
 from joblib.externals import loky
 
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")}
+_ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"  # Apple's Accelerate, which threadpoolctl cannot limit
 
 
 def pool_of_one() -> Any:
@@ -17,11 +19,20 @@ def pool_of_one() -> Any:
 
 def _become_worker(launcher: int) -> None:
     def exit_with_launcher() -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.05)
+        _wait_for_end(launcher)
         os._exit(1)
 
     # Loky restarts a worker that has grown by 300 MB, which importing torch alone does.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = 2**31
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
     threading.Thread(target=exit_with_launcher, daemon=True).start()
+
+
+def _wait_for_end(launcher: int) -> None:
+    """Windows never gives an orphan a new parent. Elsewhere that comes first, as a wait lasts until it is reaped."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(launcher)
+        while os.getppid() == launcher:
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(timeout=0.05)
+                return
