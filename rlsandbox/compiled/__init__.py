@@ -8,11 +8,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numba import njit
-
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.caches import cached_njit
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
@@ -78,7 +77,7 @@ def quick_update(fitter: Any) -> Callable[..., float] | None:
 
 
 def compile_loops(function: Callable[..., Any]) -> Callable[..., Any]:
-    return njit(cache=True)(function)
+    return cached_njit()(function)
 
 
 def _is_dqn(agent: Agent) -> bool:

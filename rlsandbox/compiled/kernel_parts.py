@@ -8,6 +8,7 @@ from numba import njit
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.schedules import interpolate
+from rlsandbox.compiled.caches import cached_njit
 from rlsandbox.compiled.layout import Layout
 
 _SCHEDULE = np.dtype([("slot", "i8"), ("start", "f8"), ("end", "f8"), ("fraction", "f8"), ("geometric", "i8")])
@@ -17,7 +18,7 @@ _interpolate = njit(forceinline=True)(interpolate)
 def cached_kernel(function: Callable[..., Any], key: str) -> Callable[..., Any]:
     """Numba names its cache files after the function. With a name for each key, none is ever stale or shared."""
     function.__qualname__ = f"{function.__name__}_{key}"
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    return cached_njit(nogil=True, error_model="numpy")(function)
 
 
 def schedule_table(agent: Agent, layout: Layout) -> np.ndarray:

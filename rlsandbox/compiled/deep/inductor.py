@@ -10,6 +10,8 @@ import hashlib
 import math
 import os
 import platform
+import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +27,7 @@ from torch.distributions import Distribution
 from torch.torch_version import TorchVersion
 
 from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.caches import private_folder
 from rlsandbox.core.fingerprints import own_source_digest
 from rlsandbox.core.randomness import GlobalRandomness
 
@@ -37,7 +40,9 @@ _OPTIONS = {
     "cpp.enable_floating_point_contract_flag": "fast",
     "compile_threads": 1,
     "aot_inductor.enable_line_tables": False,
+    "aot_inductor.precompile_headers": False,  # they are kept in the default cache folder, whichever is chosen
 }
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 _LEAVE_TORCH = {"numpy", "tolist", "item", "__array__", "__float__", "__int__", "__index__", "__bool__", "__repr__"}
 
 Program = Callable[[list[Tensor]], list[Tensor]]
@@ -165,12 +170,9 @@ def untraced() -> Iterator[None]:
 
 def load(graph: Graph, title: str) -> Program:
     """Compiled once for all processes, and kept on disk under the graph's digest."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
     require_compiler()  # even where the cache would do, so that a result never depends on what is cached
-    package = Path(cache_dir(), "rlsandbox", f"{graph.digest}.pt2")
     try:
-        package.parent.mkdir(exist_ok=True)
+        package = _cache_folder() / f"{graph.digest}.pt2"
         with filelock.FileLock(package.with_suffix(".lock")):
             if not package.exists():
                 _compile(graph, package, title)
@@ -178,6 +180,15 @@ def load(graph: Graph, title: str) -> Program:
     except Exception as error:
         cause = next(iter(str(error).splitlines()), "")[:160]
         raise NotCompilableError(f"PyTorch's compiler fails on it ({type(error).__name__}: {cause})") from error
+
+
+def _cache_folder() -> Path:
+    """Not PyTorch's default, which any user of the machine could have made and filled."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    default = default_cache_dir()
+    chosen = os.environ.get(_CACHE_VARIABLE) or default  # PyTorch itself sets it to the default
+    return private_folder(tempfile.gettempdir() if Path(chosen) == Path(default) else chosen)
 
 
 @functools.cache
@@ -188,9 +199,15 @@ def _loaded(package: Path) -> Program:
 def _compile(graph: Graph, package: Path, title: str) -> None:
     from torch._inductor import aoti_compile_and_package
 
-    console, partial = Console(stderr=True), package.with_suffix(f".{os.getpid()}.pt2")
-    console.out(f"Compiling {title}, once. It takes up to half a minute.", highlight=False)
-    with console.status("compiling"), warnings.catch_warnings(action="ignore"), GlobalRandomness(0), torch.no_grad():
+    partial = package.with_suffix(f".{os.getpid()}.pt2")
+    print(f"Compiling {title}, once. It takes up to half a minute.", file=sys.stderr, flush=True)
+    with (
+        Console(stderr=True).status("compiling") if sys.stderr.isatty() else contextlib.nullcontext(),
+        mock.patch.dict(os.environ, {_CACHE_VARIABLE: str(package.parent / "inductor")}),
+        warnings.catch_warnings(action="ignore"),
+        GlobalRandomness(0),
+        torch.no_grad(),
+    ):
         exported = torch.export.export(graph.module, tuple(graph.examples()), strict=False).run_decompositions({})
         _merge_repeats(exported.graph_module)
         aoti_compile_and_package(exported, package_path=str(partial), inductor_configs=dict(_OPTIONS))

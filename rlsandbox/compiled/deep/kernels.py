@@ -8,11 +8,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 from numba.np.numpy_support import carray
 
 from rlsandbox.agents.replay import RUNNING, TERMINATED
+from rlsandbox.compiled.caches import cached_njit
 
 SQUARED, HUBER, CROSS_ENTROPY = range(3)
 
@@ -25,7 +26,7 @@ _TINY = np.float32(1e-30)  # moments of idle units decay into denormals, which a
 _ZERO = np.float32(0)
 
 # Sums may be reordered, so that they vectorise. NaN must still propagate, to be noticed.
-kernel = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+kernel = cached_njit(error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @intrinsic
@@ -263,7 +264,7 @@ def copy(source: np.ndarray, destination: np.ndarray) -> None:
         destination[index] = source[index]
 
 
-@njit(cache=True, boundscheck=True)  # with exact arithmetic, so that its bits are NumPy's
+@cached_njit(boundscheck=True)  # with exact arithmetic, so that its bits are NumPy's
 def fill_batch(
     replay: tuple[np.ndarray, ...], added: int, n_steps: int, gamma: float, rows: np.ndarray, batch: tuple[Any, ...]
 ) -> None:
