@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -43,8 +44,12 @@ def without_secrets(text: str, secrets: Iterable[str]) -> str:
     return without_home(swapped(text, dict.fromkeys(secrets, HIDDEN)))
 
 
-def without_home(text: str, in_its_place: str = "~") -> str:
-    return _home_pattern(Path("~").expanduser()).sub(lambda _: in_its_place, text)
+def without_home(text: str) -> str:
+    return "~".join(split_at_home(text))
+
+
+def split_at_home(text: str) -> list[str]:
+    return _home_pattern(os.path.expanduser("~")).split(text)  # noqa: PTH111 (pathlib raises for a user without one)
 
 
 def shareable_command(words: Sequence[str], secrets: Iterable[str] = ()) -> str:
@@ -100,8 +105,9 @@ def _texts(value: Any) -> list[str]:
 
 
 @functools.cache
-def _home_pattern(home: Path) -> re.Pattern[str]:
+def _home_pattern(home: str) -> re.Pattern[str]:
     """A container's user may have the root for a home, and that names nobody."""
-    spellings = {form for path in (home, home.resolve()) if path.name for form in (str(path), path.as_posix())}
+    paths = [path for path in (Path(home), Path(home).resolve()) if Path(home).is_absolute() and path.name]
+    spellings = {form for path in paths for form in (str(path), path.as_posix())}
     spellings |= {form.replace("\\", "\\\\") for form in spellings}  # as repr and JSON write it
     return re.compile(rf"(?<![\w.~-])(?:{'|'.join(map(re.escape, sorted(spellings))) or '(?!)'})(?![\w-]|\.\w)")

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.core.privacy import split_at_home
 from rlsandbox.records.tensor_file import bytes_of, write_tensors
 
 FORMAT_VERSION = 2
@@ -50,6 +51,8 @@ def _without_arrays(node: Any, name: str, arrays: dict[str, np.ndarray], packed:
         return {key: _without_arrays(value, f"{name}/{key!s}", arrays, packed) for key, value in node.items()}
     if isinstance(node, list | tuple):
         return [_without_arrays(value, f"{name}/{index}", arrays, packed) for index, value in enumerate(node)]
+    if isinstance(node, str) and len(parts := split_at_home(node)) > 1:
+        return {"$around home": parts}
     return node
 
 
@@ -79,6 +82,8 @@ def read_with_version(path: Path) -> tuple[dict[str, Any], int]:
                 return arrays[name]
             case {"$packed": [shape, dtype, start]}:
                 return np.frombuffer(arrays["$packed"], dtype, math.prod(shape), start).reshape(shape).copy()
+            case {"$around home": parts}:
+                return str(Path.home()).join(parts)
         return node
 
     return json.loads(text or arrays["$tree"].tobytes(), object_hook=with_arrays), version

@@ -10,6 +10,7 @@ from rlsandbox.agents.names import AgentLike, as_agent, default_label
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import InputError, limited_list, require_at_most
 from rlsandbox.core.limits import LIMITS
+from rlsandbox.core.plain import holds_object, object_name
 
 
 class Variant(NamedTuple):
@@ -35,12 +36,23 @@ def grid(agent: AgentLike, label: str | None = None, /, **values: Iterable[Any])
             raise InputError(f"the grid needs a list of values for {name}, not {options!r}.")
     sizes = [len(options) for options in choices.values()]
     require_at_most(f"the size of the grid, {' x '.join(map(str, sizes))},", math.prod(sizes), LIMITS["variants"])
-    variants = {}
+    variants, objects = {}, dict[str, list[Any]]()
     for mix in itertools.product(*choices.values()):
         variant = base.replace(**dict(zip(choices, mix, strict=True)))
-        point = {name: plain_settings(variant)[name] for name in choices}
+        settings = plain_settings(variant)
+        point = {name: _named(settings[name], objects.setdefault(name, [])) for name in choices}
         full_label = " ".join([label, *(f"{name}={value}".replace(" ", "") for name, value in point.items())])
         if full_label in variants:
             raise InputError(f"the grid holds {full_label} twice.")
         variants[full_label] = Variant(variant, label, point)
     return variants
+
+
+def _named(plain: Any, seen: list[Any]) -> Any:
+    """An object or a secret goes by its name, and by a number after a namesake. Its digest would change with edits."""
+    if not holds_object(plain):
+        return plain
+    seen += [] if plain in seen else [plain]
+    namesakes = [other for other in seen if object_name(other) == object_name(plain)]
+    number = namesakes.index(plain) + 1
+    return (object_name(plain) or "objects") + (f"#{number}" if number > 1 else "")
