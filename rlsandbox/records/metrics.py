@@ -44,7 +44,8 @@ class Metrics:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Metrics":
-        return cls({tag: [(int(x), y) for x, y in points.tolist()] for tag, points in arrays.items()})
+        columns = {tag: (points[:, 0].astype(int).tolist(), points[:, 1].tolist()) for tag, points in arrays.items()}
+        return cls({tag: list(zip(*both, strict=True)) for tag, both in columns.items()})
 
 
 def count_silence_as_failure(runs: Sequence[Metrics]) -> None:

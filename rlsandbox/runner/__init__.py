@@ -1,4 +1,4 @@
-"""Executes runs: identity, resume, workers and progress. It knows nothing of what a run learns."""
+"""Executes runs: the check for changes, resume, workers and progress. It knows nothing of what a run learns."""
 
 from rlsandbox.runner.job import Job, Run
 from rlsandbox.runner.launch import Launch

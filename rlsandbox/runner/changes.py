@@ -5,6 +5,7 @@
 3. Where a fingerprint differs, that seed is rerun whole. The same bits make the edit harmless.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,9 +17,8 @@ from rlsandbox.runner.repeat import WHOLE
 from rlsandbox.runner.workers import Pending
 
 _OPENING_SECONDS = 0.5
-"""The most for one job. Many quick jobs share it."""
-_OPENING_SHARE = 0.02
-"""A job's opening may always take this share of the time that its runs took."""
+_MANY_JOBS, _OPENING_SHARE = 20, 0.01
+"""Among so many jobs, each opening gets at most this share of the time that the job's runs took."""
 _FURTHER_REPEATS = 2
 """After a mismatch, to tell a change from a job that never comes out the same."""
 
@@ -88,7 +88,7 @@ def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
     runs = {}
     for index, check in enumerate(checks):
         if not check.reasons and (witness := check.witness) and witness.opening:
-            share = max(_OPENING_SHARE * sum(run.seconds for run in check.runs), _OPENING_SECONDS / len(checks))
+            share = _OPENING_SHARE * sum(run.seconds for run in check.runs) if len(checks) > _MANY_JOBS else math.inf
             runs[index] = _repeat_of(check, witness, min(share, _OPENING_SECONDS))
     for index, attempt in zip(runs, repeater(list(runs.values())), strict=True):
         checks[index].repeat = attempt

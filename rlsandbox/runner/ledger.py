@@ -149,8 +149,8 @@ class Ledger:
             self._go_on_with(check)
         if harmless := [check for check in staying if _is_harmless(check)]:
             what = listed(list(dict.fromkeys(each.removesuffix(" changed") for c in harmless for each in c.suspected)))
-            titles = listed([check.stored.title for check in harmless], 3)
-            self._news.append(f"Changed: {what}. A seed of {titles} was rerun and came out the same, so the runs stay.")
+            jobs = harmless[0].stored.title if len(harmless) == 1 else f"each of {len(harmless)} jobs"
+            self._news.append(f"Changed: {what}. A seed of {jobs} was rerun and came out the same, so the runs stay.")
 
     def _go_on_with(self, check: Check) -> None:
         stored, wanted = check.stored, check.job.group
