@@ -39,7 +39,7 @@ def test_settings_reach_every_agent_or_the_one_named(cli):
     settings = "--set learning_rate=1e-3 --set sarsa.epsilon=linear:1:0.1:0.2 --grid q-learning.gamma=0.5,0.9"
     code, out, _ = cli(f"{RUN} --agent q-learning --agent sarsa --steps 1e2 {settings} --env-arg map_name=8x8 --out a")
     assert code == 0
-    assert out.endswith("Curves: tensorboard --logdir a\n")
+    assert out.endswith("Curves: rlsandbox board a\n")
     results = load_results("a")
     found = {series.learner: series.group.identity["settings"] for series in results.series}
     assert {label: (s["learning_rate"], s["gamma"], s["epsilon"]) for label, s in found.items()} == {

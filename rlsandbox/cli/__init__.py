@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rlsandbox.cli import demo, experiments, reading, studies, tables
+from rlsandbox.cli import board, demo, experiments, reading, studies, tables
 from rlsandbox.core.errors import InputError, printable
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(studies.transfer)
 app.command()(studies.tune)
 app.command()(tables.compare)
 app.command()(tables.explore)
+app.command()(board.board)
 app.command()(reading.report)
 app.command()(reading.play)
 app.command("list")(reading.list_names)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rlsandbox.cli import options
-from rlsandbox.cli.output import exit_on_failure, interruptible, print_tensorboard_line
+from rlsandbox.cli.output import exit_on_failure, interruptible, print_board_command
 
 
 def demo(
@@ -35,5 +35,5 @@ def demo(
             results = study.run(folder / name, workers=workers)  # type: ignore[attr-defined]
             print(f"\n{results}\n\nReport: {results.folder / 'report.html'}\n", flush=True)
             all_results.append(results)
-    print_tensorboard_line(folder)
+    print_board_command(folder)
     exit_on_failure(*all_results)

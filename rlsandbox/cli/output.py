@@ -23,12 +23,12 @@ def run_study(study: "Study[Any]", out: Path | None, **options: Any) -> None:
         for line in results.encodings():
             print(printable(f"Observations: {line}"))
         print(f"Report: {printable(str(results.report(for_papers=False)))}")
-    print_tensorboard_line(results.folder)
+    print_board_command(results.folder)
     exit_on_failure(results)
 
 
-def print_tensorboard_line(folder: Path) -> None:
-    print(printable(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}"))
+def print_board_command(folder: Path) -> None:
+    print(printable(f"Curves: rlsandbox board {shlex.quote(str(folder))}"))
 
 
 def exit_on_failure(*all_results: "StudyResults") -> None:

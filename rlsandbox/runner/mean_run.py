@@ -1,15 +1,18 @@
 """TensorBoard cannot average seeds, so each job gets a run named `mean`, with bands and its HParams row."""
 
+import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from rlsandbox.core.fingerprints import digest
-from rlsandbox.records.events import EventFile, band_tags, event_files
+from rlsandbox.records.chart_tags import SEED_COUNT, band_tags, chart_name, comparison_tag, detail_tag
+from rlsandbox.records.events import EventFile, event_files, has_scalars, stamp_of
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics, count_silence_as_failure
 from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.reports.bounds import bounds_of
 from rlsandbox.reports.statistics import t_intervals
 
 
@@ -22,32 +25,70 @@ def clear_mean_run(root: Path, group: Group) -> None:
         path.unlink()
 
 
+def mean_is_current(root: Path, group: Group, records: Sequence[RunRecord]) -> bool:
+    folder = mean_folder(root, group)
+    if not _has_mean(records) and not event_files(folder):
+        return True
+    return has_scalars(folder, _stamp(group, records))
+
+
 def write_mean_run(root: Path, group: Group, records: Sequence[RunRecord]) -> None:
     """Over the finished seeds. With a failed one there is no mean: the survivors would flatter it."""
-    finished = [record.metrics for record in records if record.status == "finished"]
-    if not finished or any(record.status == "failed" for record in records):
-        clear_mean_run(root, group)
+    if mean_is_current(root, group, records):
         return
+    finished = [Metrics(dict(record.metrics.series)) for record in records if record.status == "finished"]
     count_silence_as_failure(finished)
-    means, banded = Metrics(), []
-    for tag in dict.fromkeys(tag for metrics in finished for tag in metrics.series if "/" in tag):
-        positions, values = _aligned(finished, tag)
-        mean, low, high = t_intervals(values)
-        columns = {tag: mean}
-        if (tag.startswith("eval/") or tag == "train/episode_return") and len(finished) > 1:
-            banded.append(tag)
-            columns |= dict(zip(band_tags(tag), (mean, np.fmin(low, mean), np.fmax(high, mean)), strict=True))
-        for name, column in columns.items():
-            means.series[name] = list(zip(positions.tolist(), column.tolist(), strict=True))
-    with EventFile(mean_folder(root, group)) as events:
-        settings = group.identity.get("settings", {})
+    means, bands = _means_and_bands(group, finished)
+    if not _has_mean(records):
+        # The fast loader drops a tag's points only for a new one at or before them.
+        means, bands = Metrics({tag: [(points[0][0], math.nan)] for tag, points in means.series.items()}), {}
+    # Not a setting: an open TensorBoard keeps the first settings that it read for a run.
+    means.add(0, {SEED_COUNT: len(finished)})
+    stamp = _stamp(group, records)
+    with EventFile(mean_folder(root, group), stamp=stamp) as events:
         # TensorBoard averages rows that share an id, also across the folders under one logdir.
-        trial = f"{group.folder} {digest(group.identity, group.seeds)[:6]}"
-        events.hparams(trial, {**settings, "env": group.problem, "agent": group.learner, "seeds": len(finished)})
-        if banded:
-            events.band_charts(banded)
+        trial = f"{group.folder} {stamp[:6]}"
+        events.hparams(trial, {"env": group.problem, "agent": group.learner}, group.identity.get("settings", {}))
+        if bands:
+            events.band_charts(bands)
         for position, row in means.by_position().items():
             events.scalars(position, row)
+
+
+def _has_mean(records: Sequence[RunRecord]) -> bool:
+    statuses = {record.status for record in records}
+    return "finished" in statuses and "failed" not in statuses
+
+
+def _stamp(group: Group, records: Sequence[RunRecord]) -> str:
+    numbers, bounds = hashlib.sha256(), {}
+    for record in sorted(records, key=lambda record: record.seed):
+        if record.status == "finished":
+            for tag, points in sorted(record.metrics.to_arrays().items()):
+                numbers.update(f"{record.seed} {tag} {len(points)}".encode() + points.tobytes())
+                bounds[tag] = bounds.get(tag) or bounds_of(group, tag)
+    names = group.label, group.headline, comparison_tag(group)
+    return stamp_of(group.identity, names, bounds, _has_mean(records), numbers.hexdigest())
+
+
+def _means_and_bands(group: Group, runs: Sequence[Metrics]) -> tuple[Metrics, dict[str, tuple[str, str, str]]]:
+    """Every curve of the mean run, and the tags that each band chart draws."""
+    means, bands = Metrics(), {}
+    for tag in dict.fromkeys(tag for metrics in runs for tag in metrics.series if "/" in tag):
+        positions, values = _aligned(runs, tag)
+        mean, low, high = t_intervals(values)
+        columns = {tag: mean, detail_tag(group, tag): mean}
+        if tag == group.headline:
+            columns[comparison_tag(group)] = mean
+        if (tag.startswith("eval/") or tag == "train/episode_return") and len(runs) > 1:
+            low, high = np.clip([np.fmin(low, mean), np.fmax(high, mean)], *bounds_of(group, tag))
+            title = f"{chart_name(group)}/{tag}"
+            _, low_tag, high_tag = band_tags(title)
+            bands[title] = detail_tag(group, tag), low_tag, high_tag
+            columns |= dict(zip(band_tags(tag), (mean, low, high), strict=True)) | {low_tag: low, high_tag: high}
+        for name, column in columns.items():
+            means.series[name] = list(zip(positions.tolist(), column.tolist(), strict=True))
+    return means, bands
 
 
 def _aligned(runs: Sequence[Metrics], tag: str) -> tuple[np.ndarray, np.ndarray]:
