@@ -4,6 +4,8 @@ import contextlib
 import http.client
 import io
 import logging
+import os
+import re
 import sys
 import threading
 import time
@@ -19,14 +21,17 @@ from tensorboard import assets, program
 from rlsandbox.core.errors import InputError
 
 _HOST = "127.0.0.1"
-_SAME_COLOUR = r"^(.*?)[^/\\]+[/\\]([^/\\]+)[/\\](?:mean|seed-\d+)$"
-"""Runs that agree in both groups, the results folder and the agent, share a colour."""
-_PAGE_EDITS = {
-    # Above 500 runs the page selects none and draws nothing. No flag or link changes that.
-    "index.js": (b"runsForAllExperiments.length<=500", b"runsForAllExperiments.length<=1/0"),
+_SAME_COLOUR = "(.*?)[^/]+/([^/]+)/[^/]+$".replace("/", re.escape(os.sep))
+"""Of a run's name, FOLDER/ENV/AGENT/SEED, it captures the folder and the agent."""
+_PAGE_EDITS = [
+    # Above 500 runs the page selects none, and draws nothing.
+    ("index.js", b"runsForAllExperiments.length<=500", b"runsForAllExperiments.length<=Infinity"),
+    # To the page, the end of a rising curve is an outlier, which it leaves off the chart.
+    ("index.js", b"ignoreOutliers:!0", b"ignoreOutliers:false"),
     # A browser may hold the unedited script, from a plain TensorBoard on the same port.
-    "index.html": (b"index.js?_file_hash=", b"index.js?_file_hash=all-runs-"),
-}
+    ("index.html", b"index.js?_file_hash=", b"index.js?_file_hash=edited-"),
+]
+"""Defaults that no flag or link can change: the file, the text to find, and what replaces it."""
 _POLL_SECONDS = 0.5
 _EMPTY_FOLDER_SECONDS = 5.0
 
@@ -35,6 +40,7 @@ def serve(folder: Path, port: int, *, load_fast: bool) -> None:
     """Until Ctrl-C or SIGTERM. Port 0 stands for a free one."""
     _allow_many_open_files()
     logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it warns of each mean that replaces another
+    program._DATA_SERVER_ADVISORY_MESSAGE = ""  # it recommends a flag that this command spells otherwise
     tensorboard = program.TensorBoard(assets_zip_provider=edited_page, server_class=_start_server)
     tensorboard.configure(
         logdir=str(folder.resolve()),
@@ -63,7 +69,10 @@ def edited_page() -> io.BytesIO:
     ):
         for name in stock.namelist():
             content = stock.read(name)
-            edited.writestr(name, content.replace(*_PAGE_EDITS[name]) if name in _PAGE_EDITS else content)
+            for edited_name, old, new in _PAGE_EDITS:
+                if name == edited_name:
+                    content = content.replace(old, new)
+            edited.writestr(name, content)
     return archive
 
 

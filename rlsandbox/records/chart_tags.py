@@ -29,6 +29,11 @@ def detail_tag(group: Group, tag: str) -> str:
     return f"details of {chart_name(group)}/{tag}"
 
 
+def band_chart(group: Group, tag: str) -> str:
+    """Custom Scalars takes what follows the first "(" for the run's name, and then draws no line."""
+    return f"{chart_name(group)}/{tag}".replace("(", "[").replace(")", "]")
+
+
 def band_tags(tag: str) -> tuple[str, str, str]:
     return f"mean/{tag}", f"mean_low/{tag}", f"mean_high/{tag}"
 

@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rlsandbox.records.chart_tags import seed_tag
+from rlsandbox.records.chart_tags import band_tags, seed_tag
 from rlsandbox.records.files import partial_path
 from rlsandbox.records.manifest import Group
 
@@ -113,15 +113,16 @@ class EventFile:
         texts = {f"{name} (text)": str(value) for name, value in settings.items() if name not in numbers}
         self._write(summary=hparams_pb({**numbers, **texts, **labels}, trial_id=trial))
 
-    def band_charts(self, bands: Mapping[str, tuple[str, str, str]]) -> None:
-        """Lay out the Custom Scalars tab: for each title, the tags of a mean and of its interval's ends."""
+    def band_charts(self, tags: Iterable[str]) -> None:
+        """Lay out the Custom Scalars tab: for each tag, the mean over seeds inside its interval."""
         from tensorboard.plugins.custom_scalar import layout_pb2, metadata
         from tensorboard.util.tensor_util import make_tensor_proto
 
         charts = []
-        for title, (mean, low, high) in bands.items():
+        for tag in tags:
+            mean, low, high = band_tags(tag)
             series = layout_pb2.MarginChartContent.Series(value=mean, lower=low, upper=high)
-            charts.append(layout_pb2.Chart(title=title, margin=layout_pb2.MarginChartContent(series=[series])))
+            charts.append(layout_pb2.Chart(title=tag, margin=layout_pb2.MarginChartContent(series=[series])))
         # One category: merging the runs' layouts, TensorBoard loses charts of any that the first run lacks.
         layout = layout_pb2.Layout(category=[layout_pb2.Category(title="Mean and 95% interval", chart=charts)])
         entry = Summary.Value(

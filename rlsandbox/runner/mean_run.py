@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlsandbox.records.chart_tags import SEED_COUNT, band_tags, chart_name, comparison_tag, detail_tag
+from rlsandbox.records.chart_tags import SEED_COUNT, band_chart, band_tags, comparison_tag, detail_tag
 from rlsandbox.records.events import EventFile, event_files, has_scalars, stamp_of
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics, count_silence_as_failure
@@ -41,7 +41,7 @@ def write_mean_run(root: Path, group: Group, records: Sequence[RunRecord]) -> No
     means, bands = _means_and_bands(group, finished)
     if not _has_mean(records):
         # The fast loader drops a tag's points only for a new one at or before them.
-        means, bands = Metrics({tag: [(points[0][0], math.nan)] for tag, points in means.series.items()}), {}
+        means, bands = Metrics({tag: [(points[0][0], math.nan)] for tag, points in means.series.items()}), []
     # Not a setting: an open TensorBoard keeps the first settings that it read for a run.
     means.add(0, {SEED_COUNT: len(finished)})
     stamp = _stamp(group, records)
@@ -71,9 +71,9 @@ def _stamp(group: Group, records: Sequence[RunRecord]) -> str:
     return stamp_of(group.identity, names, bounds, _has_mean(records), numbers.hexdigest())
 
 
-def _means_and_bands(group: Group, runs: Sequence[Metrics]) -> tuple[Metrics, dict[str, tuple[str, str, str]]]:
-    """Every curve of the mean run, and the tags that each band chart draws."""
-    means, bands = Metrics(), {}
+def _means_and_bands(group: Group, runs: Sequence[Metrics]) -> tuple[Metrics, list[str]]:
+    """Every curve of the mean run, and the names of its band charts."""
+    means, bands = Metrics(), []
     for tag in dict.fromkeys(tag for metrics in runs for tag in metrics.series if "/" in tag):
         positions, values = _aligned(runs, tag)
         mean, low, high = t_intervals(values)
@@ -82,10 +82,9 @@ def _means_and_bands(group: Group, runs: Sequence[Metrics]) -> tuple[Metrics, di
             columns[comparison_tag(group)] = mean
         if (tag.startswith("eval/") or tag == "train/episode_return") and len(runs) > 1:
             low, high = np.clip([np.fmin(low, mean), np.fmax(high, mean)], *bounds_of(group, tag))
-            title = f"{chart_name(group)}/{tag}"
-            _, low_tag, high_tag = band_tags(title)
-            bands[title] = detail_tag(group, tag), low_tag, high_tag
-            columns |= dict(zip(band_tags(tag), (mean, low, high), strict=True)) | {low_tag: low, high_tag: high}
+            bands.append(band_chart(group, tag))
+            for names in band_tags(tag), band_tags(band_chart(group, tag)):
+                columns |= dict(zip(names, (mean, low, high), strict=True))
         for name, column in columns.items():
             means.series[name] = list(zip(positions.tolist(), column.tolist(), strict=True))
     return means, bands
