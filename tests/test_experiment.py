@@ -66,7 +66,8 @@ def test_tensorboard_has_each_seed_and_a_mean_with_its_band_and_hparams(cliff):
     row, mean = cliff.summary().iloc[1], scalars(folder / "mean")
     shown = [mean[tag][-1][1] for tag in ("eval/return", "mean_low/eval/return", "mean_high/eval/return")]
     assert shown == pytest.approx([row["mean"], row.ci_low, row.ci_high], rel=1e-6)
-    (file,) = (folder / "mean").iterdir()
+    assert mean["agents/CliffWalking-v1 (episodes)"] == mean["eval/return"]
+    file = max((folder / "mean").iterdir())
     values = [value for event in LegacyEventFileLoader(str(file)).Load() for value in event.summary.value]
     (session,) = [value for value in values if value.metadata.plugin_data.plugin_name == "hparams"]
     hparams = parse_session_start_info_plugin_data(session.metadata.plugin_data.content).hparams

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import re
+import socket
 import sys
 import threading
 import time
@@ -36,21 +37,29 @@ _POLL_SECONDS = 0.5
 _EMPTY_FOLDER_SECONDS = 5.0
 
 
-def serve(folder: Path, port: int, *, load_fast: bool) -> None:
-    """Until Ctrl-C or SIGTERM. Port 0 stands for a free one."""
+def require_free(port: int) -> None:
+    if not 0 <= port <= 65535:
+        raise InputError(f"--port must lie between 0 and 65535, not {port}.")
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError:
+        raise InputError(f"port {port} is in use or reserved. Choose another --port, or leave it out.") from None
+
+
+def serve(folder: Path, port: int, *, load_fast: str) -> bool:
+    """Until Ctrl-C or SIGTERM. Port 0 stands for a free one. Returns whether TensorBoard could start."""
     _allow_many_open_files()
     logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it warns of each mean that replaces another
-    program._DATA_SERVER_ADVISORY_MESSAGE = ""  # it recommends a flag that this command spells otherwise
     tensorboard = program.TensorBoard(assets_zip_provider=edited_page, server_class=_start_server)
     tensorboard.configure(
         logdir=str(folder.resolve()),
         host=_HOST,
         port=port,
-        load_fast="auto" if load_fast else "false",
+        load_fast=load_fast,
         extra_data_server_flags=f"--host={_HOST}",
     )
     with _ending_children():
-        tensorboard.main()
+        return not tensorboard.main()
 
 
 def link(port: int) -> str:
@@ -77,10 +86,7 @@ def edited_page() -> io.BytesIO:
 
 
 def _start_server(app: Any, flags: Any) -> Any:
-    try:
-        server = program.WerkzeugServer(app, flags)
-    except program.TensorBoardServerException as error:
-        raise InputError(f"{error.msg}. Choose another --port, or leave it out.") from None
+    server = program.WerkzeugServer(app, flags)
     announcer = threading.Thread(target=_print_link_once_loaded, args=[server.server_port], daemon=True)
     server.print_serving_message = announcer.start
     return server

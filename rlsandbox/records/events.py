@@ -65,6 +65,8 @@ class EventFile:
         self._draft = partial_path(folder / purpose)
         if live:
             self._empty_earlier_files()
+        else:
+            self._draft.unlink(missing_ok=True)
         self._records = RecordWriter((self._path if live else self._draft).open("wb"))
         self._write(file_version="brain.Event:2")
         if purpose == "scalars":  # tells a TensorBoard that is already open to forget the old file
@@ -137,9 +139,10 @@ class EventFile:
 
     def _empty_earlier_files(self) -> None:
         for path in event_files(self._path.parent, self._purpose):
-            status = path.stat()
+            status = path.lstat()
             if status.st_size:
-                path.write_bytes(b"")
+                path.unlink()  # truncating would reach through a link, into a backup or another file
+                path.touch()
             elif time.time() - status.st_mtime > _KEEP_EMPTIED_SECONDS:
                 path.unlink()
 
