@@ -61,12 +61,12 @@ def _has_mean(records: Sequence[RunRecord]) -> bool:
 
 
 def _stamp(group: Group, records: Sequence[RunRecord]) -> str:
-    numbers, bounds = hashlib.sha256(), {}
-    for record in sorted(records, key=lambda record: record.seed):
-        if record.status == "finished":
-            for tag, points in sorted(record.metrics.to_arrays().items()):
-                numbers.update(f"{record.seed} {tag} {len(points)}".encode() + points.tobytes())
-                bounds[tag] = bounds.get(tag) or bounds_of(group, tag)
+    finished = {record.seed: record.metrics for record in records if record.status == "finished"}
+    numbers = hashlib.sha256()
+    for seed in sorted(finished):
+        for tag, points in sorted(finished[seed].to_arrays().items()):
+            numbers.update(f"{seed} {tag} {len(points)}".encode() + points.tobytes())
+    bounds = {tag: bounds_of(group, tag) for tag in {tag for metrics in finished.values() for tag in metrics.series}}
     names = group.label, group.headline, comparison_tag(group)
     return stamp_of(group.identity, names, bounds, _has_mean(records), numbers.hexdigest())
 
