@@ -156,10 +156,9 @@ def seed_events(folder: Path, group: Group, *, live: bool = True) -> EventFile:
 
 
 def hide_events(folder: Path) -> None:
-    """Rename the event files in and under `folder`, whoever wrote them, so that no TensorBoard finds them."""
-    for path in list(folder.rglob(f"*{_LIVE_MARK}*")):
-        if path.is_file():
-            path.rename(path.with_name(path.name.replace(_LIVE_MARK, _HIDDEN_MARK)))
+    """Rename the event files that rlsandbox wrote in `folder`, so that no TensorBoard finds them."""
+    for path in event_files(folder):
+        path.rename(path.with_name(path.name.replace(_LIVE_MARK, _HIDDEN_MARK)))
 
 
 def leave_empty_events(old_folder: Path, moved_to: Path) -> None:
