@@ -22,7 +22,7 @@ def make_way_for_new_events(root: Path, moves: Mapping[Path, Path]) -> None:
 
     `moves` gives the new path for each old one that is about to be used again.
     """
-    if moves and _is_on_a_board(root):
+    if _is_on_a_board(root):
         time.sleep(_RELOAD_SECONDS)
     for old_folder, moved_to in moves.items():  # for one that is slower, or on another machine
         leave_empty_events(old_folder, moved_to)
