@@ -3,7 +3,6 @@ from hypothesis import settings
 
 from rlsandbox.cli import main
 from rlsandbox.runner import workers
-from rlsandbox.runner.repeat import WHOLE
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("repeatable")
@@ -61,5 +60,5 @@ def interpreted(monkeypatch):
 def repeats(monkeypatch):
     """For each repeat of a stored seed so far, whether it was whole."""
     made, repeat = [], workers.repeat
-    monkeypatch.setattr(workers, "repeat", lambda *given: made.append(given[-1] == WHOLE) or repeat(*given))
+    monkeypatch.setattr(workers, "repeat", lambda *given: made.append(given[-1].is_whole) or repeat(*given))
     return made

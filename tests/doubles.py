@@ -59,6 +59,6 @@ def scalars(folder):
 
 
 def contents(folder):
-    """Every file in a folder, with its bytes and, unless it is the lock, when it was written."""
+    """Every file in a folder, with its bytes and when it was written."""
     files = [path for path in folder.rglob("*") if path.is_file()]
-    return {path: (path.read_bytes(), path.name == ".lock" or path.stat().st_mtime_ns) for path in files}
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}

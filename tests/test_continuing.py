@@ -13,7 +13,7 @@ from rlsandbox import Comparison, Experiment, Exploration, InputError, TransferS
 from rlsandbox.agents import DQN, SB3, Sarsa
 from rlsandbox.envs import EnvSource
 from rlsandbox.records.manifest import Manifest
-from rlsandbox.runner import ledger, workers
+from rlsandbox.runner import changes, ledger, workers
 from rlsandbox.studies.exploration import methods
 
 
@@ -68,6 +68,14 @@ def test_the_opening_finds_what_no_fingerprint_can_in_every_kind_of_study(name, 
     with pytest.raises(InputError, match=r": seed 0 now differs in"):
         STUDIES[name]().run(tmp_path, **QUIET)
     assert not any(repeats)
+
+
+def test_a_change_is_not_taken_for_noise_where_time_is_short(tmp_path, monkeypatch):
+    STUDIES["baseline"]().run(tmp_path, **QUIET)
+    monkeypatch.setenv("UNSEEN", "1")
+    monkeypatch.setattr(changes, "_OPENING_SECONDS", 0.0)
+    with pytest.raises(InputError, match="differs in the episodes at step 40"):
+        STUDIES["baseline"]().run(tmp_path, **QUIET)
 
 
 def test_a_patch_on_a_gymnasium_class_reaches_workers_and_is_refused(tmp_path, monkeypatch):

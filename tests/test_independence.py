@@ -97,9 +97,8 @@ def test_an_env_may_hold_pandas_values_and_an_edit_of_them_counts(tmp_path):
         return Experiment(env, Sarsa(), steps=5, seeds=1, evaluations=0).run(tmp_path, **QUIET)
 
     assert run("2020-01-01").succeeded
-    assert run("2020-01-01").succeeded
-    with pytest.raises(InputError, match="env"):
-        run("2020-01-02")
+    assert not run("2020-01-01").series[0].group.changes
+    assert run("2020-01-02").series[0].group.changes[0].what == "the env changed"
 
 
 class RunningMean(torch.nn.Module):

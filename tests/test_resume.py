@@ -126,10 +126,10 @@ class Troubled(Scripted):
         return observation, reward + (trouble == "other rewards" and len(self.received) == 50), *rest
 
 
-def interrupted(folder, monkeypatch, agent="sarsa", trouble="interrupt"):
+def interrupted(folder, monkeypatch, agent="sarsa", trouble="interrupt", evaluations=5):
     monkeypatch.setattr(job, "_CHECKPOINT_SECONDS", 0.0)
     monkeypatch.setattr(job, "_CHECKPOINT_SHARE", 1e9)
-    study = Experiment(Troubled, {"a": agent}, steps=100, seeds=1, evaluations=5, eval_episodes=1)
+    study = Experiment(Troubled, {"a": agent}, steps=100, seeds=1, evaluations=evaluations, eval_episodes=1)
     monkeypatch.setenv("TROUBLE", trouble)
     if trouble == "interrupt":
         with pytest.raises(KeyboardInterrupt):
@@ -149,7 +149,7 @@ def test_a_partial_folder_is_read_and_reported(tmp_path, monkeypatch):
 
 
 def test_an_env_that_gives_other_rewards_after_its_opening_restarts_the_run(tmp_path, monkeypatch, caplog):
-    study, _ = interrupted(tmp_path, monkeypatch)
+    study, _ = interrupted(tmp_path, monkeypatch, evaluations=20)
     monkeypatch.setenv("TROUBLE", "other rewards")
     assert study.run(tmp_path, **QUIET).episodes()["return"].max() == 6
     assert "other observations or rewards" in caplog.text

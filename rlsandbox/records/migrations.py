@@ -17,6 +17,7 @@ def _from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
         fields = {name: details.pop(name) for name in ("search", "starts_from", "unit") if name in details}
         inputs = dict(details.pop("protocol"))
         protocol = {"budget": inputs.pop("budget"), "inputs": inputs}
+        fields |= _chart_fields(manifest, group["learner"], details)
         groups.append({**group, **fields, **_split(group["identity"]), "protocol": protocol, "details": details})
     return {**manifest, "format_version": 2, "details": manifest["notes"], "groups": groups}
 
@@ -31,3 +32,18 @@ def _split(identity: dict[str, Any]) -> dict[str, Any]:
         stated["env"] = dict(stated["env"])
         found["the env"] = stated["env"].pop("code and attributes")
     return {"identity": stated, "fingerprints": {name: str(value) for name, value in found.items()}}
+
+
+def _chart_fields(manifest: dict[str, Any], learner: str, details: dict[str, Any]) -> dict[str, str]:
+    """Version 1 had no `panel` or `headline`."""
+    if manifest["study"] == "transfer":
+        return {"panel": "pretraining" if details["pretraining_only"] else f"{details['role']} tasks"}
+    if manifest["study"] == "exploration":
+        return {"headline": "clusters/silhouette" if learner == "k-means" else "map/explained_variance"}
+    if manifest["study"] == "comparison":
+        first, *others = details["targets"]
+        classes, errors = len(first["classes"]), ["r2", "mae", "mse"]
+        metrics = ["accuracy", "roc_auc", "log_loss", *(errors if classes == 2 else [])] if classes else errors
+        metric = manifest["notes"]["metric"] if manifest["notes"]["metric"] in metrics else metrics[0]
+        return {"headline": f"score/{metric}" + (f"/{first['name']}" if others else "")}
+    return {}

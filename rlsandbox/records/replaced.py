@@ -16,6 +16,8 @@ def move_aside(root: Path, groups: Sequence[Group]) -> Path:
     Manifest.read(root).model_copy(update={"groups": list(groups)}).write(aside)
     for group in groups:
         (aside / group.folder).mkdir(parents=True)
+        if (mean := root / group.folder / "mean").is_dir():
+            _move(RunFolder(mean), RunFolder(aside / group.folder / "mean"))
         for seed in group.seeds:
             if (folder := RunFolder.of(root, group, seed)).path.is_dir():
                 _move(folder, RunFolder.of(aside, group, seed))

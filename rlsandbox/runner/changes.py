@@ -13,7 +13,7 @@ from rlsandbox.records.identity import differences
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.runner.job import Attempt, Job
-from rlsandbox.runner.repeat import WHOLE
+from rlsandbox.runner.repeat import Extent
 from rlsandbox.runner.workers import Pending
 
 _OPENING_SECONDS = 0.5
@@ -56,12 +56,23 @@ class Check:
 
     @property
     def is_worth_keeping(self) -> bool:
-        """False where all runs have failed. An edit is then a mend, and they simply start again."""
-        return any(run.status == "finished" or (run.status == "unfinished" and run.opening) for run in self.runs)
+        """False after an edit to a job whose runs have all failed. That is a mend, and they simply start again."""
+        return self.is_settings_change or any(
+            run.status == "finished" or (run.status == "unfinished" and run.opening) for run in self.runs
+        )
 
     @property
     def is_settings_change(self) -> bool:
         return bool(self.stated) or (self.follows is not None and self.follows.is_settings_change)
+
+    @property
+    def looks_harmless(self) -> bool:
+        """Whether a fingerprint differs, but nothing that was repeated so far does."""
+        return bool(self.suspected and self.finished) and not (self.reasons or self.repeat.difference)
+
+    @property
+    def can_be_accepted(self) -> bool:
+        return not (self.is_settings_change or self.repeat.error)
 
     @property
     def reasons(self) -> list[str]:
@@ -85,35 +96,39 @@ class Check:
 
 
 def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
-    runs = {}
-    for index, check in enumerate(checks):
-        if not check.reasons and (witness := check.witness) and witness.opening:
+    repeated = []
+    for check in checks:
+        if not check.reasons and check.witness and check.witness.opening:
             share = _OPENING_SHARE * sum(run.seconds for run in check.runs) if len(checks) > _MANY_JOBS else math.inf
-            runs[index] = _repeat_of(check, witness, min(share, _OPENING_SECONDS))
-    for index, attempt in zip(runs, repeater(list(runs.values())), strict=True):
-        checks[index].repeat = attempt
+            seconds = min(share, _OPENING_SECONDS)
+            repeated.append((check, Extent(seconds=seconds, dearest_evaluation=seconds / 2)))
+    for check, attempt in _repeats(repeated, repeater):
+        check.repeat = attempt
     for _ in range(_FURTHER_REPEATS):
-        # With all the time there is, so that each gets as far as the mismatch.
-        doubtful = [i for i in runs if checks[i].repeat.difference and not checks[i].unrepeatable]
-        again = repeater([replace(runs[index], repeat_for=4 * _OPENING_SECONDS) for index in doubtful])
-        for index, attempt in zip(doubtful, again, strict=True):
-            if attempt.signature != checks[index].repeat.signature:
-                checks[index].unrepeatable = checks[index].repeat.difference
+        # They leave out the same evaluations, and no clock stops them short of the mismatch.
+        doubtful = [
+            (check, extent._replace(seconds=math.inf))
+            for check, extent in repeated
+            if check.repeat.difference and not check.unrepeatable
+        ]
+        for check, attempt in _repeats(doubtful, repeater):
+            if attempt.error:
+                check.repeat = attempt
+            elif attempt.signature != check.repeat.signature:
+                check.unrepeatable = check.repeat.difference
 
 
 def rerun_suspects(checks: Sequence[Check], repeater: Repeater) -> None:
     """A checkpoint is not worth this: it is dropped, as its state might not fit the edited code."""
-    suspects = [
-        (check, witness)
-        for check in checks
-        if check.suspected and check.finished and not (check.reasons or check.repeat.difference)
-        if (witness := check.witness)
-    ]
-    attempts = repeater([_repeat_of(check, witness, WHOLE) for check, witness in suspects])
-    for (check, _), attempt in zip(suspects, attempts, strict=True):
+    suspects = [check for check in checks if check.looks_harmless]
+    for check, attempt in _repeats([(check, Extent(is_whole=True)) for check in suspects], repeater):
         check.repeat = attempt
 
 
-def _repeat_of(check: Check, witness: RunRecord, seconds: float) -> Pending:
-    group = check.job.group.model_copy(update={"folder": check.stored.folder})
-    return Pending(replace(check.job, group=group), witness.seed, witness.folder, seconds)
+def _repeats(wanted: Sequence[tuple[Check, Extent]], repeater: Repeater) -> list[tuple[Check, Attempt]]:
+    runs = []
+    for check, extent in wanted:
+        assert check.witness
+        job = replace(check.job, group=check.job.group.model_copy(update={"folder": check.stored.folder}))
+        runs.append(Pending(job, check.witness.seed, check.witness.folder, extent))
+    return [(check, attempt) for (check, _), attempt in zip(wanted, repeater(runs), strict=True)]

@@ -14,6 +14,7 @@ from rlsandbox.core.randomness import one_thread_at_a_time
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Attempt
+from rlsandbox.runner.repeat import Extent
 from rlsandbox.runner.workers import POLL_SECONDS, OnProgress, Pending, Remote, perform_sent
 
 _CONNECT_SECONDS = 4
@@ -98,9 +99,7 @@ def _holds(path: Path, token: str) -> bool:
         return False
 
 
-def _perform_on_cluster(
-    work: bytes, group: Group, root: Path, seed: int, repeat_for: float | None, token: str
-) -> Attempt:
+def _perform_on_cluster(work: bytes, group: Group, root: Path, seed: int, extent: Extent | None, token: str) -> Attempt:
     """Dask cannot stop a task and may repeat one, so a run watches its launch's token and locks its folder."""
 
     def check() -> None:
@@ -111,7 +110,7 @@ def _perform_on_cluster(
     with contextlib.suppress(_AbandonedError), one_thread_at_a_time:
         check()
         with filelock.FileLock(folder.lock):
-            if repeat_for is None and folder.read(group, seed).status == "finished":
+            if extent is None and folder.read(group, seed).status == "finished":
                 return Attempt()
-            return perform_sent(work, group, root, seed, repeat_for, check)
+            return perform_sent(work, group, root, seed, extent, check)
     return Attempt(f"its worker cannot see {root}, or the launch has ended")

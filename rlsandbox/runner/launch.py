@@ -20,7 +20,6 @@ from rlsandbox.runner.ledger import Ledger
 from rlsandbox.runner.mean_run import write_mean_run
 from rlsandbox.runner.output_folder import claimed
 from rlsandbox.runner.progress import ProgressBar
-from rlsandbox.runner.repeat import WHOLE
 from rlsandbox.runner.workers import InProcess, LocalProcesses, Pending, Workers
 
 _MEAN_REFRESH_SECONDS = 5.0
@@ -121,7 +120,7 @@ class Launch:
         """Openings are too short to start workers for. On a cluster they must go there, as its bits may differ."""
         if not runs:
             return []
-        is_whole = runs[0].repeat_for == WHOLE
+        is_whole = any(run.extent and run.extent.is_whole for run in runs)
         workers = self._workers_for(runs) if is_whole or self._scheduler else InProcess()
         attempts = {}
         with ProgressBar("checking an edit", runs, visible=self._progress and is_whole) as bar:

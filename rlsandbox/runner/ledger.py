@@ -11,12 +11,13 @@ from rlsandbox.core.patches import find_patches
 from rlsandbox.core.privacy import shareable_command, without_home, without_secrets
 from rlsandbox.core.sources_on_disk import file_digest, own_source_digest
 from rlsandbox.records.manifest import Change, Group, LaunchEntry, Manifest, versions
+from rlsandbox.records.open_boards import make_way_for_new_events
 from rlsandbox.records.replaced import move_aside
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.reports.formatting import listed
 from rlsandbox.runner.changes import Check, Repeater, repeat_openings, rerun_suspects
 from rlsandbox.runner.job import Job
-from rlsandbox.runner.mean_run import write_mean_run
+from rlsandbox.runner.mean_run import mean_folder
 
 Label = tuple[str, str]
 
@@ -130,11 +131,15 @@ class Ledger:
 
     def _refuse_changed(self, checks: Sequence[Check]) -> None:
         changed = [check for check in checks if check.reasons and check.is_worth_keeping and not self._overwrite]
-        if refused := [check for check in changed if not (self._accept_changes and _can_be_accepted(check))]:
+        if refused := [check for check in changed if not (self._accept_changes and check.can_be_accepted)]:
             lines = [f"  {check.stored.title}: {'; '.join(check.reasons)}" for check in refused[:_MOST_NAMED]]
             lines += [f"  and {len(refused) - _MOST_NAMED} more"] if len(refused) > _MOST_NAMED else []
             lines += [details for check in refused[:1] if (details := check.repeat.details.rstrip())]
-            last = _OR_ACCEPT if all(map(_can_be_accepted, refused)) else "--accept-changes is only for edits to code."
+            last = (
+                _OR_ACCEPT
+                if all(check.can_be_accepted for check in refused)
+                else "--accept-changes is only for edits to code."
+            )
             opening = f"{self.root} holds runs that differ from those asked for:"
             raise InputError("\n".join([opening, *lines, *_WAYS_ON, last]))
 
@@ -147,7 +152,7 @@ class Ledger:
         staying = [check for check in checks if check.stored.seeds]
         for check in staying:
             self._go_on_with(check)
-        if harmless := [check for check in staying if _is_harmless(check)]:
+        if harmless := [check for check in staying if check.looks_harmless]:
             what = listed(list(dict.fromkeys(each.removesuffix(" changed") for c in harmless for each in c.suspected)))
             jobs = harmless[0].stored.title if len(harmless) == 1 else f"each of {len(harmless)} jobs"
             self._news.append(f"Changed: {what}. A seed of {jobs} was rerun and came out the same, so the runs stay.")
@@ -157,7 +162,7 @@ class Ledger:
         if check.reasons and check.finished:
             self._note_change(check, "accepted", "; ".join(check.reasons))
             self._news.append(f"{stored.title}: {len(check.finished)} runs from before the change stay, as accepted.")
-        elif _is_harmless(check):
+        elif check.looks_harmless:
             lacking = [f"these seeds lack {listed(check.repeat.remarks)}"] if check.repeat.remarks else []
             self._note_change(check, "harmless", "; ".join(check.suspected + lacking))
         if check.reasons or check.suspected:
@@ -199,19 +204,13 @@ class Ledger:
         for name in (*self._csv_names, "report.html"):
             (self.root / name).unlink(missing_ok=True)  # or an interrupted launch would leave the old ones standing
         aside = move_aside(self.root, leaving)
-        for group in leaving:
-            write_mean_run(self.root, group, [])
+        staying = [group for group in self.manifest.groups if group.seeds]
+        in_use = [mean_folder(self.root, group) for group in staying]
+        in_use += [RunFolder.of(self.root, group, seed).path for group in staying for seed in group.seeds]
+        make_way_for_new_events(self.root, {path: aside / path.relative_to(self.root) for path in in_use})
         unfinished = f" and {len(present) - finished} others" if finished < len(present) else ""
         titles = listed([group.title for group in leaving], 3)
         self._news.append(f"Moved {finished} finished runs{unfinished} of {titles} to {aside}")
-
-
-def _can_be_accepted(check: Check) -> bool:
-    return not (check.is_settings_change or check.repeat.error)
-
-
-def _is_harmless(check: Check) -> bool:
-    return bool(check.suspected and check.finished) and not (check.reasons or check.repeat.difference)
 
 
 def _by_name(files: dict[str, str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from rlsandbox.records.chart_tags import SEED_COUNT, band_chart, band_tags, comparison_tag, detail_tag
 from rlsandbox.records.events import EventFile, event_files, has_scalars, stamp_of
 from rlsandbox.records.manifest import Group
-from rlsandbox.records.metrics import Metrics, count_silence_as_failure
+from rlsandbox.records.metrics import Metrics, aligned, count_silence_as_failure
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports.bounds import bounds_of
 from rlsandbox.reports.statistics import t_intervals
@@ -18,11 +18,6 @@ from rlsandbox.reports.statistics import t_intervals
 
 def mean_folder(root: Path, group: Group) -> Path:
     return root / group.folder / "mean"
-
-
-def clear_mean_run(root: Path, group: Group) -> None:
-    for path in event_files(mean_folder(root, group)):
-        path.unlink()
 
 
 def mean_is_current(root: Path, group: Group, records: Sequence[RunRecord]) -> bool:
@@ -75,26 +70,16 @@ def _means_and_bands(group: Group, runs: Sequence[Metrics]) -> tuple[Metrics, li
     """Every curve of the mean run, and the names of its band charts."""
     means, bands = Metrics(), []
     for tag in dict.fromkeys(tag for metrics in runs for tag in metrics.series if "/" in tag):
-        positions, values = _aligned(runs, tag)
-        mean, low, high = t_intervals(values)
+        positions, values = aligned(runs, tag)
+        mean, low, high = t_intervals(values, bounds_of(group, tag))
         columns = {tag: mean, detail_tag(group, tag): mean}
         if tag == group.headline:
             columns[comparison_tag(group)] = mean
         if (tag.startswith("eval/") or tag == "train/episode_return") and len(runs) > 1:
-            low, high = np.clip([np.fmin(low, mean), np.fmax(high, mean)], *bounds_of(group, tag))
+            low, high = np.fmin(low, mean), np.fmax(high, mean)
             bands.append(band_chart(group, tag))
             for names in band_tags(tag), band_tags(band_chart(group, tag)):
                 columns |= dict(zip(names, (mean, low, high), strict=True))
         for name, column in columns.items():
             means.series[name] = list(zip(positions.tolist(), column.tolist(), strict=True))
     return means, bands
-
-
-def _aligned(runs: Sequence[Metrics], tag: str) -> tuple[np.ndarray, np.ndarray]:
-    """The positions, and [runs, positions] values with NaN where a run logged none."""
-    own = [metrics.positions(tag) for metrics in runs]
-    positions = np.unique(np.concatenate(own))
-    values = np.full((len(runs), len(positions)), np.nan)
-    for row, metrics, logged in zip(values, runs, own, strict=True):
-        row[np.searchsorted(positions, logged)] = metrics.values(tag)
-    return positions, values

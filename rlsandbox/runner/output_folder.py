@@ -18,29 +18,42 @@ def new_folder(name: str) -> Path:
 
 
 @contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Raises `filelock.Timeout` if another holds it. The system frees the lock when its holder dies."""
+    path = folder / _LOCK
+    existed = path.exists()
+    with filelock.FileLock(path, blocking=False):
+        try:
+            yield
+        finally:
+            if not existed:
+                with contextlib.suppress(OSError):  # Windows keeps a file that is open
+                    path.unlink()
+
+
+@contextlib.contextmanager
 def claimed(out: Path | None, study: str, name: str, csv_names: Sequence[str]) -> Iterator[tuple[Path, Manifest]]:
-    """The folder, locked, and its manifest. The system frees the lock when its holder dies."""
-    existed = out is not None and out.exists()
-    try:
-        folder = new_folder(name) if out is None else out
-        folder.mkdir(parents=True, exist_ok=True)
-        _manifest_of(folder, study, csv_names)  # to refuse before even the lock is written
-        lock = filelock.FileLock(folder / _LOCK)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another launch is writing to {out}. Wait for it, or choose another folder.") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {out or 'runs'}: {error.strerror}. Choose another folder.") from error
-    try:
+    """The folder, locked, and its manifest."""
+    with contextlib.ExitStack() as stack:
+        try:
+            is_new = out is None or not out.exists()
+            folder = new_folder(name) if out is None else out
+            folder.mkdir(parents=True, exist_ok=True)
+            if is_new:  # if it is refused after all, it leaves nothing behind
+                stack.callback(_remove_if_empty, *([folder, folder.parent] if out is None else [folder]))
+            _manifest_of(folder, study, csv_names)  # to refuse before even the lock is written
+            stack.enter_context(locked(folder))
+        except filelock.Timeout:
+            raise InputError(f"another launch is writing to {out}. Wait for it, or choose another folder.") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {out or 'runs'}: {error.strerror}. Choose another folder.") from error
         yield folder, _manifest_of(folder, study, csv_names)
-    finally:
-        lock.release()
-        if not existed and not (folder / MANIFEST).exists():  # refused after all: leave nothing behind
-            (folder / _LOCK).unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
-                folder.rmdir()
-                if out is None:
-                    folder.parent.rmdir()
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    with contextlib.suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 def _manifest_of(folder: Path, study: str, csv_names: Sequence[str]) -> Manifest:

@@ -5,15 +5,23 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlsandbox.records.checksums import Checksums, checksums, first_difference, is_timing, of_finished_run
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import PULSE_SECONDS, Attempt, Job, Run, attempted
 
-WHOLE = math.inf
-"""The seconds allowed for a repeat that goes to the end."""
+
+class Extent(NamedTuple):
+    """How much of a run to repeat."""
+
+    is_whole: bool = False
+    """Otherwise its opening."""
+    seconds: float = math.inf
+    """From the first mark, after which the rest of the opening is left out."""
+    dearest_evaluation: float = math.inf
+    """Those that took more seconds are left out."""
 
 
 class _Decided(BaseException):
@@ -23,13 +31,12 @@ class _Decided(BaseException):
         self.difference, self.signature = difference, f"{difference} {sum((found or {}).values()):x}".strip()
 
 
-def repeat(job: Job, root: Path, seed: int, report_progress: Callable[[float], None], seconds: float) -> Attempt:
-    """The stored opening, as far as `seconds` allow, or else the `WHOLE` run."""
+def repeat(job: Job, root: Path, seed: int, report_progress: Callable[[float], None], extent: Extent) -> Attempt:
     with attempted() as attempt, tempfile.TemporaryDirectory(prefix="rlsandbox-") as scratch:
-        run = _Repeat(root, job.group, seed, report_progress, Path(scratch), seconds)
+        run = _Repeat(root, job.group, seed, report_progress, Path(scratch), extent)
         try:
             outputs = job.work(run)
-            if seconds == WHOLE:
+            if extent.is_whole:
                 attempt.remarks = run.compare_ends(outputs)
         except _Decided as decided:
             if decided.difference:
@@ -45,13 +52,13 @@ class _Repeat(Run):
         seed: int,
         report_progress: Callable[[float], None],
         scratch: Path,
-        seconds: float,
+        extent: Extent,
     ) -> None:
         super().__init__(root, group, seed, report_progress)
         self._stored = self.folder.read(group, seed)
         self._stored_rows = self._stored.metrics.by_position()
         self.folder, self.fallback = RunFolder(scratch), self._stored.fallback
-        self._seconds = seconds
+        self._extent = extent
         self._deadline = math.inf
         """It is set at the first mark, so that loading a kernel does not use the time up."""
 
@@ -65,12 +72,12 @@ class _Repeat(Run):
     def mark(self, place: str, numbers: Mapping[str, Any]) -> None:
         stored = self._stored.opening
         self._compare(stored.get(place, {}), checksums(numbers), place)
-        if self._seconds != WHOLE and place == list(stored)[-1]:
+        if not self._extent.is_whole and place == list(stored)[-1]:
             raise _Decided
-        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
+        self._deadline = min(self._deadline, time.monotonic() + self._extent.seconds)
 
     def may_skip(self, position: int, timing: str) -> bool:
-        return self._stored_rows.get(position, {}).get(timing, 0.0) > self._seconds / 2
+        return self._stored_rows.get(position, {}).get(timing, 0.0) > self._extent.dearest_evaluation
 
     def pulse(self, share_done: float, state: Callable[[], dict[str, Any]] | None = None) -> None:
         if (now := time.monotonic()) > self._deadline:

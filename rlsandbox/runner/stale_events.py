@@ -9,9 +9,10 @@ import filelock
 
 from rlsandbox.core.errors import InputError, notices, printable
 from rlsandbox.records.events import has_scalars, seed_events, seed_stamp
-from rlsandbox.records.manifest import MANIFEST, Group, Manifest
+from rlsandbox.records.manifest import MANIFEST, REPLACED, Group, Manifest
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.runner.mean_run import mean_is_current, write_mean_run
+from rlsandbox.runner.output_folder import locked
 
 
 def results_folders(top: Path) -> list[Path]:
@@ -39,7 +40,7 @@ def renew_events(root: Path) -> None:
     try:
         # The lock would turn a launch away, so it is only taken when there is work to do.
         if not all(_is_current(root, group, records) for group, records in _stored_runs(root)):
-            with contextlib.suppress(filelock.Timeout), _locked(root):
+            with contextlib.suppress(filelock.Timeout), locked(root):
                 for group, records in _stored_runs(root):
                     _rewrite(root, group, records)
     except OSError as error:
@@ -57,7 +58,7 @@ def _folders_with_a_manifest(top: Path) -> list[Path]:
 
 
 def _holds_replaced_runs(folder: Path) -> bool:
-    return folder.name == "replaced" and (folder.parent / MANIFEST).is_file()
+    return folder.name == REPLACED and (folder.parent / MANIFEST).is_file()
 
 
 def _stored_runs(root: Path) -> Iterator[tuple[Group, list[RunRecord]]]:
@@ -84,18 +85,3 @@ def _rewrite(root: Path, group: Group, records: Sequence[RunRecord]) -> None:
             for position, values in record.metrics.by_position().items():
                 events.scalars(position, values)
     write_mean_run(root, group, records)
-
-
-@contextlib.contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    """Holds the lock that launches take, and leaves no lock file where there was none."""
-    path = root / ".lock"
-    existed = path.exists()
-    lock = filelock.FileLock(path)
-    lock.acquire(blocking=False)
-    try:
-        yield
-    finally:
-        lock.release()
-        if not existed:
-            path.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from rlsandbox.core.fingerprints import user_modules
 from rlsandbox.core.patches import Patch, applied, find_patches
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Attempt, Job, Run, perform
-from rlsandbox.runner.repeat import repeat
+from rlsandbox.runner.repeat import Extent, repeat
 from rlsandbox.runner.worker_process import pool_of_one
 
 POLL_SECONDS = 0.25
@@ -28,8 +28,8 @@ class Pending:
     job: Job
     seed: int
     folder: RunFolder
-    repeat_for: float | None = None
-    """Where the run is stored and is only to be checked: for how many seconds to repeat it."""
+    extent: Extent | None = None
+    """Where the run is stored and is only to be checked: how much of it to repeat."""
 
 
 OnProgress = Callable[[Pending, float], None]
@@ -57,7 +57,7 @@ class InProcess(Workers):
         self, root: Path, runs: Sequence[Pending], on_progress: OnProgress
     ) -> Iterator[tuple[Pending, Attempt]]:
         for run in runs:
-            yield run, _do(run.job, root, run.seed, run.repeat_for, functools.partial(on_progress, run))
+            yield run, _do(run.job, root, run.seed, run.extent, functools.partial(on_progress, run))
 
 
 class Remote(Workers):
@@ -72,7 +72,7 @@ class Remote(Workers):
 
     def _arguments(self, root: Path, run: Pending) -> tuple[Any, ...]:
         group = run.job.group
-        return self._works[group.label], group, root.resolve(), run.seed, run.repeat_for
+        return self._works[group.label], group, root.resolve(), run.seed, run.extent
 
     @staticmethod
     def _read_progress(run: Pending, on_progress: OnProgress) -> None:
@@ -130,7 +130,7 @@ class LocalProcesses(Remote):
 
 
 def perform_sent(
-    work: bytes, group: Any, root: Path, seed: int, repeat_for: float | None, check: Callable[[], None] | None = None
+    work: bytes, group: Any, root: Path, seed: int, extent: Extent | None, check: Callable[[], None] | None = None
 ) -> Attempt:
     progress = RunFolder.of(root, group, seed).progress
 
@@ -146,13 +146,13 @@ def perform_sent(
         return outputs
 
     try:
-        return _do(Job(group, unpack_and_do), root, seed, repeat_for, report_progress)
+        return _do(Job(group, unpack_and_do), root, seed, extent, report_progress)
     finally:
         progress.unlink(missing_ok=True)
 
 
-def _do(job: Job, root: Path, seed: int, repeat_for: float | None, report: Callable[[float], None]) -> Attempt:
-    return perform(job, root, seed, report) if repeat_for is None else repeat(job, root, seed, report, repeat_for)
+def _do(job: Job, root: Path, seed: int, extent: Extent | None, report: Callable[[float], None]) -> Attempt:
+    return perform(job, root, seed, report) if extent is None else repeat(job, root, seed, report, extent)
 
 
 def _pickled_work(job: Job, patches: list[Patch]) -> bytes:

@@ -182,14 +182,14 @@ def test_an_interrupted_run_goes_on_from_its_last_fold(tmp_path, monkeypatch):
     monkeypatch.setattr(job, "_CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(job, "_CHECKPOINT_SHARE", math.inf)
     options = {"table": patients(gap=1), "models": [], "estimators": {"mine": Interruptible(splitter="random")}}
-    monkeypatch.setattr(Interruptible, "fits", iter([False, False, True, *[False] * 10]), raising=False)
+    monkeypatch.setattr(Interruptible, "fits", iter([False, False, True, *[False] * 11]), raising=False)
     with pytest.raises(KeyboardInterrupt):
         compare(tmp_path / "stopped", **options)
     assert re.search("mine .* unfinished", repr(load_results(tmp_path / "stopped")))
 
     resumed = compare(tmp_path / "stopped", repeats=2, **options)
     assert untimed(resumed).equals(untimed(compare(tmp_path / "whole", repeats=2, **options)))
-    assert next(Interruptible.fits, None) is None  # 1 + 3 fits to continue and 6 afresh, and not one more
+    assert next(Interruptible.fits, None) is None  # 1 fit to check, 1 + 3 to continue, 6 afresh, and no more
     events = EventAccumulator(str(tmp_path / "stopped/sick/mine/seed-0")).Reload()
     assert [event.step for event in events.Scalars("fold/accuracy")] == [1, 2, 3]
     mean_run = EventAccumulator(str(tmp_path / "stopped/sick/mine/mean")).Reload()
