@@ -40,7 +40,6 @@ _OPTIONS = {
     "cpp.enable_floating_point_contract_flag": "fast",
     "compile_threads": 1,
     "aot_inductor.enable_line_tables": False,
-    "aot_inductor.precompile_headers": False,  # they are kept in the default cache folder, whichever is chosen
 }
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 _LEAVE_TORCH = {"numpy", "tolist", "item", "__array__", "__float__", "__int__", "__index__", "__bool__", "__repr__"}
@@ -203,7 +202,7 @@ def _compile(graph: Graph, package: Path, title: str) -> None:
     print(f"Compiling {title}, once. It takes up to half a minute.", file=sys.stderr, flush=True)
     with (
         Console(stderr=True).status("compiling") if sys.stderr.isatty() else contextlib.nullcontext(),
-        mock.patch.dict(os.environ, {_CACHE_VARIABLE: str(package.parent / "inductor")}),
+        _working_in(package.parent / "inductor"),
         warnings.catch_warnings(action="ignore"),
         GlobalRandomness(0),
         torch.no_grad(),
@@ -212,6 +211,19 @@ def _compile(graph: Graph, package: Path, title: str) -> None:
         _merge_repeats(exported.graph_module)
         aoti_compile_and_package(exported, package_path=str(partial), inductor_configs=dict(_OPTIONS))
     partial.replace(package)
+
+
+@contextlib.contextmanager
+def _working_in(folder: Path) -> Iterator[None]:
+    """The variable moves all of the compiler's own files but its precompiled headers."""
+    from torch._inductor import codecache
+
+    headers = folder / "precompiled_headers"
+    with (
+        mock.patch.dict(os.environ, {_CACHE_VARIABLE: str(folder)}),
+        mock.patch.multiple(codecache, _HEADER_DIR=str(headers), _HEADER_LOCK_DIR=str(headers / "locks")),
+    ):
+        yield
 
 
 def _merge_repeats(module: fx.GraphModule) -> None:
