@@ -13,7 +13,7 @@ from rlsandbox import Comparison, Experiment, Exploration, InputError, TransferS
 from rlsandbox.agents import DQN, SB3, Sarsa
 from rlsandbox.envs import EnvSource
 from rlsandbox.records.manifest import Manifest
-from rlsandbox.runner import changes, ledger, workers
+from rlsandbox.runner import changes, fingerprinting, workers
 from rlsandbox.studies.exploration import methods
 
 
@@ -96,8 +96,8 @@ def lake(agents="sarsa", seeds=2, env="FrozenLake-v1", steps=100, **options):
 
 def test_an_upgrade_continues_after_one_seed_is_rerun(tmp_path, monkeypatch, repeats, caplog):
     lake().run(tmp_path, **QUIET)
-    monkeypatch.setattr(ledger, "versions", lambda old=ledger.versions: old() | {"numpy": "2.4.7"})
-    monkeypatch.setattr(ledger, "own_source_digest", lambda: "a comment")
+    monkeypatch.setattr(fingerprinting, "versions", lambda old=fingerprinting.versions: old() | {"numpy": "2.4.7"})
+    monkeypatch.setattr(fingerprinting, "own_source_digest", lambda: "a comment")
     assert lake(seeds=3).run(tmp_path, **QUIET).summary().seeds[0] == 3
     assert repeats == [False, True]
     assert "rlsandbox's code and the version of numpy" in caplog.text

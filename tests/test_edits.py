@@ -10,6 +10,7 @@ import pytest
 from doubles import QUIET, contents
 
 from rlsandbox import Experiment, InputError, load_results
+from rlsandbox.core.randomness import Stream, derive_env_seed
 from rlsandbox.envs import EnvSource
 
 # Every value here acts only from step 2,800 on, which is past the opening. So a fingerprint must lead to it.
@@ -167,6 +168,35 @@ def test_an_agent_that_was_left_out_stays_comparable_after_a_harmless_edit_to_th
     project.run(more=["q-learning"])
     project.edit("lab.py", "a walk", "a stroll")
     assert project.run().summary().env.tolist() == ["Walk", "Walk"]
+
+
+def test_an_agent_that_was_left_out_is_not_compared_after_a_real_one(project):
+    project.run(more=["q-learning"])
+    project.edit("level.txt", "0.0", "0.5")
+    results = project.run(overwrite=True)
+    assert results.summary().env.nunique() == 2
+    assert "not compared" in str(results)
+
+
+def test_a_study_that_is_run_again_in_a_notebook_sees_an_edit(project, monkeypatch):
+    lab = importlib.import_module("lab")
+    study = Experiment(lab.Walk, "sarsa", steps=3000, seeds=1, evaluations=0, eval_episodes=1)
+    study.run("out", **QUIET)
+    monkeypatch.setattr(lab.config, "BONUS", 0.5)
+    with pytest.raises(InputError, match="the env changed"):
+        study.run("out", **QUIET)
+
+
+def test_the_seed_that_read_an_edited_file_is_the_one_that_is_rerun(project):
+    project.edit(
+        "lab.py", "open(self.level)", "open(f'{self.np_random_seed}.txt' if self.steps > 2800 else self.level)"
+    )
+    for seed in range(3):
+        (last := project.root / f"{derive_env_seed(seed, Stream.TRAINING_ENV)}.txt").write_text("0.0")
+    project.run(seeds=3)
+    last.write_text("0.5")
+    with pytest.raises(InputError, match="seed 2 now differs"):
+        project.run(seeds=3)
 
 
 def test_a_metric_that_is_worked_out_differently_is_a_change(project):

@@ -15,7 +15,7 @@ from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.settings import Learned, Positive, Size
 from rlsandbox.core.errors import InputError
-from rlsandbox.envs.encoders import ArrayEncoder
+from rlsandbox.envs.encoders import ArrayEncoder, brightest
 from rlsandbox.networks.balancing import hides_state
 from rlsandbox.networks.devices import require_device
 from rlsandbox.networks.learner import Learner, adam
@@ -70,11 +70,8 @@ class QNetworkAgent(Agent):
         """A module from [batch, *shape] to [batch, features]."""
         space = self.spaces[0].observations
         if isinstance(space, Box) and len(shape) == 3:
-            is_pixels = space.dtype == np.uint8 and space.high.max() > 0
             channels_last = has_channels_last(shape) if self.detect_images else None
-            return ConvTrunk(
-                shape, self.hidden, float(space.high.max()) if is_pixels else 1.0, channels_last=channels_last
-            )
+            return ConvTrunk(shape, self.hidden, brightest(space), channels_last=channels_last)
         images = [getattr(encoder, "images", []) for encoder in self.encoders]
         if any(images):
             if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:

@@ -101,8 +101,7 @@ class TabularLoop(Loop):
             self._layout.unpack(slots, self.agent)
             self.step, self.episode, *_, logged = self._cursor.item()
             self.episodes.extend(np.zeros(logged), *self._log[:logged].T)
-            self.agent.progress = self.position / self.budget.total
-            self.agent.follow_schedules()
+            self.follow_progress()
 
     def _advance(self, stop: Stop) -> None:
         """Compiled code has no traceback. After an error, go back to just before it, and take that step in Python.

@@ -107,7 +107,7 @@ class ArrayEncoder:
             raise InputError(f"there is nothing to observe in {space}.")
         *starts, size = itertools.accumulate((piece.size for piece in pieces), initial=0)
         self.images = [
-            Image(start, piece.part.shape, _brightest(piece.part))
+            Image(start, piece.part.shape, brightest(piece.part))
             for piece, start in zip(pieces, starts, strict=True)
             if piece.is_image
         ]
@@ -189,7 +189,7 @@ class _AsItIs:
             numbers = "1 number" if self.size == 1 else f"{self.size:,} numbers"
             return f"{numbers}, flattened from {sides}" if len(self.part.shape) > 1 else numbers
         what = f"{self.part.shape[0]} stacked {sides} images" if len(self.part.shape) == 4 else f"an image of {sides}"
-        return what if (brightest := _brightest(self.part)) == 1 else f"{what}, divided by {brightest:g}"
+        return what if (most := brightest(self.part)) == 1 else f"{what}, divided by {most:g}"
 
 
 class _OneHot:
@@ -224,5 +224,6 @@ def _piece_for(part: Part, *, codes: bool, images: bool) -> _AsItIs | _OneHot:
     return _AsItIs(part, is_image=is_box and (is_lone_image or is_other_image))
 
 
-def _brightest(part: Part) -> float:
-    return float(part.high.max()) if part.dtype == np.uint8 and part.high.max() > 0 else 1.0
+def brightest(image: Part | spaces.Box) -> float:
+    """What its pixels are divided by."""
+    return float(image.high.max()) if image.dtype == np.uint8 and image.high.max() > 0 else 1.0

@@ -13,7 +13,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from gymnasium.wrappers import PassiveEnvChecker
 
 from rlsandbox.core.errors import InputError, notices
-from rlsandbox.core.fingerprints import digest, fingerprint
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.importing import find_in
 from rlsandbox.core.plain import as_plain
 from rlsandbox.core.privacy import without_home
@@ -92,10 +92,10 @@ class EnvSource:
         return self.identity() | {"code and attributes": self._digest}
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        """It also changes with the packages that the env's code is in, with patches, and with its physics."""
+    def made_of(self) -> object:
+        """All that a fingerprint of it must cover."""
         self.prepare_copies()
-        return fingerprint(self._digest, self._as_built[1], self.code, self.arguments)
+        return self._digest, self._as_built[1], self.code, self.arguments
 
     def may_give_masks(self, action_masks: bool | None) -> bool:
         """Masks that hold for an agent with this setting, that is. Only a table tells for sure."""

@@ -1,5 +1,6 @@
 """manifest.json: what a results folder holds, and everything needed to run it again."""
 
+import contextlib
 import functools
 import importlib.metadata
 import json
@@ -98,6 +99,11 @@ class Group(BaseModel):
         return self.problem, self.learner
 
     @property
+    def conditions(self) -> Conditions:
+        """Its protocol, with the files that its runs read."""
+        return Conditions(budget=self.protocol.budget, inputs=self.protocol.inputs | self.files_read)
+
+    @property
     def why_unchecked(self) -> str:
         return (
             f"does not repeat itself: one seed, run twice, differs in {self.unrepeatable}. So its stored runs are "
@@ -186,8 +192,11 @@ class Details(BaseModel):
 
 @functools.cache
 def versions() -> dict[str, str]:
-    libraries = {name: importlib.metadata.version(name) for name in ("rlsandbox", *_LIBRARIES)}
-    return {"python": platform.python_version(), **libraries}
+    found = {"python": platform.python_version()}
+    for name in ("rlsandbox", *_LIBRARIES):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # tabular studies need no torch
+            found[name] = importlib.metadata.version(name)
+    return found
 
 
 def _git_commit() -> str | None:

@@ -16,6 +16,8 @@ def _from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
         details = dict(group["notes"])
         fields = {name: details.pop(name) for name in ("search", "starts_from", "unit") if name in details}
         inputs = dict(details.pop("protocol"))
+        if manifest["study"] == "transfer":
+            inputs["the tasks"] = inputs.pop("env")
         protocol = {"budget": inputs.pop("budget"), "inputs": inputs}
         fields |= _chart_fields(manifest, group["learner"], details)
         groups.append({**group, **fields, **_split(group["identity"]), "protocol": protocol, "details": details})

@@ -35,6 +35,8 @@ class RunRecord:
     seconds: float = 0.0
     opening: dict[str, dict[str, int]] = field(default_factory=dict)
     """Checksums at some points early in the run, which a later launch repeats it against."""
+    read: list[str] = field(default_factory=list)
+    """The digests of the data files that it read."""
     fallback: str = ""
     """Why it was started again on the reference engine, if it was."""
 
@@ -98,7 +100,7 @@ class RunFolder:
             if finished or self.checkpoint.exists():
                 content = outcome | read_archive(self.result if finished else self.checkpoint)
                 record.metrics, record.outputs = Metrics.from_arrays(content["metrics"]), content.get("outputs", {})
-                for name in content.keys() & {"notes", "seconds", "opening", "fallback"}:
+                for name in content.keys() & {"notes", "seconds", "opening", "fallback", "read"}:
                     setattr(record, name, content[name])
         except InputError as error:  # a running launch may also have just removed the checkpoint
             if finished:

@@ -102,7 +102,14 @@ class Curves:
             figures.add_legend(figure, entries, title)
         else:
             handles = [Line2D([], [], linewidth=2, **style) for style in entries.values()]
-            panels[-1].legend(handles, list(map(figures.text, entries)), title=title, frameon=False)
+            panels[-1].legend(
+                handles,
+                list(map(figures.text, entries)),
+                title=title,
+                fontsize="small",
+                title_fontsize="small",
+                edgecolor="none",
+            )
 
     def _band(self, values: np.ndarray, bounds: statistics.Bounds) -> statistics.Band:
         match self.band:

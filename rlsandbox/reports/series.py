@@ -63,7 +63,7 @@ def read_series(folders: list[Path], manifests: list[Manifest], *, accept_change
             new = Series(group.problem, group.learner, group, folder, runs, _caveats(group))
             if host := _host_for(new, by_label.setdefault(group.label, []), titles, accept_changes):
                 _pool(host, new)
-                alike.append((group.protocol, host.group.protocol))
+                alike.append((group.conditions, host.group.conditions))
             else:
                 by_label[group.label].append(new)
                 found.append(new)
@@ -124,11 +124,14 @@ def _tell_problems_apart(found: list[Series], alike: list[tuple[Conditions, Cond
     places = []
     for series in found:
         known = protocols.setdefault(series.problem, [])
-        own = next((twin for protocol, twin in alike if protocol == series.group.protocol), series.group.protocol)
+        own = series.group.conditions
+        own = next((twin for conditions, twin in alike if conditions == own), own)
         if not any(map(own.agrees_with, known)):
             known.append(own)
         places.append([*map(own.agrees_with, known)].index(True))
     for series, place in zip(found, places, strict=True):
         budgets = [protocol.budget for protocol in protocols[series.problem]]
+        if budgets.index(budgets[place]) < place:
+            series.caveats.append("its env or data differs from that of other runs here, so they are not compared.")
         if len(budgets) > 1:
             series.problem += f" ({budgets[place] if len(set(budgets)) == len(budgets) else f'set-up {place + 1}'})"

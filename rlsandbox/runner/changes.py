@@ -5,6 +5,7 @@
 3. Where a fingerprint differs, that seed is rerun whole. The same bits make the edit harmless.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -47,12 +48,16 @@ class Check:
     def finished(self) -> list[int]:
         return [run.seed for run in self.runs if run.status == "finished"]
 
-    @property
+    @functools.cached_property
     def witness(self) -> RunRecord | None:
-        """The run to repeat: of the latest code, and the quickest, as a process's first run also loads kernels."""
+        """The run to repeat: of the latest code, one that an edit of a file would touch, and else the quickest."""
         outdated = {seed for change in self.stored.changes if change.kind == "accepted" for seed in change.seeds}
-        usable = [run for run in self.runs if run.status == "finished" or run.opening]
-        return min(usable, key=lambda run: (run.status != "finished", run.seed in outdated, run.seconds), default=None)
+        edited = set(self.stored.files_read.values()) - set(self.job.group.files_read.values())
+        return min(
+            (run for run in self.runs if run.status == "finished" or run.opening),
+            key=lambda run: (run.status != "finished", run.seed in outdated, edited.isdisjoint(run.read), run.seconds),
+            default=None,
+        )
 
     @property
     def is_worth_keeping(self) -> bool:

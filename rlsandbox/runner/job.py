@@ -5,7 +5,7 @@ import errno
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,10 @@ class Job:
     group: Group
     work: Callable[["Run"], dict[str, Any]]
     """Does the run for `run.seed`, and returns its outputs as plain values and arrays."""
+    made_of: Mapping[str, object] = field(default_factory=dict)
+    """By name, the classes, functions and objects that may decide its results. Each launch fingerprints them."""
+    shared: Collection[str] = ()
+    """The names of those that belong to the problem. Learners are only compared where these agree."""
     weight: float = 1.0
     """Roughly what one run costs beside the others, for the progress bar."""
     seconds: float = math.inf
@@ -142,7 +146,8 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
         with contextlib.closing(Run(root, job.group, seed, report_progress)) as run:
             attempt.remarks = run.remarks
             resumed = run.saved is not None
-            outputs = job.work(run)
+            with noting_files_read() as attempt.files_read:
+                outputs = job.work(run)
         texts = {"remarks": run.remarks, "notes": list(dict.fromkeys(run.notes)), "fallback": run.fallback}
         facts = {
             "seed": seed,
@@ -151,6 +156,7 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
             "seconds": round(time.monotonic() - started, 3),
             **with_texts(texts, lambda text: without_secrets(text, job.group.secrets)),
             "opening": run.opening,
+            "read": list(attempt.files_read.values()),
         }
         run.folder.finish(run.metrics, outputs, facts)
     return attempt
@@ -161,8 +167,7 @@ def attempted() -> Iterator[Attempt]:
     """Whatever goes wrong in the block stays within it."""
     attempt = Attempt()
     try:
-        with noting_files_read() as attempt.files_read:
-            yield attempt
+        yield attempt
     except (InputError, NonFiniteError, RunError) as error:
         attempt.error = str(error)
     except (Exception, SystemExit) as error:

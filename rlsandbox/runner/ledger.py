@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from rlsandbox.core.errors import InputError, notices, printable
-from rlsandbox.core.fingerprints import fingerprint
-from rlsandbox.core.patches import find_patches
-from rlsandbox.core.privacy import shareable_command, without_home, without_secrets
-from rlsandbox.core.sources_on_disk import file_digest, own_source_digest
-from rlsandbox.records.manifest import Change, Group, LaunchEntry, Manifest, versions
+from rlsandbox.core.privacy import shareable_command, without_secrets
+from rlsandbox.records.manifest import Change, Group, LaunchEntry, Manifest
 from rlsandbox.records.open_boards import make_way_for_new_events
 from rlsandbox.records.replaced import move_aside
 from rlsandbox.records.run_folder import RunFolder, RunRecord
 from rlsandbox.reports.formatting import listed
 from rlsandbox.runner.changes import Check, Repeater, repeat_openings, rerun_suspects
+from rlsandbox.runner.fingerprinting import Fingerprinter, by_portable_name
 from rlsandbox.runner.job import Job
 from rlsandbox.runner.mean_run import mean_folder
 
@@ -46,11 +44,7 @@ class Ledger:
         self._overwrite, self._accept_changes = overwrite, accept_changes
         self._entry = LaunchEntry.now("")
         manifest.launches.append(self._entry)
-        self._surroundings = {
-            "rlsandbox's code": own_source_digest(),
-            "a patched class": fingerprint(find_patches()),
-            **{f"the version of {name}": version for name, version in versions().items()},
-        }
+        self._fingerprinter = Fingerprinter()
         self._records: dict[str, dict[int, RunRecord]] = {}
         self._checks: dict[Label, Check] = {}
         self._entered: dict[Label, Job] = {}
@@ -70,7 +64,7 @@ class Ledger:
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse jobs that differ from the stored ones, as soon as that is known, unless the user has allowed it."""
         checks = []
-        for job in map(self._with_surroundings, jobs):
+        for job in map(self._fingerprinted, jobs):
             earlier, stored = self._checks.get(job.group.label), self.manifest.find(*job.group.label)
             if stored and stored.seeds and not (earlier and earlier.job.group.identity == job.group.identity):
                 checks.append(check := Check(job, stored, self.records(stored)))
@@ -89,7 +83,7 @@ class Ledger:
         self._settle([check for job in new if (check := self._checks.pop(job.group.label, None))])
         for job in new:
             self._entered[job.group.label] = job
-            self._add(self._with_surroundings(job).group)
+            self._add(self._fingerprinted(job).group)
         groups = {group.label: group for group in self.manifest.groups}
         return [groups[job.group.label] for job in jobs]
 
@@ -109,7 +103,9 @@ class Ledger:
 
     def note_files(self, group: Group, files_read: dict[str, str]) -> None:
         """A file that changes under a launch keeps its first digest, so that the next launch looks into it."""
-        if new := {name: digest for name, digest in _by_name(files_read).items() if name not in group.files_read}:
+        if new := {
+            name: digest for name, digest in by_portable_name(files_read).items() if name not in group.files_read
+        }:
             group.files_read = group.files_read | new
             self.manifest.write(self.root)
 
@@ -123,11 +119,8 @@ class Ledger:
         while self._news:
             notices.warning("%s", printable(self._news.pop(0)))
 
-    def _with_surroundings(self, job: Job) -> Job:
-        stored = self.manifest.find(*job.group.label)
-        files = {name: file_digest(Path(name).expanduser()) for name in (stored.files_read if stored else ())}
-        fingerprints = job.group.fingerprints | self._surroundings
-        return replace(job, group=job.group.model_copy(update={"fingerprints": fingerprints, "files_read": files}))
+    def _fingerprinted(self, job: Job) -> Job:
+        return replace(job, group=self._fingerprinter.group_of(job, self.manifest.find(*job.group.label)))
 
     def _refuse_changed(self, checks: Sequence[Check]) -> None:
         changed = [check for check in checks if check.reasons and check.is_worth_keeping and not self._overwrite]
@@ -169,7 +162,7 @@ class Ledger:
             checkpoints = [run.folder.checkpoint for run in check.runs if run.folder.checkpoint.exists()]
             self._stale_checkpoints += checkpoints
             self._news += [f"{stored.title}: unfinished runs start again after the change."] if checkpoints else []
-            stored.files_read = wanted.files_read | _by_name(check.repeat.files_read) if check.finished else {}
+            stored.files_read = wanted.files_read | by_portable_name(check.repeat.files_read) if check.finished else {}
             before = stored.protocol  # what was comparable with these runs still is
             for other in self.manifest.groups if check.finished else ():
                 if other.problem == stored.problem and other.protocol == before:
@@ -211,12 +204,3 @@ class Ledger:
         unfinished = f" and {len(present) - finished} others" if finished < len(present) else ""
         titles = listed([group.title for group in leaving], 3)
         self._news.append(f"Moved {finished} finished runs{unfinished} of {titles} to {aside}")
-
-
-def _by_name(files: dict[str, str]) -> dict[str, str]:
-    """From the working folder where they lie in it, so that a project can move."""
-    here = Path.cwd()
-    return {
-        Path(path).relative_to(here).as_posix() if Path(path).is_relative_to(here) else without_home(path): digest
-        for path, digest in files.items()
-    }

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlsandbox.core.files_read import noting_files_read
 from rlsandbox.records.checksums import Checksums, checksums, first_difference, is_timing, of_finished_run
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
@@ -35,7 +36,8 @@ def repeat(job: Job, root: Path, seed: int, report_progress: Callable[[float], N
     with attempted() as attempt, tempfile.TemporaryDirectory(prefix="rlsandbox-") as scratch:
         run = _Repeat(root, job.group, seed, report_progress, Path(scratch), extent)
         try:
-            outputs = job.work(run)
+            with noting_files_read() as attempt.files_read:
+                outputs = job.work(run)
             if extent.is_whole:
                 attempt.remarks = run.compare_ends(outputs)
         except _Decided as decided:

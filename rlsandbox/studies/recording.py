@@ -10,7 +10,7 @@ from typing import Any
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import as_number, saying_when
-from rlsandbox.core.fingerprints import fingerprint, state_digest
+from rlsandbox.core.fingerprints import state_digest
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
 from rlsandbox.records.archive import write_archive
@@ -34,11 +34,10 @@ def agent_identity(agent: Agent) -> dict[str, Any]:
     return {"agent": agent.name, "settings": plain_settings(agent, conceal=False)}
 
 
-def agent_fingerprints(agent: Agent) -> dict[str, str]:
-    return {
-        "the agent's code": fingerprint(type(agent), agent.settings()),
-        "the agent's starting state": fingerprint(agent.starting_state()),
-    }
+def agent_parts(agent: Agent) -> dict[str, object]:
+    """For a job's `made_of`."""
+    start = agent.starting_state()
+    return {"the agent's code": type(agent), "the agent's settings": agent.settings(), "the agent's first state": start}
 
 
 def train_and_record(

@@ -58,4 +58,5 @@ class Study(ABC, Generic[ResultsT]):
 
 def unreported_seeds(count: int, reported: list[int]) -> list[int]:
     """Seeds for choosing settings. A score on the seeds that chose it would be too high."""
-    return list(itertools.islice((seed for seed in itertools.count(1_000_000) if seed not in reported), count))
+    taken = set(reported)
+    return list(itertools.islice((seed for seed in itertools.count(1_000_000) if seed not in taken), count))

@@ -41,6 +41,11 @@ class Loop(ABC):
     def speed_up(self, player: Agent) -> None:  # noqa: B027
         """Let a copy of the agent that is about to be evaluated act as quickly as this loop's own."""
 
+    def follow_progress(self) -> None:
+        """For a loop that takes many steps at once: bring the agent's clock and schedules up to date."""
+        self.agent.progress = self.position / self.budget.total
+        self.agent.follow_schedules()
+
     def reached(self, stop: Stop) -> bool:
         return self.step >= stop.step or self.episode >= stop.episode
 

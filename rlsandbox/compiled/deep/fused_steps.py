@@ -68,16 +68,12 @@ class FusedSteps:
         masked_step = self._advance(stop, functools.partial(kernel, slots, schedule_table(agent, layout)), fused.state)
         layout.unpack(slots, fused)
         fused.write_back(agent)
-        self._follow_progress()
+        self._loop.follow_progress()
         if masked_step:
             with self._crew.at_work():
                 self._loop.learn_from(self._task, *masked_step)
             self._loop.step += 1
-            self._follow_progress()
-
-    def _follow_progress(self) -> None:
-        self._loop.agent.progress = self._loop.position / self._loop.budget.total
-        self._loop.agent.follow_schedules()
+            self._loop.follow_progress()
 
     def _advance(self, stop: Stop, learn_and_choose: Callable[..., int], state: np.ndarray) -> tuple[int, Step] | None:
         """An action is chosen along with the step before it, unless a pause or a reset comes between them."""

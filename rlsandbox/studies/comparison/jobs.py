@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rlsandbox.core.fingerprints import digest, fingerprint
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.plain import as_plain, holds_object, stand_in
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.records.manifest import Conditions, Group
@@ -61,13 +61,12 @@ class FoldJobs:
             problem=" + ".join(work.targets),
             learner=learner.name,
             identity=identity,
-            fingerprints={"the model's code": fingerprint(learner.estimator)},
             protocol=self._protocol,
             headline=f"score/{metric}" + (f"/{work.targets[0]}" if len(targets) > 1 else ""),
             details=ModelDetails(targets=targets, baseline=learner.baseline).model_dump(),
             seeds=list(range(self._problem.repeats)),
         )
-        return Job(group, work)
+        return Job(group, work, {"the model": learner.estimator})
 
 
 @dataclass(frozen=True)

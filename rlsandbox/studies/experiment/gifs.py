@@ -17,6 +17,7 @@ from PIL import Image
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
 from rlsandbox.core.errors import InputError, missing_extra, whole_number
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.plain import holds_object
 from rlsandbox.core.privacy import with_texts
 from rlsandbox.envs.sources import EnvLike, EnvSource, opened
@@ -34,7 +35,8 @@ _SHORTEST_SIDE, _LONGEST_SIDE = 200, 480
 
 def play(agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed: int = 0, task: int = 0) -> Path:
     """Write greedy episodes as a GIF."""
-    seed, episodes = whole_number("seed", seed, least=0), whole_number("episodes", episodes)
+    seed = whole_number("seed", seed, least=0)
+    episodes = whole_number("episodes", episodes, most=LIMITS["eval_episodes"])
     if isinstance(env, str) and ".py:" not in env:
         env = EnvSource(env, render_mode="rgb_array")
     frames: list[Image.Image] = []

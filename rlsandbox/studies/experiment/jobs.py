@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -11,7 +12,7 @@ import numpy as np
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.errors import InputError
-from rlsandbox.core.fingerprints import digest, fingerprint
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.plain import concealed
 from rlsandbox.envs.normalisation import statistics_of, with_normalisers
 from rlsandbox.envs.sources import EnvSource
@@ -20,8 +21,8 @@ from rlsandbox.runner import Job, Run
 from rlsandbox.studies.experiment.bounds import known_bounds
 from rlsandbox.studies.experiment.stored import AgentOutputs, ValueMap
 from rlsandbox.studies.recording import (
-    agent_fingerprints,
     agent_identity,
+    agent_parts,
     noting_shared_state,
     save_agents,
     train_and_record,
@@ -81,7 +82,8 @@ def agent_job(
     """`labels` are the env's and the agent's. Raises InputError where the agent cannot use the env."""
     agent, source, budget = private_copy(agent), setup.source, setup.budget
     envs = {"env": source} | ({"eval_env": setup.eval_source} if setup.eval_source else {})
-    fingerprints = agent_fingerprints(agent) | {f"the {name}": env.fingerprint for name, env in envs.items()}
+    shared = {f"the {name}": env.made_of for name, env in envs.items()}
+    made_of = agent_parts(agent) | shared | {"eval_metrics": setup.eval_metrics}
     chosen, encoding = choose_engine(agent, [source], budget, engine, labels[1])
     identity = agent_identity(agent) | {
         **{name: env.identity() for name, env in envs.items()},
@@ -90,15 +92,11 @@ def agent_job(
         "engine": chosen,
         **({"keep": setup.keep} if setup.keep != "last" else {}),
     }
-    inputs = {
-        "env": digest(*(env.as_made() for env in envs.values()), setup.plan.cap),
-        "the env's packages": [env.fingerprint for env in envs.values()],
-    }
+    inputs = {"env": digest(*(env.as_made() for env in envs.values()), setup.plan.cap)}
     group = Group(
         problem=labels[0],
         learner=labels[1],
         identity=identity,
-        fingerprints=fingerprints | {"eval_metrics": fingerprint(setup.eval_metrics)},
         protocol=Conditions(budget=str(budget), inputs=inputs),
         bounds=setup.bounds,
         unit=budget.unit,
@@ -109,9 +107,10 @@ def agent_job(
     steps = budget.total * (1 if budget.unit == "step" else _TYPICAL_EPISODE)
     work = _AgentRun(agent, setup, chosen)
     if isinstance(agent, TabularAgent) and chosen == "compiled":
-        seconds = 0.03 + steps * 2e-7
-        return Job(group, work, weight=seconds, seconds=seconds)
-    return Job(group, work, weight=steps * _SECONDS_PER_STEP[chosen])  # too rough a guess for more than the bar
+        weight = seconds = 0.03 + steps * 2e-7
+    else:  # too rough a guess for more than the bar
+        weight, seconds = steps * _SECONDS_PER_STEP[chosen], math.inf
+    return Job(group, work, made_of, shared, weight, seconds)
 
 
 @dataclass(frozen=True)

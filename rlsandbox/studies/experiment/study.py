@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rlsandbox.agents.names import AgentLike, as_agent, default_label
-from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.core.errors import InputError, require_at_most, suggestion
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.runner import Launch, seed_list
 from rlsandbox.studies.experiment.grids import Variant
@@ -59,6 +60,7 @@ class Experiment(Study[Results]):
             for env, source in sources.items()
         }
         variants = labelled(agents, "agent", _as_variant, lambda given, _: default_label(given))
+        require_at_most("envs x agents x seeds", len(sources) * len(variants) * len(chosen_seeds), LIMITS["runs"])
         self.name = next(iter(sources)) if len(sources) == 1 else "experiment"
         self._agents = {label: variant.agent for label, variant in variants.items()}
         self._jobs = [

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from rlsandbox.core.errors import whole_number
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.runner import Job, Run
@@ -39,7 +40,8 @@ class Exploration(TableStudy[ExplorationResults]):
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> None:
-        max_clusters, seed = whole_number("max_clusters", max_clusters, 2), whole_number("seed", seed, 0)
+        max_clusters = whole_number("max_clusters", max_clusters, 2)
+        seed = whole_number("seed", seed, 0, LIMITS["table_seed"])
         read = read_table(table, **reading)
         features = select_features(read, drop=drop, keep=keep)
         rows = encode_for_exploring(features)

@@ -93,8 +93,8 @@ class Protocol(ABC):
     """The learning rate that the user set, if any."""
     is_standard: bool
     """Whether the learner is the one that the family's rates were found for."""
-    fingerprints: dict[str, str]
-    """Of the learner and of the tasks."""
+    made_of: dict[str, object]
+    """As a job takes it, with "the tasks" among them."""
     secrets: Sequence[str] = ()
     """Among the tasks' arguments."""
 

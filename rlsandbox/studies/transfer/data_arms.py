@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import clone
 
 from rlsandbox.core.errors import InputError, suggestion
-from rlsandbox.core.fingerprints import fingerprint
 from rlsandbox.core.plain import as_plain
 from rlsandbox.envs.families import Role
 from rlsandbox.networks.balancing import fixed_weights, make_balancer
@@ -41,10 +40,7 @@ class DataProtocol(Protocol):
         self._family, self.samples = family, family.sizes[-1]
         self._names = {role: [task.name for task in family.tasks(role, 0)] for role in family.roles}
         self.is_standard = type(chosen) is MultiTaskNetwork and not given
-        self.fingerprints = {
-            "the learner's code": fingerprint(type(chosen), chosen.get_params()),
-            "the tasks": fingerprint(family.fingerprint()),
-        }
+        self.made_of = {"the learner": chosen, "the tasks": family.fingerprint()}
         self.own_rate = given.get("learning_rate")
         n_tasks = len(self._names["training"])
         chosen.check_settings(n_tasks)

@@ -13,7 +13,6 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
-from rlsandbox.core.fingerprints import fingerprint
 from rlsandbox.core.privacy import secrets_in
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
 from rlsandbox.core.stock import is_stock
@@ -21,7 +20,7 @@ from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.networks.pretrained import load_trunk
 from rlsandbox.networks.shared_trunk import SharedTrunk
 from rlsandbox.runner import Run
-from rlsandbox.studies.recording import agent_fingerprints, agent_identity, noting_shared_state, train_and_record
+from rlsandbox.studies.recording import agent_identity, agent_parts, noting_shared_state, train_and_record
 from rlsandbox.studies.transfer.arms import Arm, Protocol, Source
 from rlsandbox.studies.transfer.results import task_tag
 from rlsandbox.training.budget import Budget
@@ -66,8 +65,7 @@ class EnvProtocol(Protocol):
         self.samples = family.steps if steps is None else whole_number("steps", steps)
         self._tasks = {role: family.tasks(role, 0) for role in family.roles}
         envs = [task.env for tasks in self._tasks.values() for task in tasks]
-        tasks = fingerprint(family.fingerprint(), [env.code for env in envs])
-        self.fingerprints = agent_fingerprints(self._agent) | {"the tasks": tasks}
+        self.made_of = agent_parts(self._agent) | {"the tasks": (family.fingerprint(), [env.code for env in envs])}
         self.secrets = secrets_in([env.arguments for env in envs])
         with GlobalRandomness(0):
             probe = attached_copy(self._agent.replace(balance="equal"), [self._tasks["training"][0].env], seed=0)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlsandbox.core.errors import InputError, notices, suggestion, whole_number
-from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.errors import InputError, limited_list, notices, require_at_most, suggestion, whole_number
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.envs.families import CartPoles, EnvFamily, Family, Role
 from rlsandbox.envs.own_family import OwnFamily, ScoreRange
 from rlsandbox.envs.rooms import Rooms
@@ -113,7 +113,10 @@ class TransferStudy(Study[TransferResults]):
         elif rates is None and family.shipped_rates() and self._protocol.is_standard:
             self._rates, self._rate_origin = dict(family.shipped_rates()), "the family's own search"
         else:
-            self._candidates = self._candidates if rates in (None, "search") else list(rates or ())
+            if rates not in (None, "search"):
+                self._candidates = limited_list("rates", rates or (), LIMITS["variants"])
+            runs = len(self._arms) * len(self._candidates) * len(self._search_seeds)
+            require_at_most("arms x rates x search_seeds", runs, LIMITS["runs"])
             self._rate_origin = f"a search of {self._candidates} on {len(self._search_seeds)} other seeds"
         if isinstance(rates, Mapping) and (lacking := [arm.name for arm in self._arms if arm.name not in rates]):
             raise InputError(f"rates has no rate for the arm {lacking[0]!r}.")
@@ -160,7 +163,7 @@ class TransferStudy(Study[TransferResults]):
 
     def _job(self, arm: Arm, rate: float, source: Job | None, *, search: bool = False) -> Job:
         protocol, tasks = self._protocol, self._protocol.task_names(arm.role)
-        origins = {f"the {arm.source} arm": digest(source.group.identity)} if source else {}
+        origins = {f"the {arm.source} arm": source.group.identity} if source else {}
         details = ArmDetails(
             role=arm.role,
             tasks=tasks[:1] if arm.one_task else tasks,
@@ -175,12 +178,8 @@ class TransferStudy(Study[TransferResults]):
             problem=f"{self.name} rate search" if search else self.name,
             learner=f"{arm.name} rate={rate:g}" if search else arm.name,
             identity=protocol.identity(arm, rate),
-            fingerprints=protocol.fingerprints | origins,
             secrets=list(protocol.secrets),
-            protocol=Conditions(
-                budget=f"{protocol.samples:,} {protocol.unit}s",
-                inputs={"env": protocol.fingerprints["the tasks"]},
-            ),
+            protocol=Conditions(budget=f"{protocol.samples:,} {protocol.unit}s", inputs={}),
             unit=protocol.unit,
             bounds=dict.fromkeys(["eval/return", *map(task_tag, details.tasks)], self._bounds),
             panel="pretraining" if arm.one_task else f"{arm.role} tasks",
@@ -190,7 +189,9 @@ class TransferStudy(Study[TransferResults]):
             seeds=self._search_seeds if search else self._seeds,
         )
         origin = Source(*source.group.label) if source else None
-        return Job(group, protocol.work(arm, rate, origin), weight=len(tasks))
+        return Job(
+            group, protocol.work(arm, rate, origin), protocol.made_of | origins, ["the tasks"], weight=len(tasks)
+        )
 
 
 def _family(tasks: Any, held_out: Envs, unrelated: Envs, threshold: float | None, score_range: ScoreRange) -> Family:

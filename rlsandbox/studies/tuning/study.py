@@ -13,7 +13,8 @@ from rlsandbox.agents.names import AgentLike, as_agent
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import settings_of
 from rlsandbox.agents.storage import plain_settings
-from rlsandbox.core.errors import InputError, import_extra, notices, whole_number
+from rlsandbox.core.errors import InputError, import_extra, notices, require_at_most, whole_number
+from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.plain import as_plain, concealed
 from rlsandbox.envs.sources import EnvLike, as_source
 from rlsandbox.records.manifest import Details
@@ -72,6 +73,7 @@ class Tuning(Study[TuningResults]):
         self._trials = whole_number("trials", trials)
         self._seeds = seed_list(seeds)
         self._trial_seeds = unreported_seeds(whole_number("trial_seeds", trial_seeds), self._seeds)
+        require_at_most("trials x trial_seeds", self._trials * len(self._trial_seeds), LIMITS["runs"])
         self._space = dict(space)
         self._distributions = {name: self._distribution(name, choices) for name, choices in space.items()}
         self._defaults = self._job(DEFAULTS, self._agent, self._seeds)
