@@ -36,7 +36,7 @@ class RunRecord:
     opening: dict[str, dict[str, int]] = field(default_factory=dict)
     """Checksums at some points early in the run, which a later launch repeats it against."""
     read: list[str] = field(default_factory=list)
-    """The digests of the data files that it read."""
+    """The names of the data files that it read, without their folders."""
     fallback: str = ""
     """Why it was started again on the reference engine, if it was."""
 

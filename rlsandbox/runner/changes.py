@@ -9,6 +9,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from rlsandbox.records.identity import differences
 from rlsandbox.records.manifest import Group
@@ -52,7 +53,7 @@ class Check:
     def witness(self) -> RunRecord | None:
         """The run to repeat: of the latest code, one that an edit of a file would touch, and else the quickest."""
         outdated = {seed for change in self.stored.changes if change.kind == "accepted" for seed in change.seeds}
-        edited = set(self.stored.files_read.values()) - set(self.job.group.files_read.values())
+        edited = {Path(path).name for path, _ in self.stored.files_read.items() - self.job.group.files_read.items()}
         return min(
             (run for run in self.runs if run.status == "finished" or run.opening),
             key=lambda run: (run.status != "finished", run.seed in outdated, edited.isdisjoint(run.read), run.seconds),

@@ -156,7 +156,7 @@ def perform(job: Job, root: Path, seed: int, report_progress: Callable[[float], 
             "seconds": round(time.monotonic() - started, 3),
             **with_texts(texts, lambda text: without_secrets(text, job.group.secrets)),
             "opening": run.opening,
-            "read": list(attempt.files_read.values()),
+            "read": sorted(Path(path).name for path in attempt.files_read),
         }
         run.folder.finish(run.metrics, outputs, facts)
     return attempt
