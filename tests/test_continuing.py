@@ -1,8 +1,10 @@
 """A folder is continued if its runs repeat, and is refused, whole and untouched, if they do not."""
 
 import os
+import time
 
 import gymnasium
+import numpy as np
 import pandas as pd
 import pytest
 from doubles import QUIET, SMALL_DQN, contents
@@ -145,8 +147,49 @@ def test_an_env_that_cannot_repeat_itself_falls_back_on_fingerprints_and_says_so
     assert results.summary().seeds[0] == 3
     assert all("checked by fingerprints alone" in text for text in (caplog.text, str(load_results(tmp_path))))
     monkeypatch.setattr(Restless, "pay", 2)
-    with pytest.raises(InputError, match="the env changed; it does not repeat itself"):
+    with pytest.raises(InputError, match="the env changed; it never repeats in"):
         lake(env=Restless).run(tmp_path, **QUIET)
+
+
+class Timed(Sarsa):
+    def setup(self):
+        super().setup()
+        self.stamps = np.array([time.perf_counter()])
+
+    def metrics(self):
+        return {"fps": time.perf_counter()}
+
+    def next_value(self, state, action):
+        return self.q[state, action] + float(os.environ.get("UNSEEN", 0))
+
+
+def test_a_clock_in_an_agent_hides_no_change_and_is_none(tmp_path, monkeypatch):
+    lake(Timed()).run(tmp_path, **QUIET)
+    monkeypatch.setattr(Timed, "unused", 1, raising=False)
+    group = lake(Timed()).run(tmp_path, **QUIET).series[0].group
+    assert (group.changes[0].kind, group.unrepeatable) == ("harmless", "")
+    monkeypatch.setenv("UNSEEN", "1")
+    with pytest.raises(InputError, match="now differs"):
+        lake(Timed()).run(tmp_path, **QUIET)
+
+
+def test_an_edit_that_only_costs_the_compiled_engine_continues(tmp_path):
+    lake(engine="reference").run(tmp_path, **QUIET)
+    assert lake(seeds=3).run(tmp_path, **QUIET).summary().engine[0] == "compiled and reference"
+
+
+def test_the_seed_that_is_rerun_is_one_that_found_a_reward(tmp_path):
+    results = lake("random", seeds=8, steps=200).run(tmp_path, **QUIET)
+    lucky = results.episodes().query("`return` > 0").seed.unique()
+    job = lake("random", steps=200)._jobs[0]
+    assert 0 < len(lucky) < 4
+    assert changes.Check(job, results.series[0].group, results.series[0].runs).witness.seed in lucky
+
+
+def test_a_measure_is_compared_whatever_it_is_called(tmp_path):
+    lake(eval_metrics=lambda episode: {"seconds_upright": 1}).run(tmp_path, **QUIET)
+    with pytest.raises(InputError, match="eval/seconds_upright at step 0"):
+        lake(eval_metrics=lambda episode: {"seconds_upright": 2}).run(tmp_path, **QUIET)
 
 
 def test_overwrite_moves_every_seed_of_what_changed_aside_and_nothing_else(tmp_path, caplog):

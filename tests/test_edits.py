@@ -164,10 +164,11 @@ def test_adding_seeds_and_agents_reruns_nothing(project, repeats):
     assert repeats == [False]
 
 
-def test_an_agent_that_was_left_out_stays_comparable_after_a_harmless_edit_to_the_env(project):
+def test_one_agents_rerun_does_not_vouch_for_an_agent_that_was_left_out(project):
     project.run(more=["q-learning"])
     project.edit("lab.py", "a walk", "a stroll")
-    assert project.run().summary().env.tolist() == ["Walk", "Walk"]
+    assert project.run().summary().env.nunique() == 2
+    assert project.run(more=["q-learning"]).summary().env.tolist() == ["Walk", "Walk"]
 
 
 def test_an_agent_that_was_left_out_is_not_compared_after_a_real_one(project):
@@ -197,6 +198,27 @@ def test_the_seed_that_read_an_edited_file_is_the_one_that_is_rerun(project):
     last.write_text("0.5")
     with pytest.raises(InputError, match="seed 2 now differs"):
         project.run(seeds=3)
+
+
+def test_a_file_that_a_cache_holds_counts_for_every_job(project):
+    cached = "import functools\n@functools.cache\ndef prize(path):\n    return float(open(path).read())\nclass Walk"
+    project.edit("lab.py", "class Walk", cached)
+    project.edit("lab.py", "self.prize = float(file.read())", "pass")
+    project.edit("lab.py", "with open(self.level) as file:", "if True:")
+    project.edit("lab.py", "self.prize", "prize(self.level)")
+    project.run(more=["q-learning"])
+    project.edit("level.txt", "0.0", "0.5")
+    with pytest.raises(InputError, match=r"(?s)Shaped on Walk: level.txt.*q-learning on Walk: level.txt"):
+        project.run(more=["q-learning"])
+
+
+def test_a_new_file_in_a_folder_that_is_listed_is_a_change(project):
+    project.edit("lab.py", "self.prize +", "len(__import__('os').listdir('levels')) +")
+    (project.root / "levels").mkdir()
+    project.run()
+    (project.root / "levels/new.txt").touch()
+    with pytest.raises(InputError, match="levels changed"):
+        project.run()
 
 
 def test_a_metric_that_is_worked_out_differently_is_a_change(project):

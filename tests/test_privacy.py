@@ -1,5 +1,8 @@
 """No secret and no home folder reaches a file."""
 
+import dataclasses
+import functools
+import os
 import sys
 from pathlib import Path
 
@@ -76,6 +79,42 @@ def test_nothing_that_is_written_holds_them(home, tmp_path, monkeypatch):
     assert (loaded.headers, loaded.log) == ({"Authorization": "Bearer tok-1234"}, str(home / "notes"))
     with pytest.raises(InputError, match=r"auth_token=\.\.\."):
         load_agent(results.find("path", "one").runs[0].folder.model(), Reporting)
+
+
+@dataclasses.dataclass
+class Config:
+    api_key: str
+
+
+class Refused(Scripted):
+    def __init__(self, **arguments):
+        super().__init__(Discrete(3))
+        self.arguments = arguments
+
+    def step(self, action):
+        if len(self.received) == 30:
+            raise ConnectionError(repr(self.arguments))
+        return super().step(action)
+
+
+class Calling(Sarsa):
+    def setup(self):
+        super().setup()
+        self.api_key = os.environ["KEY"]
+
+
+def test_secrets_are_found_wherever_they_are_given(home, monkeypatch):
+    monkeypatch.setenv("KEY", KEY)
+    envs = {
+        "config": EnvSource(Refused, config=Config(KEY)),
+        "partial": functools.partial(Refused, api_key=KEY),
+        "escaped": EnvSource(Refused, password=f"a\\{KEY}"),
+        "address": EnvSource(Refused, url=f"postgres://me:{KEY}@db/x"),
+        "lake": "FrozenLake-v1",
+    }
+    results = Experiment(envs, Calling(), steps=40, seeds=1, evaluations=0).run(home / "out", **QUIET)
+    assert (len(results.failures), leaks(home / "out", KEY)) == (4, [])
+    assert results.agent("lake", "Calling").api_key == KEY
 
 
 def test_a_new_key_continues_a_folder(home):

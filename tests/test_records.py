@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.fingerprints import digest, fingerprint
 from rlsandbox.records.archive import read_archive, write_archive
 from rlsandbox.records.files import file_name
 from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, restore, restore_attributes
@@ -130,6 +130,25 @@ def test_an_edit_anywhere_that_a_class_reaches_changes_its_digest(old, new):
 def test_so_does_a_value_inside_a_library_object(held):
     source = f"import array, collections, fractions, functools, numpy\nclass Agent:\n    held = {held}"
     assert defined(source.format(1)) == defined(source.format(1)) != defined(source.format(2))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import pydantic\nclass Config(pydantic.BaseModel):\n    size: int = {}\ndef made():\n    return Config()",
+        "import threading\nHELD = threading.local()\nHELD.size = {}\ndef made():\n    return HELD.size",
+        "import torch\nNET = torch.nn.Linear(1, 1, False)\nNET.weight.data[:] = {}\nmade = torch.jit.script(NET)",
+        "def small():\n    return {}\ndef made():\n    return globals()['small']()",
+        "import random\nmade = random.Random({})",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_fingerprint_reaches_further(source):
+    def taken(value):
+        exec(source.format(value), namespace := {"__name__": "__main__"})
+        return fingerprint(namespace["made"]).digest
+
+    assert taken(1) == taken(1) != taken(2)
 
 
 def test_comments_and_unrelated_code_do_not():

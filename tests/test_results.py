@@ -157,14 +157,24 @@ def test_value_maps_share_one_scale(cliff):
     assert len(figure.axes) == len(images) + 1
 
 
+@pytest.mark.parametrize(("env", "gamma"), [("FrozenLake8x8-v1", 0.99), ("FrozenLake-v1", 1), ("Taxi-v4", 1)])
+def test_optimal_values_agree_with_a_long_horizon(env, gamma):
+    mdp = as_finite_mdp(env)
+    np.testing.assert_allclose(mdp.optimal_q(gamma), mdp.optimal_q(gamma, horizon=5000), atol=1e-6)
+
+
 def test_optimal_values_worked_by_hand():
     # Stay for 1 a step, or leave for 5.
     stay_or_leave = FiniteMDP([[[(1, 0, 1)], [(1, 0, 5, True)]]])
     assert stay_or_leave.optimal_q(0.9)[0] == pytest.approx([10, 5])
     assert stay_or_leave.optimal_q(0.5).tolist() == [[3.5, 5]]
     assert [stay_or_leave.optimal_values(1, horizon)[0] for horizon in (1, 3)] == [5, 7]
-    with pytest.raises(InputError, match="do not settle"):
+    with pytest.raises(InputError, match="infinite"):
         stay_or_leave.optimal_values(1)
+    assert stay_or_leave.optimal_values(0.999999) == pytest.approx([1e6])
+    # Wait for nothing, or take 1 and then lose 2.
+    trap = FiniteMDP([[[(1, 0, 0)], [(1, 1, 1)]], [[(1, 1, -2, True)]] * 2])
+    assert trap.optimal_q(1).tolist() == [[0, -1], [-2, -2]]
     assert as_finite_mdp("CliffWalking-v1").optimal_q(1)[36].tolist() == [-13, -113, -14, -14]
     assert GridWorld("S#. ..G").optimal_values(1).shape == (6,)
     with pytest.raises(InputError, match="no transition table"):

@@ -122,6 +122,12 @@ def test_the_search_picks_the_rate_that_learns(tmp_path):
     assert results.summary()["mean"].tolist() == [1, 1]
 
 
+def test_arms_that_a_launch_leaves_out_get_its_threshold(tmp_path):
+    for arm, threshold in (("frozen", 0.5), ("shared", 5)):
+        results = TransferStudy("rooms", steps=10, seeds=1, arms=[arm], threshold=threshold).run(tmp_path, **QUIET)
+    assert [contrast.details.threshold for contrast in results.contrasts] == [5, 5]
+
+
 def test_a_changed_source_arm_refuses_the_arms_that_start_from_it(tmp_path):
     def study(rate):
         return TransferStudy(

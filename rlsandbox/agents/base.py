@@ -16,7 +16,7 @@ from rlsandbox.agents.configurable import Configurable
 from rlsandbox.agents.readings import EnvReading
 from rlsandbox.agents.settings import Learned
 from rlsandbox.core.errors import EnvError, InputError
-from rlsandbox.core.privacy import placeholders, swapped
+from rlsandbox.core.privacy import is_long_secret, placeholders, swapped
 from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.masks import checked_mask, mask_size
@@ -24,7 +24,7 @@ from rlsandbox.envs.normalisation import Statistics
 from rlsandbox.records.layer_state import changed_since, loose_attributes, set_loose_attributes
 from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, is_state, restore_attributes
 
-_BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments"})
+_BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments", "_secrets"})
 _LAYER_ATTRIBUTES = "(attributes of layers)"
 
 AgentT = TypeVar("AgentT", bound="Agent")
@@ -179,6 +179,7 @@ class Agent(Configurable, ABC):
             self.encoders = [self.make_encoder(task.observations) for task in spaces]
             self.setup()
             self._layers_as_built = loose_attributes(vars(self))
+            self._secrets = {name: value for name, value in vars(self).items() if is_long_secret(name, value)}
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
@@ -298,6 +299,7 @@ class Agent(Configurable, ABC):
             if name not in _BOOKKEEPING | self.not_saved
             and (name not in self._setting_names or (exact and isinstance(value, int | float | list | dict)))
             and is_state(value)
+            and not (isinstance(value, str) and vars(self).get("_secrets", {}).get(name) == value)  # setup remakes it
         }
 
     def require_trained(self) -> None:

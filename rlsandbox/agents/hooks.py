@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterator
 from typing import Literal
 
-from rlsandbox.core.fingerprints import contents, instructions, is_library_code, mentioned_names
+from rlsandbox.core.definitions import contents, instructions, is_library_code, mentioned_names
 
 
 def names_reached(owner: object, *methods: str) -> set[str]:

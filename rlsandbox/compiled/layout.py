@@ -18,7 +18,8 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import EnvReading, Reading
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.core.fingerprints import digest, instructions, mentioned_names
+from rlsandbox.core.definitions import instructions, mentioned_names
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.sources_on_disk import own_source_digest
 
 GENERATOR_SLOTS = ("state", "next_uint64", "next_uint32", "next_double")

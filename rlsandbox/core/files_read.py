@@ -12,22 +12,27 @@ from typing import Any
 from rlsandbox.core.sources_on_disk import file_digest, is_library_file
 
 _MOST_FILES = 200
-_OWN_BUSINESS = ("rlsandbox.compiled", "rlsandbox.core", "rlsandbox.records", "rlsandbox.runner")
-"""What these folders open is caches and results."""
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+_OWN_BUSINESS = ("importlib", "rlsandbox.compiled", "rlsandbox.core", "rlsandbox.records", "rlsandbox.runner")
+"""What these open is code, caches and results."""
 _listeners: dict[int, dict[str, bool]] = {}
 """For each listening thread: the paths that it has opened, and whether only for reading."""
 
 
 @contextlib.contextmanager
 def noting_files_read() -> Iterator[dict[str, str]]:
-    """Gives a dict, which after the block holds a digest for each file that the block read and did not write."""
+    """Gives a dict, which after the block holds a digest for each file or folder that it read and did not write."""
     _start_listening()
     digests: dict[str, str] = {}
-    opened = _listeners[threading.get_ident()] = {}
+    thread = threading.get_ident()
+    outer, opened = _listeners.pop(thread, None), _listeners.setdefault(thread, {})
     try:
         yield digests
     finally:
-        del _listeners[threading.get_ident()]
+        del _listeners[thread]
+        if outer is not None:
+            outer |= {path: was_only_read and outer.get(path, True) for path, was_only_read in opened.items()}
+            _listeners[thread] = outer
         files = sorted(path for path, was_only_read in opened.items() if was_only_read and _is_data(Path(path)))
         digests |= {path: file_digest(Path(path)) for path in files[:_MOST_FILES]}
 
@@ -38,17 +43,18 @@ def _start_listening() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or (opened := _listeners.get(threading.get_ident())) is None:
+    if event not in _EVENTS or (opened := _listeners.get(threading.get_ident())) is None:
         return
-    file, _, flags = arguments
-    if not isinstance(file, int) and not _innermost_own_module().startswith(_OWN_BUSINESS):
+    file, flags = arguments[0], arguments[2] if event == "open" else os.O_RDONLY
+    if isinstance(file, str | bytes | os.PathLike) and not _reader().startswith(_OWN_BUSINESS):
         path = os.path.abspath(os.fsdecode(file))  # noqa: PTH100 (it also takes out "..", and touches no disk)
         opened[path] = opened.get(path, True) and not flags & (os.O_WRONLY | os.O_RDWR)
 
 
-def _innermost_own_module() -> str:
+def _reader() -> str:
+    """The innermost module on the stack that is rlsandbox's or the import system's."""
     frame = sys._getframe(1).f_back
-    while frame and not str(frame.f_globals.get("__name__")).startswith("rlsandbox."):
+    while frame and not str(frame.f_globals.get("__name__")).startswith(("rlsandbox.", "importlib")):
         frame = frame.f_back
     return frame.f_globals["__name__"] if frame else ""
 
@@ -56,4 +62,4 @@ def _innermost_own_module() -> str:
 def _is_data(path: Path) -> bool:
     """Code has fingerprints of its own, which a comment does not change."""
     is_code = path.suffix in (".py", ".pyc") or is_library_file(str(path))
-    return not is_code and path.parts[1:2] not in (("proc",), ("sys",), ("dev",)) and path.is_file()
+    return not is_code and path.parts[1:2] not in (("proc",), ("sys",), ("dev",)) and (path.is_file() or path.is_dir())

@@ -4,7 +4,6 @@ The user's code is followed from the live objects, which works in a notebook too
 closure and helper that it mentions. Comments, docstrings, line numbers and the names of locals do not count.
 """
 
-import dis
 import functools
 import hashlib
 import inspect
@@ -15,17 +14,27 @@ import types
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlsandbox.core.sources_on_disk import is_library_file, package_digests
+from rlsandbox.core.definitions import (
+    contents,
+    instructions,
+    is_library_code,
+    is_library_module,
+    meaning,
+    mentioned_names,
+    module_of,
+)
+from rlsandbox.core.privacy import is_long_secret
+from rlsandbox.core.sources_on_disk import package_digests
 from rlsandbox.core.tensors import as_array
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, Path, np.generic, np.dtype)
 # The standard library's objects that hold data or code, by module.
 _BY_VALUE = ("array", "datetime", "decimal", "fractions", "operator", "re")
-_BY_ATTRIBUTES = ("argparse", "functools", "types")
+_BY_ATTRIBUTES = ("_thread", "argparse", "functools", "types")
 _BY_NAME = {"getattr", "vars", "__dict__", "globals", "eval", "modules"}
 """Code that mentions one of these may reach what it does not mention."""
 
@@ -34,10 +43,16 @@ def digest(*values: Any) -> str:
     return _Walk(values).hash.hexdigest()[:16]
 
 
-def fingerprint(*values: Any) -> str:
+class Fingerprint(NamedTuple):
+    digest: str
+    secrets: set[str]
+    """Those met with on the way, which a stored message must not repeat."""
+
+
+def fingerprint(*values: Any) -> Fingerprint:
     """Like `digest`, but it errs toward "differs": whole packages, patches and seeded generators count too."""
     walk = _Walk(values, is_thorough=True)
-    return digest(walk.hash.digest(), package_digests(walk.imported))
+    return Fingerprint(digest(walk.hash.digest(), package_digests(walk.imported)), walk.secrets)
 
 
 def state_digest(*values: Any) -> str:
@@ -50,37 +65,8 @@ def user_modules(*values: Any) -> list[types.ModuleType]:
     return list(_Walk(values).user_modules)
 
 
-@functools.lru_cache(maxsize=1024)
-def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
-    """The bytecode of a function, and of the functions and comprehensions inside it."""
-    inner = [instructions(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return sum(inner, tuple(dis.get_instructions(code)))
-
-
-@functools.lru_cache(maxsize=1024)
-def mentioned_names(code: types.CodeType) -> frozenset[str]:
-    """Every global and attribute name in a function."""
-    inner = [mentioned_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return frozenset(code.co_names).union(*inner)
-
-
-def is_library_code(definition: types.FunctionType | type) -> bool:
-    """Whether it was written in an installed package, where a walk through the user's code may stop."""
-    return is_library_module(_module_of(definition))
-
-
-def _module_of(definition: types.FunctionType | type) -> str:
-    """Where it was written. A decorator may relabel a function's `__module__`, and a class from C may have none."""
-    if isinstance(definition, types.FunctionType):
-        return str(definition.__globals__.get("__name__", "__main__"))
-    return str(getattr(definition, "__module__", "builtins"))
-
-
-def is_library_module(module_name: str) -> bool:
-    if module_name.partition(".")[0] in sys.stdlib_module_names:
-        return True
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    return module_name != "__main__" and file is not None and is_library_file(file)
+def _is_own_file(module_name: str) -> bool:
+    return bool(getattr(sys.modules[module_name], "__file__", None)) and not is_library_module(module_name)
 
 
 class _Walk:
@@ -88,6 +74,7 @@ class _Walk:
         self._with_positions, self._is_thorough = with_positions, is_thorough
         self.imported: set[str] = set()
         """The modules that are not followed object by object: libraries, and those that a function imports."""
+        self.secrets: set[str] = set()
         self.hash = hashlib.sha256()
         self.user_modules: dict[types.ModuleType, None] = {}
         self._open: list[int] = []
@@ -124,6 +111,8 @@ class _Walk:
             self._visit(value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest())
         elif isinstance(value, list | tuple | deque):
             self._note("sequence", len(value))
+            if self._is_thorough and len(value) == 2:  # any named value comes by as such a pair
+                self._look_for_secret(*value)
             for item in value:
                 self._visit(item)
         elif isinstance(value, Mapping) and not _is_environment(value):
@@ -131,7 +120,7 @@ class _Walk:
         elif isinstance(value, set | frozenset):
             self._note(sorted(digest(item) for item in value))
         elif isinstance(value, types.CodeType):
-            self._visit(_meaning(value))
+            self._visit(meaning(value))
         elif isinstance(value, types.FunctionType | type):
             self._enqueue(value)
         elif isinstance(value, types.MethodType):
@@ -149,6 +138,10 @@ class _Walk:
         else:
             self._enqueue(value)
 
+    def _look_for_secret(self, name: Any, value: Any) -> None:
+        if isinstance(name, str) and is_long_secret(name, value):
+            self.secrets.add(value)
+
     def _enqueue(self, value: Any) -> None:
         """Objects are visited once each and in turn, since they may refer to one another in long chains."""
         if id(value) not in self._numbers:
@@ -159,10 +152,12 @@ class _Walk:
     def _visit_object(self, value: Any) -> None:
         kind = type(value)
         self._visit(kind)
-        package = _module_of(kind).partition(".")[0]
+        package = module_of(kind).partition(".")[0]
         if self._with_positions or (self._is_thorough and _hides_its_seed(value)):
             self._visit(_position(value))
-        if package == "pandas" and not hasattr(value, "__len__"):  # a time, a span or a dtype
+        if self._is_thorough and package == "torch" and hasattr(value, "_c"):  # TorchScript keeps its weights in C++
+            self._visit(value.state_dict())
+        elif package == "pandas" and not hasattr(value, "__len__"):  # a time, a span or a dtype
             self._note(value)
         elif package == "pandas" and hasattr(value, "to_numpy"):
             pandas = sys.modules["pandas"]
@@ -182,7 +177,7 @@ class _Walk:
             self._visit(sorted(attributes.items()))
 
     def _visit_definition(self, definition: types.FunctionType | type) -> None:
-        module = _module_of(definition)
+        module = module_of(definition)
         if isinstance(definition, types.FunctionType):
             self._visit((definition.__defaults__, definition.__kwdefaults__))
             self._visit([contents(cell) for cell in definition.__closure__ or ()])
@@ -205,9 +200,15 @@ class _Walk:
         for instruction, following in itertools.pairwise(instructions(function.__code__)):
             if instruction.opname == "IMPORT_NAME":  # a relative import leads into its own package
                 self.imported |= {instruction.argval, namespace.get("__package__") or ""} - {""}
+                if self._is_thorough and instruction.argval in sys.modules:  # the script may have set its values
+                    self._visit_global(sys.modules[instruction.argval], names)
             elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in namespace:
                 takes_a_member = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and _BY_NAME.isdisjoint(names)
                 self._visit_global(namespace[instruction.argval], names if takes_a_member else None)
+                self._look_for_secret(instruction.argval, namespace[instruction.argval])
+        if not names.isdisjoint({"import_module", "__import__"}):
+            self.imported |= {name for name in list(sys.modules) if name != "__main__" and _is_own_file(name)}
+            self.imported |= {text for text in function.__code__.co_consts if isinstance(text, str) and text}
         if not names.isdisjoint({"globals", "eval", "modules"}):
             self._visit_namespace(namespace, (types.FunctionType, *_PLAIN))
 
@@ -242,24 +243,6 @@ class _Walk:
     def _remember(self, module: types.ModuleType | None) -> None:
         if module is not None and module.__name__ != "__main__" and module.__name__ in sys.modules:
             self.user_modules[module] = None
-
-
-def contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # a variable that is not assigned yet
-        return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _meaning(code: types.CodeType) -> tuple[Any, ...]:
-    """Its instructions, with constants by value and locals by number. No instruction loads a docstring."""
-    by_value = {*dis.hasconst, *dis.hasname}
-    steps = [(each.opname, each.argval if each.opcode in by_value else each.arg) for each in dis.get_instructions(code)]
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    inner = [value for _, value in steps if isinstance(value, types.CodeType | frozenset)]
-    outline = [step[:1] if isinstance(step[1], types.CodeType | frozenset) else step for step in steps]
-    return repr(outline), inner, parameters, code.co_exceptiontable
 
 
 def _hides_its_seed(value: object) -> bool:
@@ -297,4 +280,5 @@ def _is_authored(name: str, value: Any) -> bool:
     """False for what Python adds to a class by itself, such as its line number."""
     if name.startswith("__annotate"):  # from Python 3.14, a function that holds line numbers
         return False
-    return isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc_"))
+    is_defaults = name in ("__pydantic_fields__", "__attrs_attrs__")
+    return is_defaults or isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc_"))

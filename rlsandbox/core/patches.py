@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Iterator
 
-from rlsandbox.core.fingerprints import is_library_code
+from rlsandbox.core.definitions import is_library_code
 
 Patch = tuple[type, str, types.FunctionType]
 

@@ -15,6 +15,7 @@ Tree = TypeVar("Tree")
 
 # api_key and authToken, but neither keyboard nor tokenizer.
 _SECRET_NAME = re.compile(r"(?i:secret|passw(or)?d)|(?i:keys?|tokens?)(?![a-z])")
+_SECRET_IN_ADDRESS = re.compile(r"://[^/\s]*:[^/\s]+@|://\S*[?&]\w*(key|token|secret|password)=", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"""([\w.-]+)(['"]?\s*[=:]\s*)""")
 _QUOTED_OR_REST = re.compile(r"""'[^']*'|"[^"]*"|.*""", re.DOTALL)
 _SHORTEST_SECRET = 4
@@ -22,12 +23,19 @@ _SHORTEST_SECRET = 4
 
 
 def is_secret(name: str, value: Any) -> bool:
-    """By its name. A number counts only if it could be a PIN, so that `key_reward=10` stays readable."""
+    """By its name, or as an address with a password. A number counts only if it could be a PIN."""
+    if isinstance(value, str) and _SECRET_IN_ADDRESS.search(value):
+        return True
     if not (names := list(_SECRET_NAME.finditer(name))):
         return False
     if isinstance(value, int):
         return names[-1].end() == len(name) and len(str(value)) >= _SHORTEST_SECRET and not isinstance(value, bool)
     return any(_texts(value))
+
+
+def is_long_secret(name: str, value: Any) -> bool:
+    """For a name that is no argument's, where "key" more often means a key of a dict."""
+    return isinstance(value, str) and len(value) >= 2 * _SHORTEST_SECRET and is_secret(name, value)
 
 
 def secrets_in(plain: Any) -> list[str]:
@@ -41,7 +49,8 @@ def secrets_in(plain: Any) -> list[str]:
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    return without_home(swapped(text, dict.fromkeys(secrets, HIDDEN)))
+    spellings = [form for secret in secrets for form in (secret, repr(secret)[1:-1])]
+    return without_home(swapped(text, dict.fromkeys(spellings, HIDDEN)))
 
 
 def without_home(text: str) -> str:
@@ -87,7 +96,7 @@ def _without_assigned_secrets(word: str) -> str:
         value = next(_QUOTED_OR_REST.finditer(word, assignment.end()))
         if is_secret(assignment[1], _literal(value[0])):
             return word[: value.start()] + HIDDEN + _without_assigned_secrets(word[value.end() :])
-    return word
+    return HIDDEN if is_secret("", word) else word
 
 
 def _literal(text: str) -> Any:

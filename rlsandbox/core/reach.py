@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsandbox.core.fingerprints import contents
+from rlsandbox.core.definitions import contents
 
 _HOLD_NOTHING = (bool, int, float, str, bytes, type(None), np.generic, type, types.ModuleType)
 

@@ -17,10 +17,10 @@ _KNOWN_BY_VERSION = {"numba", "numpy", "pandas", "rlsandbox", "scipy", "sklearn"
 
 
 def file_digest(path: Path) -> str:
-    """Of its content, or for a large file of its size and time."""
+    """Of its content, for a large file of its size and time, and for a folder of the names in it."""
     try:
         status = path.stat()
-        stamp = status.st_size, status.st_mtime_ns
+        stamp = sorted(each.name for each in path.iterdir()) if path.is_dir() else (status.st_size, status.st_mtime_ns)
         content = path.read_bytes() if path.is_file() and status.st_size <= _MOST_BYTES_READ else repr(stamp).encode()
     except OSError:
         return "missing"

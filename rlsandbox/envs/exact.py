@@ -6,7 +6,7 @@ from rlsandbox.core.accelerator import hastened
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.envs.table import TransitionTable
 
-_MOST_SWEEPS = 300_000
+_NEARLY_NONE = 2.0**-30
 
 
 def optimal_return(table: TransitionTable, horizon: int, gamma: float = 1.0) -> float:
@@ -15,16 +15,43 @@ def optimal_return(table: TransitionTable, horizon: int, gamma: float = 1.0) -> 
 
 
 def optimal_q(table: TransitionTable, gamma: float, horizon: int | None) -> np.ndarray:
-    """[states, actions], with `horizon` steps to go. Without one, they are what Q-learning converges to."""
+    """[states, actions], with `horizon` steps to go, or with no end to them."""
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must lie between 0 and 1, not {gamma!r}.")
-    steps = _MOST_SWEEPS if horizon is None else whole_number("horizon", horizon)
-    values = _values(table, table.probability, table.reward, 0.0, steps - 1, gamma)
-    onward = gamma * values[table.next_state] * ~table.terminated
-    q: np.ndarray = (table.probability * (table.reward + onward)).sum(axis=2)
-    if horizon is None and not np.allclose(q.max(axis=1), values, rtol=1e-12, atol=1e-12):
-        raise InputError(f"with gamma={gamma} these values do not settle. Give a lower gamma, or a horizon.")
-    return q
+    if horizon is not None:
+        values = _values(table, table.probability, table.reward, 0.0, whole_number("horizon", horizon) - 1, gamma)
+        return _one_step_before(values, table, gamma)
+    if gamma < 1:
+        return _policy_iteration(table, gamma)
+    # With no discount, a horizon would pay for grabbing a reward just before it. So take the limit of discounts.
+    near, nearer = (_policy_iteration(table, 1 - gap) for gap in (2 * _NEARLY_NONE, _NEARLY_NONE))
+    if not np.allclose(near, nearer, rtol=0.01, atol=1e-3 * abs(table.reward).max()):
+        raise InputError("with gamma=1 some of these values are infinite. Give a lower gamma, or a horizon.")
+    return np.asarray(np.round(2 * nearer - near, 9) + 0.0)
+
+
+def _policy_iteration(table: TransitionTable, gamma: float) -> np.ndarray:
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    n_states, _, width = table.probability.shape
+    states, chances = np.arange(n_states), table.probability * ~table.terminated
+    rewards = (table.probability * table.reward).sum(axis=2)
+    policy = optimal_q(table, gamma, horizon=min(n_states, 1_000)).argmax(axis=1)  # a head start
+    while True:
+        places = states.repeat(width), table.next_state[states, policy].ravel()
+        onward = sparse.csc_array((chances[states, policy].ravel(), places), shape=(n_states, n_states))
+        values = spsolve(sparse.eye_array(n_states, format="csc") - gamma * onward, rewards[states, policy])
+        q = _one_step_before(np.atleast_1d(values), table, gamma)
+        gains = q.max(axis=1) - q[states, policy]
+        if not (is_better := gains > 1e-12 * abs(q).max()).any():
+            return q
+        policy = np.where(is_better, q.argmax(axis=1), policy)
+
+
+def _one_step_before(values: np.ndarray, table: TransitionTable, gamma: float) -> np.ndarray:
+    returns = table.reward + gamma * values[table.next_state] * ~table.terminated
+    return np.asarray((table.probability * returns).sum(axis=2))
 
 
 def return_range(table: TransitionTable, horizon: int) -> tuple[float, float]:

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import ActionWrapper, Space, spaces
 from gymnasium.envs.toy_text import TaxiEnv
 
+from rlsandbox.core.definitions import is_library_code
 from rlsandbox.core.errors import EnvError
-from rlsandbox.core.fingerprints import is_library_code
 from rlsandbox.envs.trust import Env, layers
 
 _OR_IGNORE = "To ignore the env's masks, set action_masks=False."

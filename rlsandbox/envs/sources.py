@@ -13,6 +13,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from gymnasium.wrappers import PassiveEnvChecker
 
 from rlsandbox.core.errors import InputError, notices
+from rlsandbox.core.files_read import noting_files_read
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.importing import find_in
 from rlsandbox.core.plain import as_plain
@@ -53,7 +54,8 @@ class EnvSource:
         self._registered = specs_of_others() if callable(env) else {}
         self._frozen: bytes | None = None
         self._digest = ""
-        self.original: Env = checked_env(self._first_env() if self._maker else env)
+        with noting_files_read() as self.files_read:
+            self.original: Env = checked_env(self._first_env() if self._maker else env)
         self.code = [None if self.id else self._maker, *map(type, trust.layers(self.original))]
         """The function and the classes that make it."""
         self.name = self.id or (named.rpartition(":")[2] if named else name_of(self.original))
@@ -116,7 +118,9 @@ class EnvSource:
         with contextlib.ExitStack() as spares:
             self._digest = digest(self._settle(spares), None if self.id else self._maker)
         if self.table is None:
-            try_out(self.make())
+            with noting_files_read() as read_in_steps:  # a cache may spare the runs this reading
+                try_out(self.make())
+            self.files_read |= read_in_steps
 
     def _settle(self, spares: contextlib.ExitStack) -> str:
         """Decides how copies are made, and gives their digest. The envs that it builds go into `spares`."""

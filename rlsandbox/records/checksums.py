@@ -19,7 +19,13 @@ _TIMING = re.compile("seconds|per_second")
 
 
 def is_timing(name: object) -> bool:
-    return bool(_TIMING.search(str(name)))
+    """A measure of an evaluation is a result, whatever it is called."""
+    return bool(_TIMING.search(str(name))) and not str(name).startswith("eval/")
+
+
+def is_diagnostic(name: str) -> bool:
+    """Whether it may hold a time or the like, and vary while all results repeat."""
+    return name.startswith(("train/", "the agent's ")) and not name.startswith("train/episode_")
 
 
 def checksums(named: Mapping[str, Any]) -> Checksums:

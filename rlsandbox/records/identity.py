@@ -1,6 +1,6 @@
 """How two groups differ: in what the user has stated, or only in ways that running them can judge."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class Differences(NamedTuple):
 
 
 def differences(old: Group, new: Group) -> Differences:
-    found = plain_differences(old.identity, new.identity)
+    found = plain_differences(old.identity, new.identity, new.inferred)
     if old.starts_from != new.starts_from:
         found.stated.append("it starts from other runs")
     names = [name for name, value in new.fingerprints.items() if old.fingerprints.get(name, value) != value]
@@ -29,7 +29,7 @@ def differences(old: Group, new: Group) -> Differences:
     return found
 
 
-def plain_differences(old: Any, new: Any) -> Differences:
+def plain_differences(old: Any, new: Any, inferred: Collection[str] = ()) -> Differences:
     found = Differences([], [])
     for path, was, now in _unequal_leaves(old, new):
         name = " ".join(part for part in path if part != "settings")
@@ -37,7 +37,7 @@ def plain_differences(old: Any, new: Any) -> Differences:
         text = f"{name} changed" if is_digest else f"{name} was {was} and is now {now}"
         # A class gains and loses settings as it is edited, and a moved project gives its files other paths.
         comes_or_goes = path[:-1] == ("settings",) and (was is _ABSENT or now is _ABSENT)
-        is_suspected = comes_or_goes or (_is_opaque(was) and _is_opaque(now))
+        is_suspected = comes_or_goes or name in inferred or (_is_opaque(was) and _is_opaque(now))
         (found.suspected if is_suspected else found.stated).append(text)
     return found
 

@@ -60,6 +60,8 @@ class Group(BaseModel):
     learner: str
     identity: dict[str, Any]
     """What the user has stated: settings, budget, evaluation. A change to it forbids continuing."""
+    inferred: list[str] = []
+    """The names in it that were left to rlsandbox, such as an engine. These count as fingerprints do."""
     fingerprints: dict[str, str] = {}
     """Of all else that may decide the results. Where one differs, a stored seed is rerun to see if it matters."""
     files_read: dict[str, str] = {}

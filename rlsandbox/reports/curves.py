@@ -97,7 +97,7 @@ class Curves:
         return figures.text(name) + (f"\n(smoothed over {self.smooth:g} points)" if self.smooth > 1 else "")
 
     def add_legend(self, figure: Figure, panels: list[Axes], entries: dict[str, figures.Style]) -> None:
-        title = None if self.band == "t" else _BAND_WORDS[self.band]
+        title = _BAND_WORDS[self.band]
         if self.ax is None:
             figures.add_legend(figure, entries, title)
         else:

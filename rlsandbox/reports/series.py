@@ -16,6 +16,11 @@ from rlsandbox.reports.bounds import bounds_of
 from rlsandbox.reports.formatting import listed, spanned
 from rlsandbox.reports.statistics import Interval, t_interval
 
+_OTHER_SET_UP = (
+    "its env or data was not the same as that of other runs here, so they are not compared. If the difference is "
+    "harmless, one launch with all of them shows that."
+)
+
 
 @dataclass
 class Series:
@@ -63,11 +68,11 @@ def read_series(folders: list[Path], manifests: list[Manifest], *, accept_change
             new = Series(group.problem, group.learner, group, folder, runs, _caveats(group))
             if host := _host_for(new, by_label.setdefault(group.label, []), titles, accept_changes):
                 _pool(host, new)
-                alike.append((group.conditions, host.group.conditions))
+                alike += [(group.conditions, host.group.conditions)] if accept_changes else []
             else:
                 by_label[group.label].append(new)
                 found.append(new)
-    _tell_problems_apart(found, alike)
+    _tell_problems_apart([series for series in found if not series.group.search], alike)
     for problem in {series.problem for series in found}:
         count_silence_as_failure([run.metrics for series in found if series.problem == problem for run in series.runs])
     counts = Counter((series.problem, series.learner) for series in found)
@@ -119,7 +124,7 @@ def _pool(host: Series, new: Series) -> None:
 
 
 def _tell_problems_apart(found: list[Series], alike: list[tuple[Conditions, Conditions]]) -> None:
-    """Learners are only compared on one env with one budget. `alike` are conditions under which runs were pooled."""
+    """Learners are only compared on one env with one budget. The user has accepted the pairs in `alike`."""
     protocols: dict[str, list[Conditions]] = {}
     places = []
     for series in found:
@@ -132,6 +137,6 @@ def _tell_problems_apart(found: list[Series], alike: list[tuple[Conditions, Cond
     for series, place in zip(found, places, strict=True):
         budgets = [protocol.budget for protocol in protocols[series.problem]]
         if budgets.index(budgets[place]) < place:
-            series.caveats.append("its env or data differs from that of other runs here, so they are not compared.")
+            series.caveats.append(_OTHER_SET_UP)
         if len(budgets) > 1:
             series.problem += f" ({budgets[place] if len(set(budgets)) == len(budgets) else f'set-up {place + 1}'})"

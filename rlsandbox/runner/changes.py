@@ -10,7 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from rlsandbox.records.checksums import is_diagnostic
 from rlsandbox.records.identity import differences
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunRecord
@@ -36,6 +38,7 @@ class Check:
     runs: list[RunRecord]
     stated: list[str] = field(init=False)
     suspected: list[str] = field(init=False)
+    extent: Extent = field(default_factory=Extent)
     repeat: Attempt = field(default_factory=Attempt)
     """How the `witness` came out."""
     unrepeatable: str = ""
@@ -51,12 +54,17 @@ class Check:
 
     @functools.cached_property
     def witness(self) -> RunRecord | None:
-        """The run to repeat: of the latest code, one that an edit of a file would touch, and else the quickest."""
+        """The run to repeat: of the latest code, one that an edit of a file would touch, and else the most eventful."""
         outdated = {seed for change in self.stored.changes if change.kind == "accepted" for seed in change.seeds}
         edited = {Path(path).name for path, _ in self.stored.files_read.items() - self.job.group.files_read.items()}
         return min(
             (run for run in self.runs if run.status == "finished" or run.opening),
-            key=lambda run: (run.status != "finished", run.seed in outdated, edited.isdisjoint(run.read), run.seconds),
+            key=lambda run: (
+                run.status != "finished",
+                run.seed in outdated,
+                edited.isdisjoint(run.read),
+                -_variety(run),
+            ),
             default=None,
         )
 
@@ -74,7 +82,7 @@ class Check:
     @property
     def looks_harmless(self) -> bool:
         """Whether a fingerprint differs, but nothing that was repeated so far does."""
-        return bool(self.suspected and self.finished) and not (self.reasons or self.repeat.difference)
+        return bool(self.suspected and self.finished) and not (self.reasons or self.repeat.mismatch)
 
     @property
     def can_be_accepted(self) -> bool:
@@ -88,53 +96,67 @@ class Check:
         if self.follows and self.follows.reasons:
             return [f"it starts from {self.follows.stored.learner}, which changed"]
         if self.unrepeatable:
-            return (
-                [*self.suspected, "it does not repeat itself, so only its code can be compared"]
-                if self.suspected
-                else []
-            )
-        seed = self.witness.seed if self.witness else None
+            why = f"it never repeats in {self.unrepeatable}, so no rerun can show that to be harmless"
+            return [*self.suspected, why] if self.suspected else []
+        seed, mismatch = self.witness and self.witness.seed, self.repeat.mismatch
         if self.repeat.error:
             return [*self.suspected, f"seed {seed} now fails: {self.repeat.error.rstrip('.')}"]
-        if self.repeat.difference and all(self.repeat.signature != each.signature for each in self.stored.changes):
-            return [*self.suspected, f"seed {seed} now differs in {self.repeat.difference}"]
+        if mismatch and all(mismatch.signature != change.signature for change in self.stored.changes):
+            return [*self.suspected, f"seed {seed} now differs in {mismatch.name} {mismatch.place}"]
         return []
 
 
 def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
-    repeated = []
-    for check in checks:
-        if not check.reasons and check.witness and check.witness.opening:
-            share = _OPENING_SHARE * sum(run.seconds for run in check.runs) if len(checks) > _MANY_JOBS else math.inf
-            seconds = min(share, _OPENING_SECONDS)
-            repeated.append((check, Extent(seconds=seconds, dearest_evaluation=seconds / 2)))
-    for check, attempt in _repeats(repeated, repeater):
-        check.repeat = attempt
-    for _ in range(_FURTHER_REPEATS):
-        # They leave out the same evaluations, and no clock stops them short of the mismatch.
-        doubtful = [
-            (check, extent._replace(seconds=math.inf))
-            for check, extent in repeated
-            if check.repeat.difference and not check.unrepeatable
-        ]
-        for check, attempt in _repeats(doubtful, repeater):
-            if attempt.error:
-                check.repeat = attempt
-            elif attempt.signature != check.repeat.signature:
-                check.unrepeatable = check.repeat.difference
+    waiting = [check for check in checks if not check.reasons and check.witness and check.witness.opening]
+    for check in waiting:
+        share = _OPENING_SHARE * sum(run.seconds for run in check.runs) if len(checks) > _MANY_JOBS else math.inf
+        seconds = min(share, _OPENING_SECONDS)
+        check.extent = Extent(seconds=seconds, dearest_evaluation=seconds / 2)
+    while waiting:
+        for check, attempt in _repeats(waiting, repeater):
+            check.repeat = attempt
+        erratic, waiting = _erratic(waiting, repeater), []
+        for check, name in erratic:
+            if is_diagnostic(name):
+                check.extent = check.extent._replace(ignored=check.extent.ignored | {name})
+                waiting.append(check)
+            else:
+                check.unrepeatable = name
 
 
 def rerun_suspects(checks: Sequence[Check], repeater: Repeater) -> None:
     """A checkpoint is not worth this: it is dropped, as its state might not fit the edited code."""
     suspects = [check for check in checks if check.looks_harmless]
-    for check, attempt in _repeats([(check, Extent(is_whole=True)) for check in suspects], repeater):
+    for check, attempt in _repeats(suspects, repeater, is_whole=True, seconds=math.inf, dearest_evaluation=math.inf):
         check.repeat = attempt
 
 
-def _repeats(wanted: Sequence[tuple[Check, Extent]], repeater: Repeater) -> list[tuple[Check, Attempt]]:
+def _erratic(checks: Sequence[Check], repeater: Repeater) -> list[tuple[Check, str]]:
+    """Those whose mismatch does not itself repeat, each with the name of what differed."""
+    found, doubtful = [], [check for check in checks if check.repeat.mismatch]
+    for _ in range(_FURTHER_REPEATS):
+        # They leave out the same evaluations, and no clock stops them short of the mismatch.
+        attempts, doubtful = _repeats(doubtful, repeater, seconds=math.inf), []
+        for check, attempt in attempts:
+            if attempt.error:
+                check.repeat = attempt
+            elif (first := check.repeat.mismatch) and attempt.mismatch != first:
+                found.append((check, first.name))
+            else:
+                doubtful.append(check)
+    return found
+
+
+def _repeats(checks: Sequence[Check], repeater: Repeater, **extent: Any) -> list[tuple[Check, Attempt]]:
     runs = []
-    for check, extent in wanted:
+    for check in checks:
         assert check.witness
         job = replace(check.job, group=check.job.group.model_copy(update={"folder": check.stored.folder}))
-        runs.append(Pending(job, check.witness.seed, check.witness.folder, extent))
-    return [(check, attempt) for (check, _), attempt in zip(wanted, repeater(runs), strict=True)]
+        runs.append(Pending(job, check.witness.seed, check.witness.folder, check.extent._replace(**extent)))
+    return list(zip(checks, repeater(runs), strict=True))
+
+
+def _variety(run: RunRecord) -> int:
+    """A seed that never found a reward would not show an edit to it."""
+    results = [points for tag, points in run.metrics.series.items() if "/" in tag and not is_diagnostic(tag)]
+    return sum(len({value for _, value in points}) for points in results)

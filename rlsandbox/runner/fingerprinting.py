@@ -3,11 +3,11 @@
 import functools
 from pathlib import Path
 
-from rlsandbox.core.fingerprints import fingerprint
+from rlsandbox.core.fingerprints import Fingerprint, fingerprint
 from rlsandbox.core.patches import find_patches
 from rlsandbox.core.privacy import without_home
 from rlsandbox.core.sources_on_disk import file_digest, own_source_digest
-from rlsandbox.records.manifest import Conditions, Group, versions
+from rlsandbox.records.manifest import Conditions, Group, Manifest, versions
 from rlsandbox.runner.job import Job
 
 
@@ -17,24 +17,26 @@ class Fingerprinter:
     def __init__(self) -> None:
         self._surroundings = {
             "rlsandbox's code": own_source_digest(),
-            "a patched class": fingerprint(find_patches()),
+            "a patched class": fingerprint(find_patches()).digest,
             **{f"the version of {name}": version for name, version in versions().items()},
         }
-        self._known: dict[int, tuple[object, str]] = {}
+        self._known: dict[int, tuple[object, Fingerprint]] = {}
         self._file_digest = functools.cache(lambda name: file_digest(Path(name).expanduser()))
 
-    def group_of(self, job: Job, stored: Group | None) -> Group:
-        """With its fingerprints, and with today's digests of the files that the `stored` runs read."""
+    def group_of(self, job: Job, manifest: Manifest) -> Group:
+        """With its fingerprints, and with today's digests of the files that are known to be read on its problem."""
         own = {name: self._fingerprint(part) for name, part in job.made_of.items()}
-        inputs = job.group.protocol.inputs | {name: own[name] for name in job.shared}
+        files = [name for group in manifest.groups if group.problem == job.group.problem for name in group.files_read]
+        inputs = job.group.protocol.inputs | {name: own[name].digest for name in job.shared}
         found = {
-            "fingerprints": own | self._surroundings,
+            "fingerprints": {name: found.digest for name, found in own.items()} | self._surroundings,
             "protocol": Conditions(budget=job.group.protocol.budget, inputs=inputs),
-            "files_read": {name: self._file_digest(name) for name in (stored.files_read if stored else ())},
+            "files_read": {name: self._file_digest(name) for name in files} | by_portable_name(job.group.files_read),
+            "secrets": [*job.group.secrets, *(secret for found in own.values() for secret in found.secrets)],
         }
         return job.group.model_copy(update=found)
 
-    def _fingerprint(self, part: object) -> str:
+    def _fingerprint(self, part: object) -> Fingerprint:
         if id(part) not in self._known:
             self._known[id(part)] = part, fingerprint(part)  # held, so that no other object gets its id
         return self._known[id(part)][1]

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlsandbox.core.errors import InputError, NonFiniteError
 from rlsandbox.core.files_read import noting_files_read
@@ -42,6 +42,18 @@ class Job:
     """Roughly how long one run takes, where that can be told beforehand."""
 
 
+class Mismatch(NamedTuple):
+    """Where a repeat first came out unlike the stored run, and how."""
+
+    name: str
+    place: str
+    checksum: int
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name} {self.place}: {self.checksum:x}"
+
+
 @dataclass
 class Attempt:
     """How one go at a run ended. Without an error, the run has finished."""
@@ -51,10 +63,8 @@ class Attempt:
     """The traceback, where the error is a bug and not a plain refusal."""
     remarks: list[str] = field(default_factory=list)
     files_read: dict[str, str] = field(default_factory=dict)
-    difference: str = ""
-    """For a repeat: where it first came out unlike the stored run."""
-    signature: str = ""
-    """For a repeat: how it came out there."""
+    mismatch: Mismatch | None = None
+    """Only a repeat can have one."""
 
 
 class RunError(RuntimeError):

@@ -166,7 +166,7 @@ class Launch:
                 run.folder.progress.unlink(missing_ok=True)
                 run.folder.fail(without_secrets(attempt.error, group.secrets))
         else:
-            self.ledger.note_files(group, attempt.files_read)
+            self.ledger.note_files(group.problem, attempt.files_read)
         record = self.ledger.record(group, run.seed, afresh=True)
         for note in record.notes:
             if (group.problem, note) not in self._shown_notes:

@@ -25,6 +25,7 @@ _WAYS_ON = (
     "  --overwrite (overwrite=True), which moves the old runs aside and starts again",
 )
 _OR_ACCEPT = "  --accept-changes (accept_changes=True), which pools them with the new ones and says so in the report"
+_NO_ACCEPT = "--accept-changes does not help: runs that fail, or that differ in what you have stated, are never pooled."
 
 
 class Ledger:
@@ -101,12 +102,16 @@ class Ledger:
             group.seeds, group.changes, group.files_read, group.unrepeatable = [], [], {}, ""
             self._checks.pop(group.label, None)
 
-    def note_files(self, group: Group, files_read: dict[str, str]) -> None:
-        """A file that changes under a launch keeps its first digest, so that the next launch looks into it."""
-        if new := {
-            name: digest for name, digest in by_portable_name(files_read).items() if name not in group.files_read
-        }:
-            group.files_read = group.files_read | new
+    def note_files(self, problem: str, files_read: dict[str, str]) -> None:
+        """For all of the launch's jobs on the problem, as a cache may have spared the others the reading.
+
+        A file that changes under a launch keeps its first digest, so that the next launch looks into it.
+        """
+        named = by_portable_name(files_read)
+        groups = [g for g in self.manifest.groups if g.problem == problem and g.label in self._entered] if named else []
+        if lacking := [group for group in groups if named.keys() - group.files_read.keys()]:
+            for group in lacking:
+                group.files_read = named | group.files_read
             self.manifest.write(self.root)
 
     def commit(self) -> None:
@@ -120,7 +125,7 @@ class Ledger:
             notices.warning("%s", printable(self._news.pop(0)))
 
     def _fingerprinted(self, job: Job) -> Job:
-        return replace(job, group=self._fingerprinter.group_of(job, self.manifest.find(*job.group.label)))
+        return replace(job, group=self._fingerprinter.group_of(job, self.manifest))
 
     def _refuse_changed(self, checks: Sequence[Check]) -> None:
         changed = [check for check in checks if check.reasons and check.is_worth_keeping and not self._overwrite]
@@ -128,11 +133,7 @@ class Ledger:
             lines = [f"  {check.stored.title}: {'; '.join(check.reasons)}" for check in refused[:_MOST_NAMED]]
             lines += [f"  and {len(refused) - _MOST_NAMED} more"] if len(refused) > _MOST_NAMED else []
             lines += [details for check in refused[:1] if (details := check.repeat.details.rstrip())]
-            last = (
-                _OR_ACCEPT
-                if all(check.can_be_accepted for check in refused)
-                else "--accept-changes is only for edits to code."
-            )
+            last = _OR_ACCEPT if all(check.can_be_accepted for check in refused) else _NO_ACCEPT
             opening = f"{self.root} holds runs that differ from those asked for:"
             raise InputError("\n".join([opening, *lines, *_WAYS_ON, last]))
 
@@ -163,19 +164,14 @@ class Ledger:
             self._stale_checkpoints += checkpoints
             self._news += [f"{stored.title}: unfinished runs start again after the change."] if checkpoints else []
             stored.files_read = wanted.files_read | by_portable_name(check.repeat.files_read) if check.finished else {}
-            before = stored.protocol  # what was comparable with these runs still is
-            for other in self.manifest.groups if check.finished else ():
-                if other.problem == stored.problem and other.protocol == before:
-                    other.protocol = wanted.protocol
         stored.unrepeatable = check.unrepeatable
         if check.unrepeatable:
             self._news.append(f"{stored.title} {stored.why_unchecked}")
 
     def _note_change(self, check: Check, kind: Literal["harmless", "accepted"], what: str) -> None:
         what = without_secrets(what, check.job.group.secrets)
-        change = Change(
-            kind=kind, launch=self._entry.started, what=what, seeds=check.finished, signature=check.repeat.signature
-        )
+        signature = check.repeat.mismatch.signature if check.repeat.mismatch else ""
+        change = Change(kind=kind, launch=self._entry.started, what=what, seeds=check.finished, signature=signature)
         check.stored.changes = [*check.stored.changes, change]
 
     def _add(self, group: Group) -> None:
@@ -184,8 +180,9 @@ class Ledger:
             folder = RunFolder.of(self.root, stored, seed)
             if folder.outcome.exists() or folder.checkpoint.exists() or folder.model().exists():
                 raise InputError(f"{folder.path} holds a run that the manifest does not list. Move it away.")
-        kept = {name: getattr(stored, name) for name in ("folder", "changes", "files_read", "unrepeatable")}
-        entered = group.model_copy(update=kept | {"seeds": sorted({*stored.seeds, *group.seeds})})
+        kept = {name: getattr(stored, name) for name in ("folder", "changes", "unrepeatable")}
+        kept |= {"seeds": sorted({*stored.seeds, *group.seeds}), "files_read": group.files_read | stored.files_read}
+        entered = group.model_copy(update=kept)
         self.manifest.groups = [entered if each is stored else each for each in self.manifest.groups]
 
     def _move_leavers(self) -> None:

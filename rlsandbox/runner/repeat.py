@@ -8,10 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlsandbox.core.files_read import noting_files_read
-from rlsandbox.records.checksums import Checksums, checksums, first_difference, is_timing, of_finished_run
+from rlsandbox.records.checksums import (
+    Checksums,
+    checksums,
+    first_difference,
+    is_diagnostic,
+    is_timing,
+    of_finished_run,
+)
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunFolder
-from rlsandbox.runner.job import PULSE_SECONDS, Attempt, Job, Run, attempted
+from rlsandbox.runner.job import PULSE_SECONDS, Attempt, Job, Mismatch, Run, attempted
 
 
 class Extent(NamedTuple):
@@ -23,13 +30,15 @@ class Extent(NamedTuple):
     """From the first mark, after which the rest of the opening is left out."""
     dearest_evaluation: float = math.inf
     """Those that took more seconds are left out."""
+    ignored: frozenset[str] = frozenset()
+    """The names of diagnostics that never come out the same, such as a frame rate."""
 
 
 class _Decided(BaseException):
     """It is no Exception, so that nothing between the work and `repeat` takes it for a fault."""
 
-    def __init__(self, difference: str = "", found: Checksums | None = None) -> None:
-        self.difference, self.signature = difference, f"{difference} {sum((found or {}).values()):x}".strip()
+    def __init__(self, mismatch: Mismatch | None = None) -> None:
+        self.mismatch = mismatch
 
 
 def repeat(job: Job, root: Path, seed: int, report_progress: Callable[[float], None], extent: Extent) -> Attempt:
@@ -41,8 +50,7 @@ def repeat(job: Job, root: Path, seed: int, report_progress: Callable[[float], N
             if extent.is_whole:
                 attempt.remarks = run.compare_ends(outputs)
         except _Decided as decided:
-            if decided.difference:
-                attempt.difference, attempt.signature = decided.difference, decided.signature
+            attempt.mismatch = decided.mismatch
     return attempt
 
 
@@ -95,7 +103,7 @@ class _Repeat(Run):
         self._compare(of_finished_run(self._stored.folder), new, "at the end")
         tags, stored_tags = self.metrics.series.keys(), self._stored.metrics.series.keys()
         if measures := sorted(tag for tag in tags ^ stored_tags if tag.startswith("eval/")):
-            raise _Decided(f"whether it logs {measures[0]}", new)
+            raise _Decided(Mismatch(f"whether it logs {measures[0]}", "at all", 0))
         return sorted(tag for tag in tags - stored_tags if "/" in tag)
 
     def close(self) -> None:
@@ -105,5 +113,8 @@ class _Repeat(Run):
         """It has no checkpoint."""
 
     def _compare(self, stored: Checksums, new: Checksums, place: str) -> None:
-        if name := first_difference(stored, new):
-            raise _Decided(f"{name} {place}", {name: new[name] for name in new.keys() & stored.keys()})
+        shared = {name: value for name, value in new.items() if name in stored and name not in self._extent.ignored}
+        if name := first_difference(stored, shared):
+            # With the results beside it, as one small number could well come out the same twice by chance.
+            checksum = sum(value for other, value in shared.items() if other == name or not is_diagnostic(other))
+            raise _Decided(Mismatch(name, place, checksum))

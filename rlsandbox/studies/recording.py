@@ -122,7 +122,10 @@ class _Recorder:
 
     def _mark(self, place: str) -> None:
         loop = self.loop
-        numbers = {"the episodes": loop.episodes.in_order(), "what the env gave": [env.checksum for env in loop.envs]}
+        numbers = {
+            "the episodes": loop.episodes.in_order(),
+            "what the env gave": sum(env.checksum for env in loop.envs),
+        }
         for index, agent in enumerate(loop.agents):
             with contextlib.suppress(UnsavableError):
                 numbers |= learned_parts(agent.without_replay().state_dict(), index)

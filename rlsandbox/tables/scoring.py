@@ -118,7 +118,8 @@ def _seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:
     """A fresh copy, with a seed wherever the estimator or one of its parts has none."""
     model = clone(estimator)
     unset = [name for name, value in model.get_params().items() if value is None]
-    return model.set_params(**{name: seed for name in unset if name.split("__")[-1] == "random_state"})
+    model.set_params(**{name: seed for name in unset if name.split("__")[-1] == "random_state"})
+    return model
 
 
 def _fit(model: BaseEstimator, rows: ArrayLike, labels: NDArray[Any]) -> bool:

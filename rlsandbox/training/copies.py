@@ -11,8 +11,8 @@ from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
+from rlsandbox.core.definitions import contents
 from rlsandbox.core.errors import InputError
-from rlsandbox.core.fingerprints import contents
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.sources import EnvSource

@@ -22,7 +22,7 @@ from rlsandbox.compiled.deep.backup import Backup
 from rlsandbox.compiled.deep.inductor import signature
 from rlsandbox.compiled.deep.stand_in import StandIn
 from rlsandbox.compiled.deep.watch import Change, Holder, Watch
-from rlsandbox.core.fingerprints import is_library_module
+from rlsandbox.core.definitions import is_library_module
 
 Function = Callable[..., Sequence[Tensor]]
 

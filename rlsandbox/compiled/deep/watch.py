@@ -21,7 +21,7 @@ from torch import Tensor
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.hooks import definitions
-from rlsandbox.core.fingerprints import contents, instructions, is_library_module, mentioned_names
+from rlsandbox.core.definitions import contents, instructions, is_library_module, mentioned_names
 from rlsandbox.networks.shared_trunk import TaskPath
 
 ABSENT = object()

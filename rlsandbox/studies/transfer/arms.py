@@ -1,7 +1,7 @@
 """The arms of a transfer study, and what an RL or a supervised family must supply to run them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,8 +95,8 @@ class Protocol(ABC):
     """Whether the learner is the one that the family's rates were found for."""
     made_of: dict[str, object]
     """As a job takes it, with "the tasks" among them."""
-    secrets: Sequence[str] = ()
-    """Among the tasks' arguments."""
+    files_read: dict[str, str] = {}  # noqa: RUF012 (replaced, never changed)
+    """While the tasks were made."""
 
     @abstractmethod
     def task_names(self, role: Role) -> list[str]: ...

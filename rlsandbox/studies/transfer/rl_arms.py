@@ -13,7 +13,6 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
-from rlsandbox.core.privacy import secrets_in
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.families import EnvFamily, Role, Task
@@ -65,8 +64,10 @@ class EnvProtocol(Protocol):
         self.samples = family.steps if steps is None else whole_number("steps", steps)
         self._tasks = {role: family.tasks(role, 0) for role in family.roles}
         envs = [task.env for tasks in self._tasks.values() for task in tasks]
-        self.made_of = agent_parts(self._agent) | {"the tasks": (family.fingerprint(), [env.code for env in envs])}
-        self.secrets = secrets_in([env.arguments for env in envs])
+        self.made_of = agent_parts(self._agent) | {
+            "the tasks": (family.fingerprint(), [(env.code, env.arguments) for env in envs])
+        }
+        self.files_read = {path: digest for env in envs for path, digest in env.files_read.items()}
         with GlobalRandomness(0):
             probe = attached_copy(self._agent.replace(balance="equal"), [self._tasks["training"][0].env], seed=0)
         self._has_trunk = isinstance(probe.network, SharedTrunk)

@@ -93,6 +93,9 @@ class TransferStudy(Study[TransferResults]):
         if not self._rates:  # what a search cannot change is refused before it starts
             stored = [group for arm in self._arms if (group := launch.ledger.manifest.find(self.name, arm.name))]
             launch.ledger.check(list(self._jobs({g.learner: ArmDetails.of(g).rate for g in stored}).values()))
+        for group in launch.ledger.manifest.groups:  # arms that this launch leaves out are judged as the others are
+            if group.problem == self.name:
+                group.details["threshold"] = self._threshold
         jobs = self._jobs(self._rates or self._search(launch))
         launch.execute(*([jobs[arm.name] for arm in stage] for stage in self._stages()))
 
@@ -178,7 +181,7 @@ class TransferStudy(Study[TransferResults]):
             problem=f"{self.name} rate search" if search else self.name,
             learner=f"{arm.name} rate={rate:g}" if search else arm.name,
             identity=protocol.identity(arm, rate),
-            secrets=list(protocol.secrets),
+            files_read=protocol.files_read,
             protocol=Conditions(budget=f"{protocol.samples:,} {protocol.unit}s", inputs={}),
             unit=protocol.unit,
             bounds=dict.fromkeys(["eval/return", *map(task_tag, details.tasks)], self._bounds),

@@ -17,7 +17,7 @@ class SearchDetails(Details):
 
     def differences_from(self, new: "SearchDetails") -> list[str]:
         if self.searched != new.searched:
-            return [f"it searched {', '.join(self.searched)}"]
+            return [f"it searched {', '.join(self.searched)}, in that order"]
         return plain_differences(self.space or new.space, new.space).stated
 
 

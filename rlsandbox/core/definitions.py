@@ -1,0 +1,60 @@
+"""What can be read off a function or a class: its instructions, what it mentions, and whose code it is."""
+
+import dis
+import functools
+import sys
+import types
+from typing import Any
+
+from rlsandbox.core.sources_on_disk import is_library_file
+
+
+@functools.lru_cache(maxsize=1024)
+def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
+    """The bytecode of a function, and of the functions and comprehensions inside it."""
+    inner = [instructions(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return sum(inner, tuple(dis.get_instructions(code)))
+
+
+@functools.lru_cache(maxsize=1024)
+def mentioned_names(code: types.CodeType) -> frozenset[str]:
+    """Every global and attribute name in a function."""
+    inner = [mentioned_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return frozenset(code.co_names).union(*inner)
+
+
+@functools.lru_cache(maxsize=1024)
+def meaning(code: types.CodeType) -> tuple[Any, ...]:
+    """Its instructions, with constants by value and locals by number. No instruction loads a docstring."""
+    by_value = {*dis.hasconst, *dis.hasname}
+    steps = [(each.opname, each.argval if each.opcode in by_value else each.arg) for each in dis.get_instructions(code)]
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    inner = [value for _, value in steps if isinstance(value, types.CodeType | frozenset)]
+    outline = [step[:1] if isinstance(step[1], types.CodeType | frozenset) else step for step in steps]
+    return repr(outline), inner, parameters, code.co_exceptiontable
+
+
+def contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # a variable that is not assigned yet
+        return None
+
+
+def is_library_code(definition: types.FunctionType | type) -> bool:
+    """Whether it was written in an installed package, where a walk through the user's code may stop."""
+    return is_library_module(module_of(definition))
+
+
+def module_of(definition: types.FunctionType | type) -> str:
+    """Where it was written. A decorator may relabel a function's `__module__`, and a class from C may have none."""
+    if isinstance(definition, types.FunctionType):
+        return str(definition.__globals__.get("__name__", "__main__"))
+    return str(getattr(definition, "__module__", "builtins"))
+
+
+def is_library_module(module_name: str) -> bool:
+    if module_name.partition(".")[0] in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    return module_name != "__main__" and file is not None and is_library_file(file)
