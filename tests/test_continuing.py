@@ -179,11 +179,11 @@ def test_an_edit_that_only_costs_the_compiled_engine_continues(tmp_path):
 
 
 def test_the_seed_that_is_rerun_is_one_that_found_a_reward(tmp_path):
-    results = lake("random", seeds=8, steps=200).run(tmp_path, **QUIET)
+    results = lake("random", seeds=[0, 5, 6, 7], steps=600).run(tmp_path, **QUIET)
     lucky = results.episodes().query("`return` > 0").seed.unique()
-    job = lake("random", steps=200)._jobs[0]
-    assert 0 < len(lucky) < 4
-    assert changes.Check(job, results.series[0].group, results.series[0].runs).witness.seed in lucky
+    job = lake("random", steps=600)._jobs[0]
+    assert changes.Check(job, results.series[0].group, results.series[0].runs).witness.seed == 6
+    assert lucky.tolist() == [6]
 
 
 def test_a_measure_is_compared_whatever_it_is_called(tmp_path):

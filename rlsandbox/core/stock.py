@@ -10,6 +10,7 @@ import importlib
 import inspect
 import json
 import re
+import tokenize
 import types
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def _digest(member: object) -> str | None:
 def _source_digest(code: types.CodeType) -> str | None:
     try:
         source = inspect.getsource(code)
-    except (OSError, SyntaxError):  # typed at a prompt, or its file has changed since
+    except (OSError, SyntaxError, tokenize.TokenError):  # typed at a prompt, or its file has changed since
         return None
     lines = [line.rstrip() for line in _DOCSTRING_OR_COMMENT.sub("", source).splitlines() if line.strip()]
     return hashlib.sha256("\n".join([code.co_qualname, *lines]).encode()).hexdigest()[:16]
