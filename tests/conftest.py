@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +9,13 @@ from rlsandbox.runner import workers
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("repeatable")
+gc.set_threshold(100_000)  # compilers make objects by the million, and at the default the collector takes a good share
+
+
+@pytest.fixture(autouse=True)
+def without_waiting_for_the_disk(monkeypatch):
+    """No test cuts the power."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture(autouse=True)

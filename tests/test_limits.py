@@ -247,7 +247,7 @@ def test_an_archive_neither_copies_nor_keeps_its_arrays(tmp_path):
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert peak < 100_000
+    assert peak < 1_000_000  # the array has 8 MB
     assert read_archive(tmp_path / "a")["tree"][0].sum() == 499_999_500_000
 
 

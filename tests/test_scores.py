@@ -283,7 +283,7 @@ def test_routes_whose_sums_differ_by_rounding_tie(tmp_path):
     def route(first, rewards):
         return [[[(1, first + step + 1 if step < 2 else 0, pay, step == 2)]] * 2 for step, pay in enumerate(rewards)]
 
-    table = [[[(1, 1, 0, False)], [(1, 4, 0, False)]], *route(1, [0.1, 0.2, 0.3]), *route(4, [0.3, 0.2, 0.1])]
+    table = [[[(1, 1, 0, False)], [(1, 4, 0, False)]], *route(1, [0.1, 0.2, 0]), *route(4, [0.3, 0, 0])]
     env = gymnasium.Wrapper(FiniteMDP(table))
     study = Experiment(env, {"a": Fixed(), "b": Fixed(action=1)}, steps=40, seeds=6, evaluations=1, eval_episodes=1)
     results = study.run(tmp_path, **QUIET)
