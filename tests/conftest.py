@@ -72,3 +72,11 @@ def repeats(monkeypatch):
     made, repeat = [], workers.repeat
     monkeypatch.setattr(workers, "repeat", lambda *given: made.append(given[-1].is_whole) or repeat(*given))
     return made
+
+
+@pytest.fixture
+def without_a_trial(monkeypatch):
+    """For what happens late in a DQN's run. The trial before it traces every graph once more, and has its own tests."""
+    from rlsandbox.compiled.deep import trial
+
+    monkeypatch.setattr(trial, "put_on_trial", lambda *_, **__: None)

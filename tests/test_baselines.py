@@ -125,7 +125,8 @@ def test_tuning_reports_the_winner_on_fresh_seeds_beside_the_defaults(tmp_path):
     ],
 )
 def test_another_search_replaces_nothing_unasked(change, named, tmp_path):
-    search(tmp_path / "a", 3)
+    change = {"steps": 500} | change
+    search(tmp_path / "a", 3, steps=500)
     before = contents(tmp_path / "a")
     with pytest.raises(InputError, match=named):
         search(tmp_path / "a", **change)

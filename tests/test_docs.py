@@ -12,6 +12,7 @@ from typer.main import get_command
 from envs.maximization_bias import MaximizationBias
 from rlsandbox import Experiment
 from rlsandbox.cli import app
+from rlsandbox.studies import recording
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,12 +48,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower().replace("-", " ")
 
 
-def test_maximization_bias_comes_out_as_in_the_textbook(tmp_path):
+def test_maximization_bias_comes_out_as_in_the_textbook(tmp_path, monkeypatch):
     script = runpy.run_path(str(ROOT / "experiments/maximization_bias.py"))
     agents = {"single": script["Single"](), "double": script["Double"]()}
-    episodes = (
-        Experiment(MaximizationBias, agents, episodes=300, seeds=200, evaluations=0).run(tmp_path, **QUIET).episodes()
-    )
+    monkeypatch.setattr(recording, "_LOG_POINTS", 1)  # only the episodes count here
+    results = Experiment(MaximizationBias, agents, episodes=300, seeds=200, evaluations=0).run(tmp_path, **QUIET)
+    assert set(results.summary().engine) == {"compiled"}  # even from the cache, though their module cannot be imported
+    episodes = results.episodes()
     left = episodes.assign(left=episodes["length"] == 2).pivot_table("left", "episode", "agent")
     assert np.mean(left.single[15:25]) == pytest.approx(0.94, abs=0.06)
     assert left[270:].mean().to_dict() == pytest.approx({"single": 0.13, "double": 0.07}, abs=0.045)

@@ -79,7 +79,7 @@ def cut_short():
 
 
 @pytest.mark.parametrize("kind", [Munchausen, Ensemble, BootstrappedDQN, NoisyDQN, AuxiliaryDQN, CombinedReplayDQN])
-def test_a_variant_resumes_exactly(kind, interpreted, monkeypatch, tmp_path):
+def test_a_variant_resumes_exactly(kind, interpreted, without_a_trial, monkeypatch, tmp_path):
     class Interrupted(kind):
         def metrics(self):
             if self.steps == 60 and not (tmp_path / "interrupted").exists():

@@ -29,6 +29,7 @@ from numba.extending import (
 
 from rlsandbox.compiled.layout import GENERATOR_SLOTS, Layout
 from rlsandbox.compiled.strictness import StrictCompiler, refuse_what_differs
+from rlsandbox.core.definitions import twin_of
 
 _SLOT = ir.IntType(64)
 _GENERATOR_MEMBERS = [part if part == "state" else f"fnptr_{part}" for part in GENERATOR_SLOTS]
@@ -45,7 +46,7 @@ class Program:
         """Why the innermost method did not compile. Numba's own report runs to many screens."""
         options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
         options |= {"boundscheck": True, "pipeline_class": StrictCompiler}
-        self.dispatchers = {name: numba.njit(**options)(method) for name, method in layout.methods.items()}
+        self.dispatchers = {name: numba.njit(**options)(_adopted(method)) for name, method in layout.methods.items()}
         for name in layout.methods:
             _lower_method_once(name)
         _programs[layout.key] = self
@@ -235,3 +236,10 @@ def _generator(context: Any, builder: Any, generator_type: Any, pointer: Any, fi
 
 def _bits_type(context: Any, generator_type: Any) -> Any:
     return context.data_model_manager[generator_type].get_type("bit_generator")
+
+
+def _adopted(method: Any) -> Any:
+    """To load a kernel from its cache, Numba imports each method's module. The user's may be gone, or be a script."""
+    twin = twin_of(method)
+    twin.__module__ = __name__
+    return twin

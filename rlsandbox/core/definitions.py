@@ -58,3 +58,11 @@ def is_library_module(module_name: str) -> bool:
         return True
     file = getattr(sys.modules.get(module_name), "__file__", None)
     return module_name != "__main__" and file is not None and is_library_file(file)
+
+
+def twin_of(function: types.FunctionType, closure: tuple[types.CellType, ...] | None = None) -> types.FunctionType:
+    """A new function with the same code, under the name that the code itself has."""
+    parts = function.__code__, function.__globals__, None, function.__defaults__, closure or function.__closure__
+    twin = types.FunctionType(*parts)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -118,7 +118,7 @@ class _Walk:
         elif isinstance(value, Mapping) and not _is_environment(value):
             self._visit((getattr(value, "default_factory", None), list(value.items())))
         elif isinstance(value, set | frozenset):
-            self._note(sorted(digest(item) for item in value))
+            self._note(sorted(item if isinstance(item, str) else digest(item) for item in value))
         elif isinstance(value, types.CodeType):
             self._visit(meaning(value))
         elif isinstance(value, types.FunctionType | type):

@@ -8,15 +8,16 @@ import sys
 import types
 from collections.abc import Iterator
 
-from rlsandbox.core.definitions import is_library_code
+from rlsandbox.core.definitions import is_library_code, twin_of
 
 Patch = tuple[type, str, types.FunctionType]
 
 
 def find_patches() -> list[Patch]:
+    """As twins: after `functools.wraps`, a function would be pickled as the name of the method that it replaces."""
     modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(("rlsandbox.", "gymnasium."))]
     return [
-        (cls, name, _under_its_own_name(member))
+        (cls, name, twin_of(member))
         for module in filter(None, modules)
         for cls in vars(module).values()
         if isinstance(cls, type) and cls.__module__ == module.__name__
@@ -35,11 +36,3 @@ def applied(patches: list[Patch]) -> Iterator[None]:
                 stack.callback(delattr, cls, name)
             setattr(cls, name, function)
         yield
-
-
-def _under_its_own_name(function: types.FunctionType) -> types.FunctionType:
-    """After `functools.wraps`, a function would be pickled as the name of the method that it replaces."""
-    parts = function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    twin = types.FunctionType(*parts)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin

@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
-from rlsandbox.core.definitions import contents
+from rlsandbox.core.definitions import contents, twin_of
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.driver import Latest
@@ -84,9 +84,7 @@ def _is_closure(value: object) -> bool:
 def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
     """A function that `setup` has made refers to the agent. The copy's must refer to the copy."""
     cells = tuple(types.CellType(copies.get(id(each), each)) for each in map(contents, function.__closure__ or ()))
-    twin = types.FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    return twin_of(function, cells)
 
 
 def _graph_tensors(value: Any) -> list[Any]:
