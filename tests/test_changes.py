@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 import torch
 from changed_dqns import (
+    BUILT_OBJECTS,
     FROM_THE_START,
     MIDWAY,
     after_setup,
     at_a_target_update,
     at_step_60,
     first_layer,
+    shrink_by_data,
     variant,
     with_layer_norm,
 )
