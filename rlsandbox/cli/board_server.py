@@ -14,6 +14,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 from urllib.parse import quote, urlencode
 
 import psutil
@@ -58,7 +59,8 @@ def serve(folder: Path, port: int, *, load_fast: str) -> bool:
         load_fast=load_fast,
         extra_data_server_flags=f"--host={_HOST}",
     )
-    with _ending_children():
+    # Its note on the fast loader has a link too, and ours should be the only one.
+    with _ending_children(), mock.patch.object(program, "_DATA_SERVER_ADVISORY_MESSAGE", "", create=True):
         return not tensorboard.main()
 
 
