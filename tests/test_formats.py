@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium
 import pandas as pd
 import pytest
-from doubles import QUIET
+from doubles import QUIET, contents
 
 from rlsandbox import Experiment, InputError, load_agent, load_results, train
 from rlsandbox.records.archive import FORMAT_VERSION
@@ -83,6 +83,17 @@ def test_a_new_agent_joins_an_old_folder(tmp_path):
     assert after.agent.unique().tolist() == ["sarsa", "dqn", "q-learning"]
     pd.testing.assert_frame_equal(after.query("agent != 'q-learning'"), before)
     assert json.loads((folder / "manifest.json").read_text())["format_version"] == FORMAT_VERSION
+
+
+def test_an_old_job_is_rerun_to_see_whether_it_may_continue(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "old")
+    study, before = Experiment("FrozenLake-v1", "sarsa", steps=400, evaluations=2, seeds=3), contents(folder)
+    with pytest.raises(InputError, match=r"seed \d now differs"):  # its env had another seed
+        study.run(folder, **QUIET)
+    assert contents(folder) == before
+    assert study.run(folder, overwrite=True, **QUIET).summary().seeds.tolist() == [3, 2]
+    (aside,) = (folder / "replaced").iterdir()
+    assert load_results(aside).curves().equals(load_results(FIXTURES / "format-1").curves().query("agent == 'sarsa'"))
 
 
 @pytest.mark.skipif(gymnasium.__version__ != "1.4.0", reason="with other code, FrozenLake counts as another env")

@@ -59,8 +59,9 @@ def serve(folder: Path, port: int, *, load_fast: str) -> bool:
         load_fast=load_fast,
         extra_data_server_flags=f"--host={_HOST}",
     )
-    # Its note on the fast loader has a link too, and ours should be the only one.
-    with _ending_children(), mock.patch.object(program, "_DATA_SERVER_ADVISORY_MESSAGE", "", create=True):
+    # Its note on the fast loader has a link too, and ours should be the only one. `program` is a lazy stand-in.
+    quiet = mock.patch.object(sys.modules["tensorboard.program"], "_DATA_SERVER_ADVISORY_MESSAGE", "", create=True)
+    with _ending_children(), quiet:
         return not tensorboard.main()
 
 
