@@ -58,8 +58,7 @@ class EnvSource:
             self.original: Env = checked_env(self._first_env() if self._maker else env)
         self.code = [None if self.id else self._maker, *map(type, trust.layers(self.original))]
         """The function and the classes that make it."""
-        self.name = self.id or (named.rpartition(":")[2] if named else name_of(self.original))
-        self.name = without_home(self.name)
+        self.name = without_home(self.id or (named.rpartition(":")[2] if named else name_of(self.original)))
         self.observation_space = described_space(list(trust.layers(self.original)))
         self.action_space = self.original.action_space
         self.time_limit = trust.time_limit(self.original)

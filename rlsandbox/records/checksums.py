@@ -12,6 +12,7 @@ import numpy as np
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.archive import read_archive
 from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.records.tensor_file import bytes_of
 
 Checksums = dict[str, int]
 
@@ -65,7 +66,7 @@ def _if_kept(path: Path) -> dict[str, Any]:
 def _checksum(tree: Any) -> int:
     """Text is left out, as it may hold a path. Parts are added up, as a set's order differs between processes."""
     if isinstance(tree, np.ndarray):
-        return zlib.crc32(np.ascontiguousarray(tree).reshape(-1).view(np.uint8).data)
+        return zlib.crc32(bytes_of(np.ascontiguousarray(tree)))
     if isinstance(tree, Mapping):
         return sum(_checksum(value) for name, value in tree.items() if not is_timing(name)) % 2**32
     if isinstance(tree, list | tuple):

@@ -87,11 +87,11 @@ class Group(BaseModel):
     seeds: list[int] = []
     folder: str = ""
     secrets: list[str] = Field(default=[], exclude=True, repr=False)
-    """To keep out of messages that are stored. Those in its identity are found without being listed."""
+    """To keep out of messages that are stored: those in its identity, and those that a launch has come across."""
 
     def model_post_init(self, _: Any) -> None:
         """From here on it holds only what may be written, in the form in which it is read back."""
-        self.secrets = [*self.secrets, *secrets_in(self.identity)]
+        self.secrets = secrets_in(self.identity)
         as_read_back = json.loads(json.dumps([concealed(self.identity), self.details]))
         self.identity, self.details = with_texts(as_read_back, without_home)
         self.problem, self.learner = without_home(self.problem), without_home(self.learner)
@@ -150,8 +150,9 @@ class Manifest(BaseModel):
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedFileError(f"{path} is damaged, or rlsandbox did not write it.") from error
+        secrets = manifest.secrets
         for launch in manifest.launches:
-            launch.command = without_secrets(launch.command, manifest.secrets)
+            launch.command = without_secrets(launch.command, secrets)
         for group in manifest.groups:
             if Path(group.folder).is_absolute() or ".." in Path(group.folder).parts:
                 raise DamagedFileError(f"{path} is damaged: {group.folder!r} lies outside its folder.")

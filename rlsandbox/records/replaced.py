@@ -7,7 +7,7 @@ from pathlib import Path
 from rlsandbox.records.events import hide_events
 from rlsandbox.records.files import new_stamped_folder
 from rlsandbox.records.manifest import REPLACED, Group, Manifest
-from rlsandbox.records.run_folder import RunFolder
+from rlsandbox.records.run_folder import RunFolder, mean_folder
 
 
 def move_aside(root: Path, groups: Sequence[Group]) -> Path:
@@ -16,8 +16,8 @@ def move_aside(root: Path, groups: Sequence[Group]) -> Path:
     Manifest.read(root).model_copy(update={"groups": list(groups)}).write(aside)
     for group in groups:
         (aside / group.folder).mkdir(parents=True)
-        if (mean := root / group.folder / "mean").is_dir():
-            _move(RunFolder(mean), RunFolder(aside / group.folder / "mean"))
+        if (mean := mean_folder(root, group)).is_dir():
+            _move(RunFolder(mean), RunFolder(mean_folder(aside, group)))
         for seed in group.seeds:
             if (folder := RunFolder.of(root, group, seed)).path.is_dir():
                 _move(folder, RunFolder.of(aside, group, seed))

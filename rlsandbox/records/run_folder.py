@@ -113,3 +113,7 @@ class RunFolder:
         files = [self.outcome, self.result, self.checkpoint, self.episodes, self.trunk, self.replay, self.lock, *models]
         others = [*self.path.glob("step-[0-9]*"), *self.path.glob(".*.partial"), *event_files(self.path)]
         return [path for path in files if path.exists()] + others
+
+
+def mean_folder(root: Path, group: Group) -> Path:
+    return root / group.folder / "mean"

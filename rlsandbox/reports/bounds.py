@@ -25,10 +25,6 @@ _BY_MEANING = {
 def bounds_of(group: Group, tag: str) -> Bounds:
     """The study's own, or else those that follow from what the tag means."""
     if tag not in group.bounds:
-        return bounds_of_measure(tag.split("/")[:2][-1])
+        return _BY_MEANING.get(tag.split("/")[:2][-1], UNBOUNDED)
     low, high = group.bounds[tag]
     return -math.inf if low is None else low, math.inf if high is None else high
-
-
-def bounds_of_measure(name: str) -> Bounds:
-    return _BY_MEANING.get(name, UNBOUNDED)

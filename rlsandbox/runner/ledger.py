@@ -10,12 +10,11 @@ from rlsandbox.core.privacy import shareable_command, without_secrets
 from rlsandbox.records.manifest import Change, Group, LaunchEntry, Manifest
 from rlsandbox.records.open_boards import make_way_for_new_events
 from rlsandbox.records.replaced import move_aside
-from rlsandbox.records.run_folder import RunFolder, RunRecord
+from rlsandbox.records.run_folder import RunFolder, RunRecord, mean_folder
 from rlsandbox.reports.formatting import listed
 from rlsandbox.runner.changes import Check, Repeater, repeat_openings, rerun_suspects
 from rlsandbox.runner.fingerprinting import Fingerprinter, by_portable_name
 from rlsandbox.runner.job import Job
-from rlsandbox.runner.mean_run import mean_folder
 
 Label = tuple[str, str]
 

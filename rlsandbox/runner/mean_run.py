@@ -11,13 +11,9 @@ from rlsandbox.records.chart_tags import SEED_COUNT, band_chart, band_tags, comp
 from rlsandbox.records.events import EventFile, event_files, has_scalars, stamp_of
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.metrics import Metrics, aligned, count_silence_as_failure
-from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.records.run_folder import RunRecord, mean_folder
 from rlsandbox.reports.bounds import bounds_of
 from rlsandbox.reports.statistics import t_intervals
-
-
-def mean_folder(root: Path, group: Group) -> Path:
-    return root / group.folder / "mean"
 
 
 def mean_is_current(root: Path, group: Group, records: Sequence[RunRecord]) -> bool:

@@ -56,7 +56,7 @@ class FoldJobs:
         }
         targets = [TargetDetails(name=name, classes=list(self._problem.targets[name].classes)) for name in work.targets]
         metrics = metrics_for(len(targets[0].classes))
-        metric = self._metric if self._metric in metrics else next(iter(metrics))
+        metric = self._metric if self._metric in metrics else metrics[0]
         group = Group(
             problem=" + ".join(work.targets),
             learner=learner.name,

@@ -35,8 +35,9 @@ def charts(all_series: Sequence[Series]) -> list[Chart]:
 
 def write_to_tensorboard(all_series: Sequence[Series]) -> None:
     for maps in _maps(all_series).values():
+        scale = _scale(maps)
         for panel in maps:
-            figure = _figure([panel], _scale(maps))
+            figure = _figure([panel], scale)
             with EventFile(panel.run.folder.path, "values") as events:
                 width, height = (figure.get_size_inches() * 100).astype(int).tolist()
                 events.image("policy/values", rendered(figure, "png", dpi=100), width, height)
