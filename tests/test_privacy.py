@@ -117,6 +117,12 @@ def test_secrets_are_found_wherever_they_are_given(home, monkeypatch):
     assert results.agent("lake", "Calling").api_key == KEY
 
 
+def test_an_eval_env_is_named_without_its_secrets_whatever_else_it_takes(home):
+    eval_env = EnvSource(Refused, size=3, password=1234, rewards={1: 2.0})
+    study = Experiment(Refused, "sarsa", steps=9, seeds=1, eval_episodes=1, eval_env=eval_env)
+    assert "its eval_env, Refused size=3." in str(study.run(home / "out", **QUIET))
+
+
 def test_a_new_key_continues_a_folder(home):
     for seeds, key in ((1, KEY), (2, "sk-OTHER")):
         Experiment(EnvSource(Sim, api_key=key, data=home / "d.csv"), "sarsa", steps=9, seeds=seeds).run(

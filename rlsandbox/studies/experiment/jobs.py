@@ -152,9 +152,8 @@ class _AgentRun:
 def _title(source: EnvSource | None) -> str:
     if source is None:
         return ""
-    arguments = [
-        f"{name}={value}" for name, value in concealed(source.arguments).items() if isinstance(value, int | float)
-    ]
+    shown = concealed(source.identity()["arguments"])
+    arguments = [f"{name}={value}" for name, value in shown.items() if isinstance(value, int | float)]
     return " ".join([source.name, *arguments])
 
 
