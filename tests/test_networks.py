@@ -3,20 +3,27 @@ import copy
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import nn
 
 from rlsandbox import InputError, MultiTaskNetwork
 from rlsandbox.networks import SharedTrunk, Trunk
-from rlsandbox.networks.fitting import Fitter, Rows
+from rlsandbox.networks.batches import Rows, TaskBatch, in_turns
+from rlsandbox.networks.fitting import Fitter
+from rlsandbox.networks.inputs import Embeddings
 from rlsandbox.networks.shared_trunk import MLP, DuelingHead, TaskPath
+from rlsandbox.networks.sharing import SCHEMES, build_network
 
 
 def network_for(sizes, outputs, hidden, dueling=False, seed=0):
     torch.manual_seed(seed)
     head = DuelingHead if dueling else nn.Linear
     return SharedTrunk([(size,) for size in sizes], outputs, lambda shape: MLP(shape[0], *hidden), head, [5])
+
+
+def for_each_task(batches):
+    return [TaskBatch(task, rows) for task, rows in enumerate(batches)]
 
 
 def batch_of(inputs, targets):
@@ -27,43 +34,70 @@ def flat(tensors):
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).numpy()
 
 
-def gradients_of(network):
-    return flat(torch.zeros_like(p) if p.grad is None else p.grad for p in network.parameters())
+def gradients_of(parameters):
+    return flat(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)
 
 
+@pytest.mark.parametrize("sharing", SCHEMES)
 @given(
     tasks=st.lists(
         st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 17), st.booleans()), min_size=1, max_size=3
     ),
     hidden=st.lists(st.integers(1, 20), min_size=1, max_size=3),
+    embedded=st.integers(0, 2),
     dueling=st.booleans(),
     frozen=st.booleans(),
+    decay=st.sampled_from([0, 2]),
     max_norm=st.sampled_from([0.05, 100.0]),
     seed=st.integers(0, 99),
 )
-def test_the_kernels_match_pytorch(tasks, hidden, dueling, frozen, max_norm, seed):
-    sizes, outputs, _, _ = zip(*tasks, strict=True)
-    rng = np.random.default_rng(seed)
-    network = network_for(sizes, outputs, hidden, dueling, seed)
+def test_the_kernels_match_pytorch(sharing, tasks, hidden, embedded, dueling, frozen, decay, max_norm, seed):
+    if sharing == "experts":  # with input layers they stay in PyTorch
+        tasks = [(tasks[0][0], *rest) for _, *rest in tasks]
+    shapes, outputs = [(task[0] + 3 * embedded,) for task in tasks], [task[1] for task in tasks]
+    has_one_head = sharing in ("pooled", "conditioned")
+    assume(not (has_one_head and dueling and len(set(outputs)) > 1))  # and so does this
+    rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
+    layers, head = None if has_one_head else int(rng.integers(len(hidden))) + 1, DuelingHead if dueling else nn.Linear
+    network = build_network(sharing, shapes, outputs, lambda shape: MLP(*shape, *hidden[:layers]), head, hidden, layers)
     network.trunk.requires_grad_(not frozen)
-    twin, balance = copy.deepcopy(network), rng.uniform(0.5, 2, len(tasks)).tolist()
-    compiled, reference = Fitter(network, len(tasks), balance).quick_update, Fitter(twin, len(tasks), balance).update
+    embeddings = Embeddings(nn.Embedding(4, 3) for _ in range(embedded))
+    balance = rng.uniform(0.5, 2, len(tasks)).tolist()
+    fitter = Fitter(network, len(tasks), balance, embeddings, decay)
+    reference = Fitter(copy.deepcopy(network), len(tasks), balance, copy.deepcopy(embeddings), decay)
+    compiled, ours, theirs = fitter.quickest(), fitter.learner.parameters, reference.learner.parameters
+    assert compiled is not fitter
     telling = True
     for _ in range(4):
-        batches = [
-            Rows(
-                np.float32(rng.normal(size=(n, size))),
-                rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n)),
-            )
-            for size, width, n, has_classes in tasks
-        ]
-        assert compiled(batches, 0.01, max_norm) == pytest.approx(reference(batches, 0.01, max_norm), 1e-4, 1e-6)
-        gradients, expected = gradients_of(network), gradients_of(twin)
-        assert gradients == pytest.approx(expected, rel=1e-4, abs=1e-6)
+        batches = []
+        for task in rng.integers(len(tasks), size=3).tolist():
+            size, width, n, has_classes = tasks[task]
+            inputs = np.float32(np.hstack([rng.normal(size=(n, size)), rng.integers(4, size=(n, embedded))]))
+            labels = rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n))
+            batches.append(TaskBatch(task, Rows(inputs, labels), rng.uniform(0.5, 1)))
+        assert compiled.measure(*batches[0][:2]) == pytest.approx(reference.measure(*batches[0][:2]), 1e-4, 1e-6)
+        norm = reference.update(batches, 0.01, max_norm)
+        assert compiled.update(batches, 0.01, max_norm) == pytest.approx(norm, 1e-4, 1e-6)
+        gradients, expected = gradients_of(ours), gradients_of(theirs)
+        assert gradients == pytest.approx(expected, rel=1e-4, abs=2e-6)
         # Adam blows a gradient of pure rounding error up to a whole step, and remembers it. Those are left out.
         telling &= (np.abs(expected) > 1e-5) | ((expected == 0) & (gradients == 0))
-        assert flat(network.parameters())[telling] == pytest.approx(flat(twin.parameters())[telling], abs=2e-5)
-        twin.load_state_dict(network.state_dict())
+        assert flat(ours)[telling] == pytest.approx(flat(theirs)[telling], abs=2e-5)
+        for own, other in zip(ours, theirs, strict=True):
+            other.detach().copy_(own)
+
+
+@given(sizes=st.lists(st.integers(1, 300), min_size=33, max_size=60), batch_size=st.integers(1, 40))
+def test_tasks_that_take_turns_see_each_row_as_often_and_count_alike(sizes, batch_size):
+    training = [Rows(np.arange(size), np.arange(size)) for size in sizes]
+    updates = list(in_turns(training, batch_size, np.random.default_rng(0)))
+    seen, counted = [np.zeros(size) for size in sizes], np.zeros(len(sizes))
+    for task, rows, scale in (batch for update in updates for batch in update):
+        assert 0 < len(rows.inputs) <= batch_size
+        seen[task][rows.inputs] += 1
+        counted[task] += scale / len(updates)
+    assert len(set(np.concatenate(seen))) == 1
+    assert counted == pytest.approx(1)
 
 
 def test_a_row_without_a_label_adds_nothing():
@@ -108,7 +142,7 @@ def test_opposed_tasks_have_a_gradient_cosine_of_minus_one():
 def test_an_aggregator_leaves_the_trunk_alone_where_tasks_pull_straight_against_each_other(balance, moves):
     network = network_for([3, 3], [1, 1], [4])
     network.heads[1].load_state_dict(network.heads[0].state_dict())
-    Fitter(network, 2, balance).update([batch_of([[1, 2, 3]], [target]) for target in (10, -5)], 0.01, 1e9)
+    Fitter(network, 2, balance).update(for_each_task(batch_of([[1, 2, 3]], [target]) for target in (10, -5)), 0.01, 1e9)
     assert (np.abs(flat(p.grad for p in network.trunk.parameters())).max() > 0.1) == moves
     assert all(head.bias.grad.abs() > 1 for head in network.heads)
 
@@ -116,7 +150,7 @@ def test_an_aggregator_leaves_the_trunk_alone_where_tasks_pull_straight_against_
 def test_uncertainty_weighting_learns_to_trust_the_noisy_task_less():
     fitter = Fitter(network_for([1, 1], [1, 1], [2]), 2, "uncertainty")
     for _ in range(30):
-        fitter.update([batch_of([[0], [0]], [noise, -noise]) for noise in (0.1, 5)], 0.05, 10)
+        fitter.update(for_each_task(batch_of([[0], [0]], [noise, -noise]) for noise in (0.1, 5)), 0.05, 10)
     quiet, noisy = fitter.learner.balancer.log_var.tolist()
     assert quiet < 0 < noisy
 

@@ -24,6 +24,7 @@ def from_format_1(state: dict[str, Any], agent: Agent) -> dict[str, Any]:
 
 def _dqn_from_format_1(state: dict[str, Any], agent: Any) -> dict[str, Any]:
     frozen = restore(state.get("frozen", ()))
+    state = state | {name: _with_each_tasks_statistics(state[name], agent) for name in ("network", "target_network")}
     learner = restore(state["learner"]["state_dict"])
     # The optimizer numbered only the parameters that were trainable when it was made. It now numbers all.
     trainable = [p.requires_grad and name not in frozen for name, p in agent.network.named_parameters()]
@@ -37,6 +38,15 @@ def _dqn_from_format_1(state: dict[str, Any], agent: Any) -> dict[str, Any]:
         "learner": {"state_dict": capture(learner, "learner")},
         "_tally": {"state_dict": capture({"steps": state.get("steps", 0), "updates": updates}, "tally")},
     }
+
+
+def _with_each_tasks_statistics(stored: dict[str, Any], agent: Any) -> dict[str, Any]:
+    """The tasks had one set of running statistics between them."""
+    weights = restore(stored["state_dict"])
+    for name in agent.network.state_dict().keys() - weights.keys():
+        if name.startswith("statistics."):
+            weights[name] = weights[f"trunk.{name.split('.', 2)[2]}"]
+    return stored | {"state_dict": capture(weights, "network")}
 
 
 def _without(state: dict[str, Any], agent: Agent, *names: str) -> dict[str, Any]:

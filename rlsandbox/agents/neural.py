@@ -30,6 +30,7 @@ from rlsandbox.networks.shared_trunk import (
     has_channels_last,
     mlp_trunk,
 )
+from rlsandbox.networks.sharing import build_network, check_sharing
 from rlsandbox.records.layer_state import loose_attributes
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
@@ -47,13 +48,17 @@ class QNetworkAgent(Agent):
     """Stretch observation dimensions that are narrower than [-1, 1] to that range."""
     detect_images: bool = True
     """Give stacked frames and images inside a Dict or a Tuple convolutions, and make MiniGrid's codes one-hot."""
+    sharing: str | Callable[..., nn.Module] = "trunk"
+    """How several tasks share the network: trunk, pooled, conditioned, experts, or a class of your own."""
+    shared_layers: Size | None = None
+    """Share only so many layers of `hidden`, and give each task the rest."""
     balance: str | tuple[float, ...] | nn.Module = "equal"
     device: str = "cpu"
 
     multi_task = True
     fixed_after_setup = frozenset(
         {"hidden", "dueling", "head_scale", "stretch_inputs", "detect_images", "balance", "device"}
-    )
+    ) | {"sharing", "shared_layers"}
     not_saved = Agent.not_saved | {"_task_paths", "_pretrained"}
 
     network: Learned[nn.Module]
@@ -63,21 +68,22 @@ class QNetworkAgent(Agent):
 
     def make_network(self, shapes: list[Shape], actions: list[int]) -> nn.Module:
         """The whole network, for each task's states and actions. With several, it is called as `network(obs, task)`."""
-        # By name, because here alone `hidden` does not count as read: it is for the trunk.
-        return SharedTrunk(shapes, actions, self.make_trunk, self.make_head, self.settings()["hidden"])
+        # By name, because here alone these do not count as read: they are for the trunk.
+        hidden, shared = self.settings()["hidden"], self.settings()["shared_layers"]
+        return build_network(self.sharing, shapes, actions, self.make_trunk, self.make_head, hidden, shared)
 
     def make_trunk(self, shape: Shape) -> nn.Module:
         """A module from [batch, *shape] to [batch, features]."""
-        space = self.spaces[0].observations
+        space, hidden = self.spaces[0].observations, self.hidden[: self.shared_layers]
         if isinstance(space, Box) and len(shape) == 3:
             channels_last = has_channels_last(shape) if self.detect_images else None
-            return ConvTrunk(shape, self.hidden, brightest(space), channels_last=channels_last)
+            return ConvTrunk(shape, hidden, brightest(space), channels_last=channels_last)
         images = [getattr(encoder, "images", []) for encoder in self.encoders]
         if any(images):
             if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:
                 raise InputError("tasks with image inputs must all have one layout. Or set detect_images=False.")
-            return MixedTrunk(shape[0], images[0], self.hidden)
-        return mlp_trunk(shape, self.hidden, self._task_shapes())
+            return MixedTrunk(shape[0], images[0], hidden)
+        return mlp_trunk(shape, hidden, self._task_shapes())
 
     def make_head(self, features: int, actions: int) -> nn.Module:
         head = DuelingHead(features, actions) if self.dueling else nn.Linear(features, actions)
@@ -128,6 +134,7 @@ class QNetworkAgent(Agent):
     def check_settings(self) -> None:
         super().check_settings()
         require_device(self.device, self.name)
+        check_sharing(self.sharing, self.shared_layers, self.hidden)
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
         detect = self.detect_images and self._has_stock_trunk()

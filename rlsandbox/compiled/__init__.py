@@ -66,12 +66,12 @@ def speed_up(player: Any) -> None:
         Crew.for_playing(player, may_trace=False)
 
 
-def quick_update(fitter: Any) -> Callable[..., float] | None:
-    """What a supervised `Fitter.update` does, where the kernels can do it."""
-    from rlsandbox.compiled.deep.supervised import KernelUpdate
+def quick_steps(fitter: Any) -> Any:
+    """What a supervised `Fitter`'s `update` and `measure` do, where the kernels can do it. Otherwise None."""
+    from rlsandbox.compiled.deep.supervised import KernelSteps
 
     try:
-        return KernelUpdate(fitter)
+        return KernelSteps(fitter)
     except NotCompilableError:
         return None
 

@@ -9,15 +9,15 @@ from torch import nn
 from rlsandbox.core.errors import InputError, import_extra, suggestion
 
 Balance = str | Sequence[float] | nn.Module
-"""`"equal"`, a weight for each task, `"uncertainty"`, or a TorchJD aggregator or its name."""
+"""`"equal"`, `"rows"`, a weight for each task, `"uncertainty"`, or a TorchJD aggregator or its name."""
 
 _AGGREGATOR_ARGUMENTS: dict[str, dict[str, Any]] = {"CAGrad": {"c": 0.5}}
 
 
 def fixed_weights(balance: Balance, n_tasks: int) -> list[float] | None:
-    """The tasks' weights, summing to 1, or None where TorchJD decides."""
+    """The tasks' weights, summing to 1, or None where TorchJD decides. A DQN's tasks have equally many rows."""
     if isinstance(balance, str | nn.Module):
-        return [1 / n_tasks] * n_tasks if balance == "equal" else None
+        return [1 / n_tasks] * n_tasks if balance in ("equal", "rows") else None
     if len(balance) != n_tasks or min(balance) < 0 or not 0 < sum(balance) < float("inf"):
         raise InputError(f"balance needs a weight of 0 or more for each of the {n_tasks} tasks, not {balance}.")
     return [weight / sum(balance) for weight in balance]
@@ -36,7 +36,7 @@ def make_balancer(balance: Balance, n_tasks: int) -> Any:
         if isinstance(kind, type) and issubclass(kind, aggregation.Aggregator) and "Aggregator" not in name
     }
     if (kind := kinds.get(str(balance).lower())) is None:
-        names = ["equal", "uncertainty", *(kind.__name__ for kind in kinds.values())]
+        names = ["equal", "rows", "uncertainty", *(kind.__name__ for kind in kinds.values())]
         raise InputError(f"no balance {balance!r}. {suggestion(str(balance), names)}")
     try:
         return kind(**_AGGREGATOR_ARGUMENTS.get(kind.__name__, {}))

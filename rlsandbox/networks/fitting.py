@@ -1,10 +1,9 @@
 """Minibatch training with early stopping, for any number of tasks on one network."""
 
-import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,51 +12,67 @@ from torch import Tensor, nn
 from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.networks.balancing import Balance
+from rlsandbox.networks.batches import FEW_TASKS, Rows, TaskBatch, all_at_once, in_turns
 from rlsandbox.networks.devices import as_tensor
+from rlsandbox.networks.inputs import Embeddings
 from rlsandbox.networks.learner import Learner
 
-_FEWEST_UPDATES_PER_EPOCH = 20
 _MAX_GRAD_NORM = 10.0
 
 
-class Rows(NamedTuple):
-    """Labelled rows of one task. A label is a class's index (int64), or a number to predict (float32)."""
+class Steps(Protocol):
+    """The two methods of a `Fitter` in which the time goes."""
 
-    inputs: np.ndarray
-    labels: np.ndarray
+    def update(self, batches: Sequence[TaskBatch], learning_rate: float, max_grad_norm: float) -> float: ...
 
-    def take(self, chosen: np.ndarray) -> "Rows":
-        return Rows(self.inputs[chosen], self.labels[chosen])
+    def measure(self, task: int, rows: Rows) -> float: ...
 
 
 class Fitter:
-    """Fits one network to rows for each of its tasks."""
+    """Fits one network, and the embeddings that its inputs pass through, to rows for each of its tasks."""
 
-    def __init__(self, network: nn.Module, n_tasks: int, balance: Balance = "equal") -> None:
-        self.network, self.learner = network, Learner(network, n_tasks, balance)
+    def __init__(
+        self,
+        network: nn.Module,
+        n_tasks: int,
+        balance: Balance = "equal",
+        embeddings: Embeddings | None = None,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self.network, self.embeddings = network, Embeddings() if embeddings is None else embeddings
+        adam = functools.partial(torch.optim.Adam, weight_decay=weight_decay, decoupled_weight_decay=True, fused=True)
+        self.learner = Learner(network, n_tasks, balance, adam, list(self.embeddings.parameters()))
 
     def loss(self, task: int, rows: Rows) -> Tensor:
-        outputs, labels = self.network(as_tensor(rows.inputs), task), torch.from_numpy(rows.labels)
+        outputs, labels = self.network(self.embeddings(as_tensor(rows.inputs)), task), torch.from_numpy(rows.labels)
         if labels.is_floating_point():
             return nn.functional.mse_loss(outputs[:, 0], labels)
         return nn.functional.cross_entropy(outputs, labels)
 
-    def update(self, batches: Sequence[Rows], learning_rate: float, max_grad_norm: float) -> float:
-        """One step, on a batch for each task. Returns the gradient's norm."""
+    def measure(self, task: int, rows: Rows) -> float:
+        with torch.no_grad():
+            return self.loss(task, rows).item()
+
+    def update(self, batches: Sequence[TaskBatch], learning_rate: float, max_grad_norm: float) -> float:
+        """One step. Returns the gradient's norm."""
         self.network.train()
-        self.learner.backward([self.loss(task, rows) for task, rows in enumerate(batches)])
+        losses = [scale * self.loss(task, rows) for task, rows, scale in batches]
+        self.learner.backward(losses, [batch.task for batch in batches])
         self.network.eval()
+        for parameter in self.learner.parameters:  # or Adam would stop the clock of a task between its turns
+            if parameter.grad is None and parameter.requires_grad:
+                parameter.grad = torch.zeros_like(parameter)
         return self.learner.step(learning_rate, max_grad_norm)
 
-    @functools.cached_property
-    def quick_update(self) -> Callable[[Sequence[Rows], float, float], float] | None:
-        """The same as `update`, where there is a faster way to do it."""
+    def quickest(self) -> Steps:
+        """Itself, or a faster way to do the same."""
         engine = accelerator()
-        return engine.quick_update(self) if engine else None
+        return (engine.quick_steps(self) if engine else None) or self
 
 
 def fit_network(
     fitter: Fitter,
+    steps: Steps,
     training: Sequence[Rows],
     validation: Sequence[Rows],
     rng: np.random.Generator,
@@ -68,36 +83,35 @@ def fit_network(
     patience: int,
 ) -> list[float]:
     """Leaves the network at its best epoch on the validation rows, and returns each epoch's loss on them."""
-    network, update = fitter.network, fitter.quick_update or fitter.update
-    updates = max(_FEWEST_UPDATES_PER_EPOCH, math.ceil(max(len(rows.inputs) for rows in training) / batch_size))
-    validates = any(len(rows.inputs) for rows in validation)
+    weights = fitter.learner.weights
+    epoch_of = in_turns if weights and len(training) > FEW_TASKS else all_at_once
+    shares = validation_shares(validation, weights)
     history: list[float] = []
-    best_weights = None
+    best: list[Tensor] = []
     for epoch in range(max_epochs):
-        orders = [_shuffled_batches(len(rows.inputs), batch_size, updates, rng) for rows in training]
-        for chosen in zip(*orders, strict=True):
-            if not math.isfinite(update(list(map(Rows.take, training, chosen)), learning_rate, _MAX_GRAD_NORM)):
+        for batches in epoch_of(training, batch_size, rng):
+            if not math.isfinite(steps.update(batches, learning_rate, _MAX_GRAD_NORM)):
                 raise NonFiniteError("the loss or its gradient is not finite")
-        if validates:
-            history.append(_validation_loss(fitter, validation))
+        if shares:
+            history.append(sum(share * steps.measure(task, validation[task]) for task, share in shares.items()))
             best_epoch = int(np.argmin(history))
             if best_epoch == epoch:
-                best_weights = copy.deepcopy(network.state_dict())
+                best = [tensor.detach().clone() for tensor in _state(fitter)]
             elif epoch - best_epoch >= patience:
                 break
-    if best_weights is not None:
-        network.load_state_dict(best_weights)
+    for tensor, value in zip(_state(fitter), best, strict=False):
+        tensor.detach().copy_(value)
+    fitter.learner.optimizer.zero_grad()
     return history
 
 
-def _shuffled_batches(n_rows: int, batch_size: int, updates: int, rng: np.random.Generator) -> np.ndarray:
-    """[updates, batch] row numbers, in passes through the rows. A task with few rows goes round again."""
-    size = min(batch_size, n_rows)
-    passes = np.tile(np.arange(n_rows), (math.ceil(updates * size / n_rows), 1))
-    return rng.permuted(passes, axis=1).ravel()[: updates * size].reshape(updates, size)
+def validation_shares(validation: Sequence[Rows], weights: Sequence[float] | None) -> dict[int, float]:
+    """How much each task that has validation rows counts in the validation loss."""
+    counted = {task: weights[task] if weights else 1.0 for task, rows in enumerate(validation) if len(rows.inputs)}
+    total = sum(counted.values())
+    return {task: weight / total for task, weight in counted.items() if weight}
 
 
-def _validation_loss(fitter: Fitter, validation: Sequence[Rows]) -> float:
-    with torch.no_grad():
-        losses = [fitter.loss(task, rows).item() for task, rows in enumerate(validation) if len(rows.inputs)]
-    return sum(losses) / len(losses)
+def _state(fitter: Fitter) -> list[Tensor]:
+    """Not its state_dict, which takes time by the square of the tasks to load."""
+    return [*fitter.learner.parameters, *fitter.network.buffers()]

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rlsandbox.core.errors import InputError, suggestion
-from rlsandbox.core.kinds import KINDS, Kind, infer_kind
+from rlsandbox.core.kinds import KINDS, infer_kind
+
+Kinds = str | Mapping[Any, str] | None
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,12 @@ class Labels:
     mean: float = 0.0
     scale: float = 1.0
 
-    @property
-    def kind(self) -> Kind:
-        return "regression" if self.classes is None else "classification"
+    @classmethod
+    def of(cls, name: Any, values: np.ndarray, training: np.ndarray, kinds: Kinds) -> "Labels":
+        """The classes are those of all `values`, and the scale is that of the `training` ones."""
+        if _kind_of(name, values, kinds) == "classification":
+            return cls(np.unique(values))
+        return cls(None, float(training.mean()), float(training.std()) or 1.0)
 
     @property
     def n_outputs(self) -> int:
@@ -53,18 +58,18 @@ def columns_of(y: Any) -> dict[Any, pd.Series]:
     for name, column in given.items():
         if np.ndim(column) != 1:
             raise InputError(f"task {name!r} must have one label for each row, not shape {np.shape(column)}.")
-    return {name: pd.Series(column).reset_index(drop=True) for name, column in given.items()}
+    return {name: pd.Series(column) for name, column in given.items()}
 
 
 def labelled(name: Any, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of the rows that have a label, and those labels."""
-    known = column.dropna()
-    if known.empty:
+    rows = np.flatnonzero(pd.notna(column.array))
+    if not len(rows):
         raise InputError(f"task {name!r} has no labels. Give it some, or leave it out.")
-    return known.index.to_numpy(), known.infer_objects().to_numpy()
+    return rows, (column if len(rows) == len(column) else column.iloc[rows]).infer_objects().to_numpy()
 
 
-def kind_of(name: Any, values: np.ndarray, kinds: str | Mapping[Any, str] | None) -> str:
+def _kind_of(name: Any, values: np.ndarray, kinds: Kinds) -> str:
     """The kind that `kinds` gives the task, or else the one that its labels suggest."""
     kind = kinds.get(name) if isinstance(kinds, Mapping) else kinds
     numeric = values.dtype.kind in "iuf"

@@ -1,8 +1,9 @@
 """A trained trunk apart from its heads: saved, loaded, and put into a new network."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.tensors import as_array
 from rlsandbox.networks.shared_trunk import MLP, SharedTrunk
+from rlsandbox.networks.sharing import CannotShareError
 from rlsandbox.records.archive import read_archive, write_archive
 
 
@@ -19,14 +21,21 @@ class Trunk:
     weights: dict[str, np.ndarray]
     input_scaling: np.ndarray | None = None
     """The means and scales of the inputs that a supervised trunk learned on."""
+    embeddings: list[dict[str, Any]] = field(default_factory=list)
+    """For each column that it saw embedded: the `categories`, and their `vectors` after that of an unknown one."""
 
     @classmethod
-    def of(cls, network: SharedTrunk, input_scaling: np.ndarray | None = None) -> "Trunk":
+    def of(cls, network: SharedTrunk) -> "Trunk":
+        """Running statistics are averaged over the tasks."""
         weights = {name: as_array(value).copy() for name, value in network.trunk.state_dict().items()}
-        return cls(weights, input_scaling)
+        by_task = [each.state_dict() for each in network.statistics]
+        for name in by_task[0] if by_task else ():
+            weights[name][...] = np.mean([as_array(own[name]) for own in by_task], axis=0)
+        return cls(weights)
 
     def save(self, path: str | Path) -> None:
-        write_archive(Path(path), {"trunk": self.weights, "input_scaling": self.input_scaling})
+        content = {"trunk": self.weights, "input_scaling": self.input_scaling, "embeddings": self.embeddings}
+        write_archive(Path(path), content)
 
     def put_into(self, network: SharedTrunk) -> list[str]:
         """Copy the weights in, and return the names of the network's parameters that received them."""
@@ -36,6 +45,8 @@ class Trunk:
             network.trunk.load_state_dict(loaded | {name: torch.tensor(value) for name, value in weights.items()})
         except RuntimeError as error:
             raise self._misfit(network.trunk) from error
+        for own in network.statistics:
+            own.load_state_dict(network.trunk.state_dict(), strict=False)
         return [f"trunk.{name}" for name, _ in network.trunk.named_parameters() if name in weights]
 
     def _aligned_with(self, trunk: MLP) -> dict[str, np.ndarray]:
@@ -51,10 +62,10 @@ class Trunk:
             raise self._misfit(trunk)
         return matched
 
-    def _misfit(self, trunk: nn.Module) -> InputError:
+    def _misfit(self, trunk: nn.Module) -> CannotShareError:
         ours = [list(value.shape) for value in self.weights.values() if value.ndim > 1]
         theirs = [list(value.shape) for value in trunk.state_dict().values() if value.ndim > 1]
-        return InputError(
+        return CannotShareError(
             f"the pretrained trunk has layers {ours}, which do not fit {theirs}. "
             "Use the settings and the trunk module that it was trained with."
         )
@@ -69,4 +80,4 @@ def load_trunk(path: str | Path) -> Trunk:
     content = read_archive(Path(path))
     if "trunk" not in content:
         raise InputError(f"{path} is not a saved trunk. Save one with agent.trunk().save(path).")
-    return Trunk(content["trunk"], content["input_scaling"])
+    return Trunk(content["trunk"], content["input_scaling"], content.get("embeddings", []))

@@ -1,5 +1,6 @@
 """Hard parameter sharing (Caruana, 1997): one trunk, and a head for each task."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from rlsandbox.core.errors import InputError, require_memory
 
 Shape = tuple[int, ...]
+MakeTrunk = Callable[[Shape], nn.Module]
+MakeHead = Callable[[int, int], nn.Module]
 
 
 class MLP(nn.Sequential):
@@ -93,6 +96,37 @@ class DuelingHead(nn.Linear):
         return value + advantages - advantages.mean(dim=1, keepdim=True)
 
 
+class TaskTrunk(nn.Module):
+    """A trunk as one task sees it: with its own running statistics, and `bias` added to that of the layer `first`."""
+
+    def __init__(
+        self, trunk: nn.Module, statistics: nn.Module | None, first: str = "", bias: Tensor | None = None
+    ) -> None:
+        super().__init__()
+        self.trunk, self.statistics, self.first, self.bias = trunk, statistics, first, bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        own = {} if self.statistics is None else dict(self.statistics.named_buffers())
+        if self.bias is not None:
+            name = f"{self.first}.bias".lstrip(".")
+            own[name] = self.trunk.get_submodule(self.first).bias + self.bias  # type: ignore[operator]
+        features: Tensor = torch.func.functional_call(self.trunk, own, inputs)
+        return features
+
+
+def running_statistics(trunk: nn.Module) -> nn.Module | None:
+    """A copy of its batch norms' buffers under their names, if it has any."""
+    holder = nn.Module()
+    for name, part in trunk.named_modules():
+        if isinstance(part, nn.modules.batchnorm._NormBase) and part.track_running_stats:
+            place = holder
+            for step in filter(None, name.split(".")):
+                place = place._modules.setdefault(step, nn.Module())  # type: ignore[assignment]
+            for key, buffer in part.named_buffers():
+                place.register_buffer(key, buffer.clone())
+    return holder if list(holder.buffers()) else None
+
+
 class SharedTrunk(nn.Module):
     """`make_trunk(input shape)` gives the trunk, and `make_head(features, outputs)` each head.
 
@@ -103,8 +137,8 @@ class SharedTrunk(nn.Module):
         self,
         shapes: Sequence[Shape],
         outputs: Sequence[int],
-        make_trunk: Callable[[Shape], nn.Module],
-        make_head: Callable[[int, int], nn.Module] = nn.Linear,
+        make_trunk: MakeTrunk,
+        make_head: MakeHead = nn.Linear,
         hidden: Sequence[int] = (),
     ) -> None:
         super().__init__()
@@ -118,7 +152,11 @@ class SharedTrunk(nn.Module):
             features = self.trunk(torch.zeros(2, *shape))
         if features.dim() != 2:
             raise InputError(f"a trunk must return [batch, features], not {list(features.shape)}. Add nn.Flatten().")
-        self.heads = nn.ModuleList(make_head(features.shape[1], count) for count in outputs)
+        self.trunk_shape, self.n_features = shape, int(features.shape[1])
+        self.heads = nn.ModuleList(make_head(self.n_features, count) for count in outputs)
+        # A batch holds one task's rows and is normalised by them, so a mix of all tasks' statistics would suit none.
+        statistics = running_statistics(self.trunk) if len(shapes) > 1 else None
+        self.statistics = nn.ModuleList([copy.deepcopy(statistics) for _ in shapes] if statistics else [])
         if len(shapes) > 1 and not list(self.trunk.parameters()):
             raise InputError(
                 "the tasks would share nothing. Give hidden at least one layer, or two where the tasks' "
@@ -128,7 +166,18 @@ class SharedTrunk(nn.Module):
 
     def parts(self, task: int) -> list[nn.Module]:
         """One task's way through the network."""
-        return [*([self.inputs[task]] if self.inputs else []), self.trunk, self.heads[task]]
+        return [*([self.inputs[task]] if self.inputs else []), self.trunk_for(task), self.head_for(task)]
+
+    def trunk_for(self, task: int) -> nn.Module:
+        return TaskTrunk(self.trunk, self.statistics[task]) if self.statistics else self.trunk
+
+    def head_for(self, task: int) -> nn.Module:
+        return self.heads[task]
+
+    def features(self, inputs: Tensor, task: int = 0) -> Tensor:
+        """What the task's head is given."""
+        features: Tensor = nn.Sequential(*self.parts(task)[:-1])(inputs)
+        return features
 
     def forward(self, inputs: Tensor, task: int = 0) -> Tensor:
         for part in self.parts(task):
@@ -168,7 +217,10 @@ class TaskPath(nn.Sequential):
 
     def __setitem__(self, index: int, module: nn.Module) -> None:
         old = self[index]
-        self.network.set_submodule(next(name for name, part in self.network.named_modules() if part is old), module)
+        names = [name for name, part in self.network.named_modules() if part is old]
+        if not names:
+            raise InputError("this part of a task's path is made of several. Write make_trunk or make_head.")
+        self.network.set_submodule(names[0], module)
 
     def add_module(self, name: str, module: nn.Module | None) -> None:
         raise InputError("a task's path cannot be extended. Write make_trunk or make_head.")

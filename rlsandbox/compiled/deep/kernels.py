@@ -5,7 +5,7 @@ sums in the tensors' own memory, which they find by tables of addresses. `stock_
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -17,13 +17,17 @@ from rlsandbox.compiled.caches import cached_njit
 
 SQUARED, HUBER, CROSS_ENTROPY = range(3)
 
-# The columns of `layers`, which has a row for each linear layer. A frozen tensor's gradient has the address 0.
-WEIGHTS, BIASES, WEIGHT_GRADIENT, BIAS_GRADIENT, INPUTS, OUTPUTS, DUELING = range(7)
+# The columns of `layers`, which has a row for each linear layer. What is absent or frozen has the address 0.
+# A task may have weights and biases of its own, which are added to the layer's, times the float32 at OWN_SHARE.
+WEIGHTS, BIASES, OWN_WEIGHTS, OWN_BIASES, OWN_SHARE = range(5)
+WEIGHT_GRADIENT, BIAS_GRADIENT, OWN_WEIGHT_GRADIENT, OWN_BIAS_GRADIENT = range(5, 9)
+INPUTS, OUTPUTS, DUELING = range(9, 12)
 # The columns of `moments`, which has a row for each parameter that Adam moves.
 PARAMETER, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP, SIZE = range(6)
 
 _TINY = np.float32(1e-30)  # moments of idle units decay into denormals, which are very slow
 _ZERO = np.float32(0)
+YES, NO = cast(tuple[bool, bool], (np.True_, np.False_))  # for a literal, Numba would compile the callee once more
 
 # Sums may be reordered, so that they vectorise. NaN must still propagate, to be noticed.
 kernel = cached_njit(error_model="numpy", fastmath={"reassoc", "contract"})
@@ -38,18 +42,34 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 
 @kernel
-def _floats(address: int, count: int) -> np.ndarray:
+def floats_at(address: int, count: int) -> np.ndarray:
     return carray(_pointer(address), count)  # type: ignore[call-arg]
 
 
 @kernel
+def add_scaled(total: np.ndarray, scale: float, values: np.ndarray) -> None:
+    for k in range(len(total)):
+        total[k] += np.float32(scale) * values[k]
+
+
+@kernel
+def _with_own(layer: np.ndarray, common: int, own: int, count: int) -> np.ndarray:
+    values = floats_at(common, count)
+    if own:
+        values = values.copy()
+        add_scaled(values, floats_at(layer[OWN_SHARE], 1)[0], floats_at(own, count))
+    return values
+
+
+@kernel
 def _weights(layer: np.ndarray) -> np.ndarray:
-    return _floats(layer[WEIGHTS], layer[OUTPUTS] * layer[INPUTS]).reshape((layer[OUTPUTS], layer[INPUTS]))
+    flat = _with_own(layer, layer[WEIGHTS], layer[OWN_WEIGHTS], layer[OUTPUTS] * layer[INPUTS])
+    return flat.reshape((layer[OUTPUTS], layer[INPUTS]))
 
 
 @kernel
 def _layer_outputs(layer: np.ndarray, x: np.ndarray, relu: bool) -> np.ndarray:
-    weights, biases = _weights(layer), _floats(layer[BIASES], layer[OUTPUTS])
+    weights, biases = _weights(layer), _with_own(layer, layer[BIASES], layer[OWN_BIASES], layer[OUTPUTS])
     if x.shape[1] != layer[INPUTS]:
         raise ValueError("the input does not have as many columns as the layer takes")
     y = np.empty((len(x), len(biases)), np.float32)
@@ -149,17 +169,54 @@ def _dueling_gradient(gradient: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _add_to_both(layer: np.ndarray, common: int, own: int, gradient: np.ndarray) -> None:
+    if common:
+        add_scaled(floats_at(common, len(gradient)), 1.0, gradient)
+    if own:
+        add_scaled(floats_at(own, len(gradient)), floats_at(layer[OWN_SHARE], 1)[0], gradient)
+
+
+@kernel
 def _add_layer_gradient(layer: np.ndarray, x: np.ndarray, delta: np.ndarray) -> None:
-    if layer[WEIGHT_GRADIENT]:
-        product = np.dot(delta.T, x).reshape(-1)
-        gradient = _floats(layer[WEIGHT_GRADIENT], len(product))
-        for k in range(len(product)):
-            gradient[k] += product[k]
-    if layer[BIAS_GRADIENT]:
-        gradient = _floats(layer[BIAS_GRADIENT], layer[OUTPUTS])
-        for i in range(len(delta)):
-            for j in range(len(gradient)):
-                gradient[j] += delta[i, j]
+    if layer[WEIGHT_GRADIENT] or layer[OWN_WEIGHT_GRADIENT]:
+        _add_to_both(layer, layer[WEIGHT_GRADIENT], layer[OWN_WEIGHT_GRADIENT], np.dot(delta.T, x).reshape(-1))
+    sums = np.zeros(delta.shape[1], np.float32)
+    for i in range(len(delta)):
+        for j in range(len(sums)):
+            sums[j] += delta[i, j]
+    _add_to_both(layer, layer[BIAS_GRADIENT], layer[OWN_BIAS_GRADIENT], sums)
+
+
+@kernel
+def activations_of(layers: np.ndarray, x: np.ndarray, ends_in_relu: bool) -> list[np.ndarray]:
+    """The input, and then each layer's output."""
+    activations = [x]
+    for index in range(len(layers)):
+        activations.append(_layer_outputs(layers[index], activations[-1], ends_in_relu or index < len(layers) - 1))
+    return activations
+
+
+@kernel
+def through_relu(delta: np.ndarray, outputs: np.ndarray) -> None:
+    flat, active = delta.reshape(-1), outputs.reshape(-1)
+    for k in range(len(flat)):
+        flat[k] *= np.float32(active[k] > 0)  # as a branch, this would take longer than the products
+
+
+@kernel
+def backpropagate(layers: np.ndarray, activations: list[np.ndarray], delta: np.ndarray, to_input: bool) -> np.ndarray:
+    """Add the layers' gradients, from that of the last one's sums. With `to_input` it returns the input's."""
+    lowest = 0 if to_input else len(layers)
+    for index in range(len(layers)):
+        for column in range(WEIGHT_GRADIENT, OWN_BIAS_GRADIENT + 1):
+            lowest = min(lowest, index) if layers[index, column] else lowest
+    for index in range(len(layers) - 1, lowest - 1, -1):
+        _add_layer_gradient(layers[index], activations[index], delta)
+        if index > lowest or to_input:
+            delta = np.dot(delta, _weights(layers[index]))
+        if index > lowest:
+            through_relu(delta, activations[index])
+    return delta
 
 
 @kernel
@@ -171,29 +228,15 @@ def add_gradient(
     columns: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
-) -> tuple[float, np.ndarray]:
-    """Add `scale` times the gradient of one task's loss. Returns that loss, and each row's output in its column."""
-    activations = [x]
-    lowest_learning = len(layers)
-    for index in range(len(layers)):
-        activations.append(_layer_outputs(layers[index], activations[-1], index < len(layers) - 1))
-        if layers[index, WEIGHT_GRADIENT] or layers[index, BIAS_GRADIENT]:
-            lowest_learning = min(lowest_learning, index)
+    to_input: bool,
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Add `scale` times the gradient of one task's loss. Returns that loss, the outputs, and `backpropagate`'s."""
+    activations = activations_of(layers, x, NO)
     y = _dueling_values(activations[-1]) if layers[-1, DUELING] else activations[-1]
     loss, delta = _loss_and_gradient(y, columns, targets, weights, kind, scale)
     if layers[-1, DUELING]:
         delta = _dueling_gradient(delta)
-    for index in range(len(layers) - 1, lowest_learning - 1, -1):
-        _add_layer_gradient(layers[index], activations[index], delta)
-        if index > lowest_learning:
-            delta = np.dot(delta, _weights(layers[index]))
-            flat, active = delta.reshape(-1), activations[index].reshape(-1)
-            for k in range(len(flat)):
-                flat[k] *= np.float32(active[k] > 0)  # as a branch, this would take longer than the products
-    predictions = np.empty(len(y), np.float32)
-    for i in range(len(y)):
-        predictions[i] = y[i, columns[i]]
-    return loss, predictions
+    return loss, y, backpropagate(layers, activations, delta, to_input) if scale else delta
 
 
 @kernel
@@ -212,12 +255,12 @@ def add_td_gradient(
     targets = np.empty_like(returns)
     for i in range(len(targets)):
         targets[i] = returns[i] + discounts[i] * next_values[i]
-    loss, values = add_gradient(layers, kind, scale, obs, actions, targets, weights)
-    value_sum = 0.0
-    for i in range(len(values)):
-        value_sum += values[i]
-        values[i] = abs(values[i] - targets[i])
-    return loss, value_sum / len(values), values
+    loss, values, _ = add_gradient(layers, kind, scale, obs, actions, targets, weights, NO)
+    value_sum, errors = 0.0, np.empty_like(targets)
+    for i in range(len(errors)):
+        value_sum += values[i, actions[i]]
+        errors[i] = abs(values[i, actions[i]] - targets[i])
+    return loss, value_sum / len(errors), errors
 
 
 @kernel
@@ -227,15 +270,15 @@ def clip_and_adam(
     """`Learner.step`. Returns the gradients' norm before clipping."""
     squares = _ZERO
     for row in moments:
-        gradients = _floats(row[GRADIENT], row[SIZE])
+        gradients = floats_at(row[GRADIENT], row[SIZE])
         for k in range(len(gradients)):
             squares += gradients[k] * gradients[k]
     norm = math.sqrt(squares)
     clip = np.float32(max_norm / (norm + 1e-6) if norm > max_norm else 1.0)
     for row in moments:
-        parameters, gradients = _floats(row[PARAMETER], row[SIZE]), _floats(row[GRADIENT], row[SIZE])
-        firsts, seconds = _floats(row[FIRST_MOMENT], row[SIZE]), _floats(row[SECOND_MOMENT], row[SIZE])
-        step = _floats(row[STEP], 1)
+        parameters, gradients = floats_at(row[PARAMETER], row[SIZE]), floats_at(row[GRADIENT], row[SIZE])
+        firsts, seconds = floats_at(row[FIRST_MOMENT], row[SIZE]), floats_at(row[SECOND_MOMENT], row[SIZE])
+        step = floats_at(row[STEP], 1)
         step[0] += 1
         step_size = np.float32(learning_rate / (1 - beta1 ** np.float64(step[0])))
         unbias = np.float32(1 / math.sqrt(1 - beta2 ** np.float64(step[0])))
@@ -254,7 +297,7 @@ def copy_layers(source: np.ndarray, destination: np.ndarray) -> None:
     for index in range(len(source)):
         outputs = source[index, OUTPUTS]
         for column, size in ((WEIGHTS, outputs * source[index, INPUTS]), (BIASES, outputs)):
-            copy(_floats(source[index, column], size), _floats(destination[index, column], size))
+            copy(floats_at(source[index, column], size), floats_at(destination[index, column], size))
 
 
 @kernel

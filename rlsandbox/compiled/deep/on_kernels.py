@@ -13,8 +13,9 @@ from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.replay import Batch
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import kernels, stock_parts
+from rlsandbox.compiled.deep.layers import holds_only, layer_table, leaves, linear_layers, trainable
 from rlsandbox.compiled.deep.stand_in import StandIn
-from rlsandbox.compiled.deep.stock_parts import Gradients, layer_table, linear_layers
+from rlsandbox.compiled.deep.stock_parts import Gradients
 from rlsandbox.compiled.deep.watch import Watch
 from rlsandbox.core.stock import first_changed, is_stock
 from rlsandbox.networks.shared_trunk import TaskPath
@@ -70,7 +71,7 @@ class KernelValues(ValuesStandIn):
         agent = self.agent
         require_stock(agent, *_PATHS)
         paths = task_paths(agent, "online")
-        self._tables = [layer_table(linear_layers(path)) for path in paths]
+        self._tables = [layer_table(linear_layers(leaves(path))) for path in paths]
         if any(len(shape) > 1 for shape in agent._task_shapes()):
             raise NotCompilableError("its observations are images")
         is_plain = is_stock(agent, "DQN.action_values", "DQN._checked_values")
@@ -108,18 +109,20 @@ class KernelBackward(StandIn):
             raise NotCompilableError("it has its own _set_gradients")
         if not learner.weights:
             raise NotCompilableError(f"its balance is {agent.balance}")
-        online, target = ([linear_layers(path) for path in task_paths(agent, name)] for name in ("online", "target"))
-        trained = dict.fromkeys(tensor for layers in online for tensor in stock_parts.trainable(layers))
+        online, target = (
+            [linear_layers(leaves(path)) for path in task_paths(agent, name)] for name in ("online", "target")
+        )
+        trained = dict.fromkeys(tensor for layers in online for tensor in trainable(layers))
         if not trained or trained.keys() - set(learner.parameters):
             raise NotCompilableError("its network has new parameters")
         if not hasattr(self, "gradients") or not self.gradients.serves(learner.parameters, trained):
             self.gradients = Gradients(learner.parameters, trained)
-        self.online = [layer_table(layers, self.gradients) for layers in online]
+        self.online = [layer_table(layers, self.gradients.views) for layers in online]
         self.target = [layer_table(layers) for layers in target]
         if not all(_have_an_output_for_each_action(tables, agent) for tables in (self.online, self.target)):
             raise NotCompilableError("its network does not give a value for each action")
         self.holds_only_layers = all(
-            stock_parts.holds_only(network, layers[0])
+            holds_only(network, layers[0])
             for network, layers in ((agent.network, online), (agent.target_network, target))
         )
         self.has_stock_next_value = is_stock(agent, "DQN.next_value", "DQN.mask_next")
@@ -184,7 +187,7 @@ class KernelForward(StandIn):
         return self.replaced(input)  # type: ignore[no-any-return]
 
     def prepare(self) -> None:
-        self._table = layer_table(linear_layers(self._path))
+        self._table = layer_table(linear_layers(leaves(self._path)))
         self.watch = _renewed(self, [], [self._path])
 
     def fast(self, inputs: Tensor) -> Tensor:

@@ -1,0 +1,135 @@
+"""One network of a `MultiTaskNetwork`, fitted to the tasks that share it."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.tensors import as_array
+from rlsandbox.networks.balancing import Balance
+from rlsandbox.networks.batches import Rows
+from rlsandbox.networks.devices import as_tensor
+from rlsandbox.networks.fitting import Fitter, fit_network
+from rlsandbox.networks.inputs import InputCoding, Inputs
+from rlsandbox.networks.labels import Labels
+from rlsandbox.networks.pretrained import Trunk, freeze
+from rlsandbox.networks.shared_trunk import Shape, SharedTrunk, mlp_trunk, needs_input_layers
+from rlsandbox.networks.sharing import CannotShareError, Scheme, build_network
+from rlsandbox.networks.splitting import Split
+
+if TYPE_CHECKING:
+    from rlsandbox.networks.estimator import MultiTaskNetwork
+
+
+class Team:
+    def __init__(
+        self,
+        settings: "MultiTaskNetwork",
+        sharing: str | Scheme,
+        splits: Mapping[Any, Split],
+        labels: Mapping[Any, Labels],
+    ) -> None:
+        self.numbers = {name: number for number, name in enumerate(splits)}
+        self.labels = {name: labels[name] for name in splits}
+        self.codings = _codings(settings, splits)
+        self.embeddings = next(iter(self.codings.values())).new_embeddings(settings.pretrained)
+        shapes, outputs = [each.shape for each in self.codings.values()], [labels[name].n_outputs for name in splits]
+        self.network = _new_network(settings, sharing, shapes, outputs).eval()
+        self.embeddings.requires_grad_(not (settings.frozen and settings.pretrained))
+
+    def fit(
+        self,
+        settings: "MultiTaskNetwork",
+        splits: Mapping[Any, Split],
+        rng: np.random.Generator,
+        balance: Balance,
+        weight_decay: float,
+        epochs: int | None,
+    ) -> None:
+        rows = [(self.rows(name, each.inputs, each.values), each.held) for name, each in splits.items()]
+        training, validation = [each.take(~held) for each, held in rows], [each.take(held) for each, held in rows]
+        fitter = Fitter(self.network, len(rows), balance, self.embeddings, weight_decay)
+        steps = fitter.quickest()
+        counts = {name: int(getattr(settings, name)) for name in ("batch_size", "patience")}
+        counts["max_epochs"] = epochs or int(settings.max_epochs)
+        self.history = fit_network(
+            fitter, steps, training, validation, rng, learning_rate=settings.learning_rate, **counts
+        )
+        self.was_accelerated = steps is not fitter
+
+    def rows(self, name: Any, inputs: Inputs, values: np.ndarray) -> Rows:
+        return Rows(self.codings[name](name, inputs), self.labels[name].encode(values))
+
+    def outputs(self, name: Any, inputs: Inputs, *, features: bool = False) -> np.ndarray:
+        """The network's, or the `features` that the task's head is given."""
+        if features and not hasattr(self.network, "features"):
+            raise InputError(f"give {type(self.network).__name__} a method features(inputs, task) to transform with.")
+        through: Any = self.network.features if features else self.network
+        with torch.no_grad():
+            return as_array(through(self.embeddings(as_tensor(self.codings[name](name, inputs))), self.numbers[name]))
+
+    def trunk(self) -> Trunk:
+        network, coding = _with_a_trunk(self.network), next(iter(self.codings.values()))
+        embeddings = [
+            {"categories": list(codes), "vectors": as_array(vectors).copy()}
+            for codes, vectors in zip(coding.codes, self.embeddings.parameters(), strict=True)
+        ]
+        return replace(
+            Trunk.of(network), input_scaling=None if network.inputs else coding.scaling, embeddings=embeddings
+        )
+
+
+def _codings(settings: "MultiTaskNetwork", splits: Mapping[Any, Split]) -> dict[Any, InputCoding]:
+    """From the training rows alone. Tasks whose inputs differ in size get one each."""
+    training = {name: each.inputs.take(~each.held) for name, each in splits.items()}
+    how = {"pretrained": settings.pretrained, "standardize": settings.standardize}
+    if not needs_input_layers([each.numbers.shape[1:] for each in training.values()]):
+        return dict.fromkeys(training, InputCoding.of(list(training.values()), **how))  # type: ignore[arg-type]
+    if len(settings.embed):
+        raise InputError("embed needs the same columns in every task.")
+    return {name: InputCoding.of([each], **how) for name, each in training.items()}  # type: ignore[arg-type]
+
+
+def _new_network(
+    settings: "MultiTaskNetwork", sharing: str | Scheme, shapes: list[Shape], outputs: list[int]
+) -> nn.Module:
+    hidden, own = [int(width) for width in settings.hidden], settings.trunk
+
+    def make_trunk(shape: Shape) -> nn.Module:
+        if own is not None:
+            return _own_trunk(own, shape)
+        if len(shape) > 1:
+            raise InputError(f"rows of shape {shape} need a trunk of your own. Pass trunk, or flatten them.")
+        return mlp_trunk(shape, hidden[: settings.shared_layers], shapes)
+
+    network = build_network(sharing, shapes, outputs, make_trunk, nn.Linear, hidden, settings.shared_layers)
+    if settings.pretrained or settings.frozen:
+        whole_trunk = [name for name, _ in _with_a_trunk(network).trunk.named_parameters("trunk")]
+        given = settings.pretrained.put_into(_with_a_trunk(network)) if settings.pretrained else whole_trunk
+        freeze(network, given if settings.frozen else ())
+    return network
+
+
+def _own_trunk(given: Any, shape: Shape) -> nn.Module:
+    """A copy of a module, or what a function makes. That is told the shape of a row if it needs an argument."""
+    if isinstance(given, nn.Module):
+        return copy.deepcopy(given)
+    needs_shape = any(
+        each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        for each in inspect.signature(given).parameters.values()
+    )
+    if not isinstance(made := given(shape) if needs_shape else given(), nn.Module):
+        raise InputError(f"trunk must make an nn.Module, not {made!r}.")
+    return made
+
+
+def _with_a_trunk(network: nn.Module) -> SharedTrunk:
+    if not isinstance(network, SharedTrunk):
+        raise CannotShareError(f"{type(network).__name__} has no one trunk to reuse. Derive it from SharedTrunk.")
+    return network
