@@ -10,7 +10,11 @@ from .studies.experiment.grids import grid as grid
 from .studies.experiment.study import Experiment as Experiment
 from .studies.exploration.study import Exploration as Exploration
 from .studies.loading import load_results as load_results
+from .studies.transfer.arms import Arm as Arm
+from .studies.transfer.data_families import DataFamily as DataFamily
+from .studies.transfer.data_families import DataTask as DataTask
 from .studies.transfer.study import TransferStudy as TransferStudy
+from .studies.transfer.table_family import TableFamily as TableFamily
 from .studies.tuning.study import tune as tune
 from .training.episodes import Episode as Episode
 from .training.evaluation import evaluate as evaluate

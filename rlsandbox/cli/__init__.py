@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rlsandbox.cli import board, demo, experiments, reading, studies, tables
+from rlsandbox.cli import board, demo, experiments, reading, studies, tables, transfer
 from rlsandbox.core.errors import InputError, printable
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(experiments.run)
-app.command()(studies.transfer)
+app.command()(transfer.transfer)
 app.command()(studies.tune)
 app.command()(tables.compare)
 app.command()(tables.explore)

@@ -1,4 +1,4 @@
-"""`rlsandbox transfer` and `rlsandbox tune`."""
+"""`rlsandbox tune`."""
 
 from typing import Annotated, Any
 
@@ -7,46 +7,6 @@ import typer
 from rlsandbox.cli import options
 from rlsandbox.cli.output import run_study
 from rlsandbox.core.errors import InputError
-
-
-def transfer(
-    family: Annotated[str, typer.Argument(help="rooms, cartpole, teacher or digits.")],
-    seeds: options.Seeds = "10",
-    steps: options.Steps = None,
-    arms: Annotated[
-        list[str] | None,
-        typer.Option("--arm", metavar="NAME", help="Only this arm and what it needs. Repeat for more."),
-    ] = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="A DQN: dqn-plus or file.py:Class.")] = None,
-    settings: options.Settings = None,
-    family_arguments: Annotated[
-        list[str] | None, typer.Option("--family-arg", metavar="KEY=VALUE", help="Such as relatedness=0.5.")
-    ] = None,
-    threshold: Annotated[float | None, typer.Option(metavar="SCORE", help="The score that counts as learned.")] = None,
-    search_rates: Annotated[
-        bool, typer.Option("--search-rates", help="Find each arm's learning rate, even where the family ships one.")
-    ] = False,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    out: options.Out = None,
-    overwrite: options.Overwrite = False,
-    accept_changes: options.AcceptChanges = False,
-) -> None:
-    """Measure whether sharing a trunk helps, against matched baselines and controls."""
-    from rlsandbox.agents.names import as_agent
-    from rlsandbox.studies.transfer.study import TransferStudy, built_in_family
-
-    study = TransferStudy(
-        built_in_family(family, **options.values("--family-arg", family_arguments)),
-        agent=None if agent is None else as_agent(agent),
-        settings=options.values("--set", settings),
-        seeds=options.seeds_of(seeds),
-        steps=options.count("--steps", steps),
-        arms=arms,
-        threshold=threshold,
-        rates="search" if search_rates else None,
-    )
-    run_study(study, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes)
 
 
 def tune(

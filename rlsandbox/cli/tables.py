@@ -11,12 +11,17 @@ from rlsandbox.core.errors import InputError, printable
 
 if TYPE_CHECKING:
     from rlsandbox.studies.table_study import TableStudy
+    from rlsandbox.studies.transfer.study import TransferStudy
 
 TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or xlsx file.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. Repeat for more.")]
 Keep = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Use this column, though it looks like an identifier.")
 ]
+Categories = Annotated[
+    list[str] | None, typer.Option("--category", metavar="COLUMN", help="This column's numbers are only names.")
+]
+Task = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names each row's task.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Decides all that is random.")]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether the first row names the columns. [default: infer]")
@@ -51,8 +56,10 @@ def compare(
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Rows that share its value stay in one fold.")
     ] = None,
+    task: Task = None,
     drop: Drop = None,
     keep: Keep = None,
+    categories: Categories = None,
     folds: Annotated[int | None, typer.Option(metavar="N", help="[default: 10 up to 2,000 rows, then 5]")] = None,
     repeats: Annotated[int | None, typer.Option(metavar="N", help="[default: 3 up to 10,000 rows, then 1]")] = None,
     seed: Seed = 0,
@@ -77,6 +84,8 @@ def compare(
         metric=metric,
         kind=_kind(kinds or []),
         group=group,
+        task=task,
+        categories=categories or (),
         drop=drop or (),
         keep=keep or (),
         folds=folds,
@@ -88,7 +97,7 @@ def compare(
         encoding=encoding,
         sheet=sheet,
     )
-    _describe_and_run(
+    describe_and_run(
         comparison, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes
     )
 
@@ -125,13 +134,14 @@ def explore(
         encoding=encoding,
         sheet=sheet,
     )
-    _describe_and_run(
+    describe_and_run(
         exploration, out, workers=workers, scheduler=scheduler, overwrite=overwrite, accept_changes=accept_changes
     )
 
 
-def _describe_and_run(study: "TableStudy[Any]", out: Path | None, **how: Any) -> None:
-    print(*map(printable, study.describe().split("\n")), sep="\n", end="\n\n", flush=True)
+def describe_and_run(study: "TableStudy[Any] | TransferStudy", out: Path | None, **how: Any) -> None:
+    if plan := study.describe():
+        print(*map(printable, plan.split("\n")), sep="\n", end="\n\n", flush=True)
     run_study(study, out, **how)
 
 

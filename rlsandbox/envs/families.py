@@ -38,9 +38,14 @@ class Family(ABC):
     roles: tuple[Role, ...] = ("training", "unrelated", "held-out")
     settings: ClassVar[Mapping[str, Any]] = {}
     """For the learner, wherever the user has not chosen otherwise."""
-    candidate_rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3)
+    candidate_rates: tuple[float, ...] = (1e-3, 3e-3, 1e-2)
+    """Where a search begins."""
     rates: ClassVar[Mapping[str, float]] = {}
     """For each arm, as found by `rlsandbox transfer NAME --search-rates` with the family's own settings."""
+    account: Sequence[str] = ()
+    """What was read, and how it became tasks."""
+    remarks: Sequence[str] = ()
+    """What a reader of the results must know, such as that tasks were left out."""
 
     def shipped_rates(self) -> Mapping[str, float]:
         """A subclass has other tasks, so it does not inherit them."""
@@ -53,6 +58,8 @@ class Family(ABC):
 
 class EnvFamily(Family):
     steps: int
+    held_out_steps: int | None = None
+    """For each held-out task, where that differs from `steps`."""
     evaluations: int = 40
 
     @abstractmethod
@@ -70,12 +77,12 @@ class CartPoles(EnvFamily):
     evaluations = 30
     roles = ("training", "held-out")
     settings: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 1e-3,
         "batch_size": 32,
         "train_freq": 2,
         "learning_starts": 200,
         "target_update_interval": 100,
     }
-    candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2)
     rates: ClassVar[Mapping[str, float]] = {
         "separate": 0.01,
         "shared": 0.01,

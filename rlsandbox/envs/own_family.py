@@ -25,12 +25,10 @@ class OwnFamily(EnvFamily):
         self, envs: Mapping[Role, Mapping[str, EnvSource]], threshold: float | None, score_range: ScoreRange, cap: int
     ) -> None:
         self.roles = tuple(envs)
-        for name, source in envs.get("held-out", {}).items():
-            for other, trained_on in envs["training"].items():
-                if name == other or source.is_same_as(trained_on):
-                    raise InputError(
-                        f"the held-out task {name!r} is also the training task {other!r}. Leave it out of one."
-                    )
+        for name in envs.get("held-out", {}).keys() & envs["training"].keys():
+            raise InputError(
+                f"the held-out task {name!r} has the label of a training task. Leave it out, or rename it."
+            )
         names = [name for sources in envs.values() for name in sources]
         for name in score_range if isinstance(score_range, Mapping) else ():
             if name not in names:

@@ -101,6 +101,7 @@ class Rooms(EnvFamily):
     steps = 8_000
     evaluations = 80
     settings: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 1e-3,
         "gamma": _GAMMA,
         "epsilon": "linear:1:0.2:0.125",
         "loss": "huber",
@@ -112,7 +113,6 @@ class Rooms(EnvFamily):
         "target_update_interval": 40,
         "learning_starts": 100,
     }
-    candidate_rates = (3e-4, 1e-3, 3e-3, 1e-2)
     rates: ClassVar[Mapping[str, float]] = {
         "separate": 1e-3,
         "shared": 3e-3,

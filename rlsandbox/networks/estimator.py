@@ -37,6 +37,14 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     docs/sharing.md has all the settings.
     """
 
+    _named: frozenset[str]
+
+    def __new__(cls, *_: Any, **named: Any) -> Self:
+        """A study fills in settings, and must not replace one that was given and only happens to be the default."""
+        estimator: Self = super().__new__(cls)
+        estimator._named = frozenset(named)
+        return estimator
+
     def __init__(
         self,
         *,
@@ -155,6 +163,12 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             losses.append(fitter.loss(task, team.rows(name, inputs[name].take(rows), values)))
         return fitter.learner.gradient_cosines(losses)
 
+    def given_settings(self) -> dict[str, Any]:
+        """Those that the user named, or that differ from the defaults."""
+        defaults = MultiTaskNetwork().get_params()
+        own = self.get_params()
+        return {name: value for name, value in own.items() if name in self._named or value != defaults.get(name)}
+
     def check_settings(self, n_tasks: int) -> None:
         for name in ("batch_size", "max_epochs", "patience"):
             whole_number(name, getattr(self, name))
@@ -182,6 +196,11 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if not self.shared and self.sharing != "trunk":
             raise InputError(f"with shared=False nothing is shared, so sharing={self.sharing!r} would do nothing.")
         fixed_weights(self.balance, n_tasks)
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = super().__sklearn_clone__()
+        twin._named = self._named
+        return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

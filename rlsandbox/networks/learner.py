@@ -75,6 +75,8 @@ class Learner:
     def gradient_cosines(self, losses: Sequence[Tensor]) -> np.ndarray:
         """[tasks, tasks]: how far the tasks agree on where what they share should go. Changes nothing."""
         _, shared = self._gradients_by_task(losses)
+        if not shared:
+            return np.eye(len(losses))
         directions = nn.functional.normalize(torch.cat(list(shared.values()), dim=1), dim=1)
         return (directions @ directions.T).numpy(force=True).astype(float)
 

@@ -18,6 +18,8 @@ def _from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
         inputs = dict(details.pop("protocol"))
         if manifest["study"] == "transfer":
             inputs["the tasks"] = inputs.pop("env")
+            shares = details["baseline"] is not None and details["role"] != "held-out"
+            details |= {"rivals": [], "shares": shares, "log_axis": fields["unit"] == "sample"}
         protocol = {"budget": inputs.pop("budget"), "inputs": inputs}
         fields |= _chart_fields(manifest, group["learner"], details)
         groups.append({**group, **fields, **_split(group["identity"]), "protocol": protocol, "details": details})

@@ -3,22 +3,28 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import cast
 
+import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 
 from rlsandbox.core.errors import InputError, require_memory
+from rlsandbox.core.kinds import Kind
 from rlsandbox.tables.columns import Column
 from rlsandbox.tables.table import Table
 
 MAX_CATEGORIES = 30
+MAX_ONE_HOT_TASKS = 200
 IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|unnamed: 0)|.*[a-z]I[Dd]")
 DATE_NAME = re.compile(r"(?i:(.*[\W_])?(date|datum|dob)([\W_].*)?)|.*[a-z]Date")
 SERIAL_DATES = (10_000, 60_000)
 """The years 1927 to 2064, as spreadsheets count days."""
+_MOST_DISTINCT = 0.7
+"""A column in which a larger share of the values is distinct names its rows."""
 
 Names = str | Iterable[str]
 
@@ -29,6 +35,8 @@ class Features:
     """Floats and text as they were read: nothing here was learned from any row."""
     left_out: dict[str, str]
     """The reason for each column that was judged useless or misleading."""
+    task: str | None = None
+    """The column that names each row's task, if the table has tasks. Then no category is merged with others."""
 
     @property
     def numbers(self) -> list[str]:
@@ -39,28 +47,59 @@ class Features:
         return list(self.frame.columns.drop(self.numbers))
 
     @property
-    def width(self) -> int:
-        """The most columns that encoding can give."""
-        levels = self.frame[self.categories].nunique(dropna=False).clip(upper=MAX_CATEGORIES)
-        return len(self.numbers) + int(levels.sum())
+    def many_valued(self) -> list[str]:
+        """The categories that are too many for a column each."""
+        counts = self.frame[self.categories].nunique(dropna=False)
+        return [name for name in self.categories if counts[name] > self._most_one_hot(name)]
 
-    def encoder(self) -> ColumnTransformer:
-        """An unfitted transformer from `frame` to a dense, finite, standardised matrix."""
-        scale = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
-        one_hot = OneHotEncoder(
-            max_categories=MAX_CATEGORIES, handle_unknown="infrequent_if_exist", sparse_output=False
-        )
-        return ColumnTransformer([("numbers", scale, self.numbers), ("categories", one_hot, self.categories)])
+    @property
+    def width(self) -> int:
+        """The most columns that one-hot encoding can give."""
+        counts = self.frame[self.categories].nunique(dropna=False)
+        return len(self.numbers) + sum(min(int(counts[name]), self._most_one_hot(name)) for name in self.categories)
+
+    @property
+    def embedded(self) -> list[str]:
+        return [name for name in self.many_valued if name != self.task] if self.task else []
+
+    def encoder(self, kind: Kind = "regression") -> ColumnTransformer:
+        """An unfitted transformer from `frame` to a dense, finite, standardised matrix.
+
+        With tasks, it is fitted with a target of this `kind`, whose mean stands for a many-valued category.
+        """
+        if self.task is None:
+            return self._columns(self.categories, max_categories=MAX_CATEGORIES)
+        means = TargetEncoder(target_type="continuous" if kind == "regression" else "auto")
+        many = self.many_valued
+        few = [name for name in self.categories if name not in many]
+        return self._columns(few, ("means", make_pipeline(means, StandardScaler()), many))
+
+    def sparse_encoder(self) -> ColumnTransformer:
+        """With a column for every category, however many."""
+        return self._columns(self.categories, sparse_output=True)
+
+    def network_encoder(self) -> ColumnTransformer:
+        """For a network that is told the task apart. Its last columns are codes for the `embedded` categories."""
+        codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-2)
+        few = [name for name in self.categories if name not in (self.task, *self.embedded)]
+        return self._columns(few, ("codes", codes, self.embedded))
 
     def describe(self) -> str:
         lines = [f"Features: {len(self.numbers)} numeric, {len(self.categories)} categorical."]
         lines += [f"Left out {name!r}: {reason}." for name, reason in self.left_out.items()]
-        lines += [
-            f"{name!r} keeps its {MAX_CATEGORIES - 1} commonest categories; the rest count as one."
-            for name in self.categories
-            if self.frame[name].nunique(dropna=False) > MAX_CATEGORIES
-        ]
+        if self.task is None:
+            merged = f"keeps its {MAX_CATEGORIES - 1} commonest categories; the rest count as one."
+            lines += [f"{name!r} {merged}" for name in self.many_valued]
+        lines += [f"{name!r} has many values, so the networks learn an embedding of it." for name in self.embedded]
         return "\n".join(lines)
+
+    def _most_one_hot(self, name: str) -> int:
+        return MAX_ONE_HOT_TASKS if name == self.task else MAX_CATEGORIES
+
+    def _columns(self, one_hot: list[str], *others: tuple[str, object, list[str]], **how: object) -> ColumnTransformer:
+        scale = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
+        encoder = OneHotEncoder(**{"handle_unknown": "infrequent_if_exist", "sparse_output": False} | how)
+        return ColumnTransformer([("numbers", scale, self.numbers), ("categories", encoder, one_hot), *others])
 
 
 def find_columns(table: Table, names: Names) -> list[str]:
@@ -68,9 +107,23 @@ def find_columns(table: Table, names: Names) -> list[str]:
     return list(dict.fromkeys(map(table.find, [names] if isinstance(names, str | int) else names)))
 
 
-def select_features(table: Table, *, drop: Names = (), keep: Names = (), reserved: Collection[str] = ()) -> Features:
-    """Every usable column but those dropped or reserved. `keep` spares one that looks like an identifier."""
-    excluded, kept = {*find_columns(table, drop), *reserved}, find_columns(table, keep)
+def select_features(
+    table: Table,
+    *,
+    drop: Names = (),
+    keep: Names = (),
+    categories: Names = (),
+    reserved: Collection[str] = (),
+    task: str | None = None,
+) -> Features:
+    """Every usable column but those dropped or reserved. `keep` spares one that looks like an identifier.
+
+    The numbers in `categories` are only names. With a `task` column, so is an identifier that repeats.
+    """
+    excluded, kept = {*find_columns(table, drop), *reserved, task}, find_columns(table, keep)
+    named = find_columns(table, categories)
+    if unused := [name for name in named if name in excluded and name != task]:
+        raise InputError(f"{unused[0]!r} is named as a category, but it is no feature.")
     values, left_out = {}, {}
     for name, column in table.columns.items():
         if name in excluded:
@@ -79,6 +132,8 @@ def select_features(table: Table, *, drop: Names = (), keep: Names = (), reserve
             raise InputError(f"{table.source}, {column.fault}")
         if column.values.nunique(dropna=False) == 1:
             left_out[name] = "it is empty" if column.kind == "empty" else "it never varies"
+        elif name in named or (task and name not in kept and _is_repeating_identifier(name, column)):
+            values[name] = as_names(column)
         elif column.kind == "date":
             left_out[name] = "it holds dates; turn them into numbers to use them"
         elif name not in kept and _is_identifier(name, column):
@@ -90,11 +145,46 @@ def select_features(table: Table, *, drop: Names = (), keep: Names = (), reserve
     if not values:
         reasons = "".join(f" Left out {name!r}: {reason}." for name, reason in left_out.items())
         raise InputError(f"No column is left to learn from.{reasons}")
-    features = Features(pd.DataFrame(values).reset_index(drop=True), left_out)
+    if task:
+        values[task] = _task_names(table, task)
+    features = Features(pd.DataFrame(values).reset_index(drop=True), left_out, task)
     # Encoding and fitting hold a few copies of the matrix at once.
     size = 4 * 8 * len(table) * features.width
     require_memory(size, "Learning from the encoded table", "Drop some columns or rows.")
     return features
+
+
+def rows_by_task(tasks: pd.Series) -> dict[str, np.ndarray]:
+    """The positions of each task's rows, in the order in which the tasks first appear."""
+    return cast(dict[str, np.ndarray], tasks.groupby(tasks.to_numpy(), sort=False).indices)
+
+
+def describe_tasks(column: str, tasks: pd.Series) -> str:
+    sizes = tasks.value_counts()
+    span = f"{sizes.min():,} to {sizes.max():,} rows (median {sizes.median():,.0f})"
+    return f"Tasks: {len(sizes):,} by {column!r}, with {span}."
+
+
+def as_names(column: Column) -> pd.Series:
+    """Its values as text, where 7.0 is 7."""
+    if column.kind != "number":
+        return column.values
+    return column.values.astype("str").str.removesuffix(".0").mask(column.values.isna())
+
+
+def _task_names(table: Table, task: str) -> pd.Series:
+    names = as_names(table.columns[task])
+    if names.isna().any():
+        place = f"{table.source}, {names.index.name} {names.isna().idxmax()}"
+        raise InputError(f"{place}: the task {task!r} is missing. Fill it in on every row.")
+    if not 1 < names.nunique() < len(names):
+        found = "one value" if names.nunique() == 1 else "another value on every row"
+        raise InputError(f"{task!r} has {found}, so it names no tasks. Choose a column whose values each have rows.")
+    return names
+
+
+def _is_repeating_identifier(name: str, column: Column) -> bool:
+    return _is_identifier(name, column) and column.values.nunique() <= _MOST_DISTINCT * column.values.count()
 
 
 def _holds_serial_dates(name: str, column: Column) -> bool:
@@ -112,4 +202,4 @@ def _is_identifier(name: str, column: Column) -> bool:
     if column.kind == "number":
         numbers_the_rows = distinct == len(column.values) == present.max() - present.min() + 1
         return bool(numbers_the_rows and present.min() in (0, 1))
-    return distinct > max(2, 0.7 * len(present))
+    return distinct > max(2, _MOST_DISTINCT * len(present))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.model_selection import RepeatedStratifiedKFold
 
@@ -33,6 +34,17 @@ def assign_folds(
         assigned[repeat] = _spread(counts, np.bincount(units), folds, generator)[units]
         for target in targets:
             _require_spread(target, assigned[repeat], folds)
+    return assigned
+
+
+def assign_folds_within(tasks: pd.Series, target: Target, *, folds: int, repeats: int, seed: int) -> Integers:
+    """Like `assign_folds`, but the rows of each class are dealt out task by task, so that every fold has each task."""
+    _require_enough(target, None, folds)
+    numbers = pd.factorize(tasks)[0]
+    assigned = np.empty((repeats, len(numbers)), dtype=np.int64)
+    for own, generator in zip(assigned, np.random.default_rng(seed).spawn(repeats), strict=True):
+        places = generator.permutation(numbers.max() + 1)[numbers]
+        own[np.lexsort((generator.random(len(own)), places, target.codes))] = np.arange(len(own)) % folds
     return assigned
 
 

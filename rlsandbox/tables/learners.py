@@ -9,11 +9,20 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor, BaggingClassifier, BaggingRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    BaggingClassifier,
+    BaggingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifierCV, RidgeCV
+from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
@@ -65,6 +74,8 @@ def choose_learners(problem: Problem, target: str, names: Iterable[str] | None =
     rows, rarest = int(goal.labelled.sum()), _fewest_training_rows(problem, goal)
     smoothing = ONE_HOT_VARIANCE if problem.features.categories else 1e-9
     learners = _classifiers(rows, rarest, smoothing) if goal.classes else _regressors(rows)
+    if problem.features.task:
+        learners += _rivals_of_networks(problem, goal)
     if goal.classes and not goal.labelled.all():
         learners += _semi_supervised(smoothing)
     known = {learner.name: learner for learner in learners}
@@ -155,6 +166,19 @@ def _regressors(rows: int) -> list[TableLearner]:
         _bagging(BaggingRegressor(), rows),
         _on_scaled_target(_mlp(MLPRegressor(), rows)),
     ]
+
+
+def _rivals_of_networks(problem: Problem, target: Target) -> list[TableLearner]:
+    """What does best on many tables of tasks, so that a network's lead over them means something."""
+    trees = HistGradientBoostingClassifier() if target.classes else HistGradientBoostingRegressor()
+    linear = make_pipeline(problem.features.sparse_encoder(), ridge(target.kind))
+    return [TableLearner("ridge", linear, encodes_itself=True), TableLearner("boosted-trees", trees)]
+
+
+def ridge(kind: str) -> BaseEstimator:
+    """For many sparse columns, where scikit-learn's own leave-one-out search would take their square in memory."""
+    search = RidgeClassifierCV if kind == "classification" else RidgeCV
+    return search(alphas=(0.1, 1, 3, 10, 30, 100), cv=KFold(3, shuffle=True, random_state=0))
 
 
 def _semi_supervised(smoothing: float) -> list[TableLearner]:

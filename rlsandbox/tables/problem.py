@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.kinds import Kind
 from rlsandbox.core.limits import LIMITS
-from rlsandbox.tables.features import Features, Names, find_columns, select_features
-from rlsandbox.tables.folds import Integers, assign_folds, most_folds
+from rlsandbox.tables.features import Features, Names, describe_tasks, find_columns, select_features
+from rlsandbox.tables.folds import Integers, assign_folds, assign_folds_within, most_folds
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target, read_target
 
@@ -58,10 +58,21 @@ class Problem:
             groups=None if self.groups is None else self.groups[kept],
         )
 
+    def tasks_without_training(self) -> list[str]:
+        """Those that some fold tests, with no labelled row of theirs left to learn from."""
+        if self.features.task is None:
+            return []
+        (target,) = self.targets.values()
+        tasks = self.features.frame[self.features.task].to_numpy()[target.labelled]
+        folds = pd.DataFrame(self.fold_of_row.T[target.labelled]).groupby(tasks, sort=False).nunique()
+        return list(folds.index[(folds == 1).any(axis=1)])
+
     def describe(self) -> str:
         plan = f"{self.folds} folds, " + ("once" if self.repeats == 1 else f"repeated {self.repeats} times")
         together = f"; rows that share a {self.group!r} stay in one fold" if self.group else ""
         targets = [target.describe() for target in self.targets.values()]
+        if task := self.features.task:
+            targets.append(describe_tasks(task, self.features.frame[task]))
         return "\n".join([*targets, self.features.describe(), f"Cross-validation: {plan}{together}."])
 
 
@@ -70,8 +81,10 @@ def make_problem(
     targets: Names,
     *,
     group: str | None = None,
+    task: str | None = None,
     drop: Names = (),
     keep: Names = (),
+    categories: Names = (),
     kind: Kind | Mapping[str, Kind] | None = None,
     folds: int | None = None,
     repeats: int | None = None,
@@ -81,14 +94,18 @@ def make_problem(
     names, dropped = find_columns(table, targets), find_columns(table, drop)
     if not names:
         raise InputError(f"Name a target. Choose from: {', '.join(table.columns)}.")
-    group = None if group is None else table.find(group)
+    group, task = (None if name is None else table.find(name) for name in (group, task))
+    if task:
+        require_task_apart(task, names, dropped, group)
     for name in names:
         if name == group or name in dropped:
             role = "the group" if name == group else "dropped"
             raise InputError(f"{name!r} cannot be both a target and {role}. Choose one.")
     kinds = _kinds(table, names, kind)
     checked = [read_target(table, name, kinds.get(name)) for name in names]
-    features = select_features(table, drop=dropped, keep=keep, reserved=[*names, *filter(None, [group])])
+    features = select_features(
+        table, drop=dropped, keep=keep, categories=categories, reserved=[*names, *filter(None, [group])], task=task
+    )
     groups = None if group is None else _group_numbers(table, group)
 
     # A large table's scores vary little, and each fit costs more.
@@ -99,8 +116,23 @@ def make_problem(
         repeats = 3 if len(table) <= 10_000 else 1
     folds, repeats = whole_number("folds", folds, least=2), whole_number("repeats", repeats)
     seed = whole_number("seed", seed, least=0, most=LIMITS["table_seed"])
-    fold_of_row = assign_folds(checked, groups, folds=folds, repeats=repeats, seed=seed)
+    if task and groups is None:
+        fold_of_row = assign_folds_within(features.frame[task], checked[0], folds=folds, repeats=repeats, seed=seed)
+    else:
+        fold_of_row = assign_folds(checked, groups, folds=folds, repeats=repeats, seed=seed)
     return Problem(features, dict(zip(names, checked, strict=True)), fold_of_row, seed, group, groups)
+
+
+def require_task_apart(task: str, targets: list[str], dropped: list[str], group: str | None = None) -> None:
+    if len(targets) > 1:
+        raise InputError("With a task column, name one target. Several targets are tasks already.")
+    if task in (*targets, *dropped):
+        raise InputError(f"{task!r} cannot be both the task and {'a target' if task in targets else 'dropped'}.")
+    if task == group:
+        raise InputError(
+            f"{task!r} cannot be both the task and the group: no tested task would have rows to learn from. "
+            "A transfer study measures learning on new tasks."
+        )
 
 
 def _kinds(table: Table, names: list[str], kind: Kind | Mapping[str, Kind] | None) -> dict[str, Kind | None]:

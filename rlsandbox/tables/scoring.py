@@ -39,6 +39,8 @@ class FoldResult:
     test_rows: int
     """Both count labelled rows, as the corrected resampled t-test needs."""
     converged: bool = True
+    chosen: str = ""
+    """The way of sharing, where the network chose it."""
 
 
 def score_fold(problem: Problem, learner: TableLearner, target: str, repeat: int, fold: int) -> FoldResult:
@@ -47,10 +49,10 @@ def score_fold(problem: Problem, learner: TableLearner, target: str, repeat: int
     train, test = problem.split(repeat, fold)
     seen, test = train & (goal.labelled | learner.uses_unlabelled), test & goal.labelled
     seen_rows, test_rows = frame[seen], frame[test]
-    if not learner.encodes_itself:
-        encoder = problem.features.encoder()
-        seen_rows, test_rows = encoder.fit_transform(seen_rows), encoder.transform(test_rows)
     labels = goal.codes if goal.classes else goal.values
+    if not learner.encodes_itself:
+        encoder = problem.features.encoder(goal.kind)
+        seen_rows, test_rows = encoder.fit_transform(seen_rows, labels[seen]), encoder.transform(test_rows)
     model = _seeded(learner.estimator, problem.fold_seed(repeat, fold))
 
     start = time.perf_counter()

@@ -38,7 +38,7 @@ class FoldJobs:
             "features": features_digest(problem.features),
             "targets": digest(targets),
             "groups": digest(problem.groups),
-        }
+        } | ({"task": problem.features.task} if problem.features.task else {})
         self._protocol = Conditions(budget=f"{problem.folds} folds", inputs={"data": data, "seed": problem.seed})
 
     def for_learner(self, learner: TableLearner, target: str) -> Job:
@@ -119,9 +119,11 @@ class _LearnerRun(_FoldRun):
 
 class _NetworkRun(_FoldRun):
     def score(self, repeat: int, fold: int) -> list[FoldResult]:
-        from rlsandbox.tables.network_scoring import score_network_fold
+        from rlsandbox.tables.network_scoring import score_network_fold, score_tasks_fold
 
         network: MultiTaskNetwork = self.learner.estimator
+        if self.problem.features.task:
+            return [score_tasks_fold(self.problem, network, repeat, fold)]
         return score_network_fold(self.problem, network, repeat, fold)
 
 
@@ -130,6 +132,7 @@ def _flattened(result: FoldResult) -> FoldScores:
         train_rows=result.train_rows,
         test_rows=result.test_rows,
         converged=result.converged,
+        chosen=result.chosen,
         metrics=result.score.metrics | {"fit_seconds": result.fit_seconds, "predict_seconds": result.predict_seconds},
         confusion=result.score.confusion,
         roc=result.score.roc,

@@ -1,6 +1,7 @@
 """The results of comparing models on a table."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from rlsandbox.reports import formatting
 from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.statistics import ALPHA, holm
 from rlsandbox.studies.comparison.scores import DUMMY, TIMES, Recommendation, TargetScores, scores_by_target
-from rlsandbox.studies.comparison.stored import ComparisonDetails, ModelDetails
+from rlsandbox.studies.comparison.stored import ComparisonDetails, ModelDetails, RepeatOutputs
 from rlsandbox.studies.table_results import TableResults
 from rlsandbox.tables.metrics import HIGHER_IS_BETTER
 
@@ -88,6 +89,11 @@ class ComparisonResults(TableResults):
     def findings(self) -> list[str]:
         sentences = [sentence for target in self.targets for sentence in self._advice(target)]
         sentences += [_gain_in_words(gain) for gain in self.gains().itertuples()]
+        for series in self.series:
+            folds = [fold[0] for run in series.scored for fold in RepeatOutputs.of(run).folds]
+            if chosen := Counter(fold.chosen for fold in folds if fold.chosen):
+                counts = [f"{name} in {count}" for name, count in chosen.most_common()]
+                sentences.append(f"{series.learner} chose {formatting.listed(counts)} of {len(folds)} folds.")
         unconverged = [
             model
             for target in self.targets

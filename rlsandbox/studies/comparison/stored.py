@@ -33,6 +33,7 @@ class FoldScores(BaseModel, arbitrary_types_allowed=True):
     train_rows: int
     test_rows: int
     converged: bool = True
+    chosen: str = ""
     metrics: dict[str, float]
     confusion: np.ndarray | None = None
     roc: np.ndarray | None = None

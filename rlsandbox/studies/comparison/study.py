@@ -3,25 +3,25 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Unpack
 
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.core.kinds import Kind
+from rlsandbox.reports.formatting import listed
 from rlsandbox.studies.comparison.jobs import FoldJobs
+from rlsandbox.studies.comparison.networks import NETWORKS, choose_networks, network_names
 from rlsandbox.studies.comparison.results import ComparisonResults
 from rlsandbox.studies.comparison.stored import ComparisonDetails
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.table_study import Reading, TableLike, TableStudy
 from rlsandbox.tables.features import Names
-from rlsandbox.tables.learners import Lineup, TableLearner, choose_learners, own_learner
+from rlsandbox.tables.learners import Lineup, choose_learners, own_learner
 from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem, make_problem
 from rlsandbox.tables.table import read_table
 
 if TYPE_CHECKING:
     from rlsandbox.networks.estimator import MultiTaskNetwork
-
-SHARED, SEPARATE = "shared-network", "separate-networks"
 
 
 class Comparison(TableStudy[ComparisonResults]):
@@ -30,7 +30,8 @@ class Comparison(TableStudy[ComparisonResults]):
     `models` names the built-in models to run, by default all that suit; the dummy always runs. `estimators` adds
     scikit-learn estimators: one, a list, or a dict of labels. Several targets add the shared-trunk network and
     separate networks, both with the settings of `network`. `metric` ranks the models, by default accuracy or r2.
-    Rows that share a `group` stay in one fold. `keep` spares columns that look like identifiers.
+    Rows that share a `group` stay in one fold. `keep` spares columns that look like identifiers, and the numbers in
+    `categories` are only names. With a `task` column, every way of sharing joins in, and the rest get it as a feature.
     """
 
     results_class = ComparisonResults
@@ -46,8 +47,10 @@ class Comparison(TableStudy[ComparisonResults]):
         metric: str | None = None,
         kind: Kind | Mapping[str, Kind] | None = None,
         group: str | None = None,
+        task: str | None = None,
         drop: Names = (),
         keep: Names = (),
+        categories: Names = (),
         folds: int | None = None,
         repeats: int | None = None,
         seed: int = 0,
@@ -55,19 +58,29 @@ class Comparison(TableStudy[ComparisonResults]):
     ) -> None:
         read = read_table(table, **reading)
         problem = make_problem(
-            read, target, group=group, drop=drop, keep=keep, kind=kind, folds=folds, repeats=repeats, seed=seed
+            read,
+            target,
+            group=group,
+            task=task,
+            drop=drop,
+            keep=keep,
+            categories=categories,
+            kind=kind,
+            folds=folds,
+            repeats=repeats,
+            seed=seed,
         )
         _check_metric(problem, metric)
         names = _model_names(models)
         lineups = _built_in(problem, names)
         if estimators is not None:
             _add_estimators(problem, lineups, labelled(estimators, "estimator", lambda each: each, _default_label))
-        networks = _networks(problem, names, network)
+        networks = choose_networks(problem, names, network)
 
         maker = FoldJobs(problem, metric)
         jobs = [maker.for_learner(each, name) for name, lineup in lineups.items() for each in lineup.learners.values()]
         jobs += map(maker.for_network, networks)
-        self._metric, self._remarks = metric, _remarks(lineups)
+        self._metric, self._remarks = metric, [*_remarks(lineups), *_task_remarks(problem)]
         super().__init__(table, read, "\n".join([problem.describe(), *self._remarks]), jobs)
 
     def details(self) -> ComparisonDetails:
@@ -91,11 +104,11 @@ def _model_names(models: Names | None) -> list[str] | None:
 
 
 def _built_in(problem: Problem, names: list[str] | None) -> dict[str, Lineup]:
-    if names is None or len(problem.targets) == 1:
+    if names is None or not network_names(problem):
         return {target: choose_learners(problem, target, names) for target in problem.targets}
     everything = _built_in(problem, None)
     offered = {target: [*lineup.learners, *lineup.skipped] for target, lineup in everything.items()}
-    known = [*(name for each in offered.values() for name in each), SHARED, SEPARATE]
+    known = [*(name for each in offered.values() for name in each), *NETWORKS]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"No learner {unknown[0]!r} for any of the targets. {suggestion(unknown[0], known)}")
     return {
@@ -111,7 +124,7 @@ def _default_label(estimator: BaseEstimator, _: object) -> str:
 def _add_estimators(problem: Problem, lineups: dict[str, Lineup], estimators: dict[str, BaseEstimator]) -> None:
     """Each runs on the targets of its kind."""
     for label, estimator in estimators.items():
-        if label in (SHARED, SEPARATE) or any(label in lineup.learners for lineup in lineups.values()):
+        if label in NETWORKS or any(label in lineup.learners for lineup in lineups.values()):
             raise InputError(f"{label!r} is already a built-in model here. Give your estimator another label.")
         refusals = []
         for name, target in problem.targets.items():
@@ -135,23 +148,16 @@ def _remarks(lineups: dict[str, Lineup]) -> list[str]:
     ]
 
 
-def _networks(problem: Problem, names: list[str] | None, network: "MultiTaskNetwork | None") -> list[TableLearner]:
-    """Shared and separate networks differ in `shared` alone, so that their difference is the gain from sharing."""
-    if len(problem.targets) == 1:
-        if network is not None:
-            raise InputError("network is for several targets. Name another target, or leave it out.")
-        return []
-    if network is None and names is not None and {SHARED, SEPARATE}.isdisjoint(names):
-        return []
-    from rlsandbox.networks.estimator import MultiTaskNetwork
-
-    if not isinstance(network, MultiTaskNetwork | None):
-        raise InputError(f"network must be a MultiTaskNetwork, not {network!r}. Pass other models as estimators.")
-    kinds = {name: target.kind for name, target in problem.targets.items()}
-    # The encoder has scaled the numbers already, and scaling a rare category's column would blow it up.
-    template = clone(network or MultiTaskNetwork()).set_params(kinds=kinds, standardize=False)
-    template.check_settings(len(kinds))
-    return [
-        TableLearner(SHARED, clone(template).set_params(shared=True), baseline=SEPARATE),
-        TableLearner(SEPARATE, clone(template).set_params(shared=False)),
-    ]
+def _task_remarks(problem: Problem) -> list[str]:
+    task, lines = problem.features.task, []
+    if task and (many := problem.features.many_valued):
+        lines.append(
+            f"Ridge has a column for each value of {listed(list(map(repr, many)))}. The other classic learners see the "
+            "target's mean for that value, from other training rows."
+        )
+    if few := problem.tasks_without_training():
+        lines.append(
+            f"Too few rows to both learn from and test in every fold: {listed(few, most=len(few))}. Those rows are "
+            "scored all the same, and the networks answer with the average of all tasks."
+        )
+    return lines

@@ -1,8 +1,8 @@
 """The arms of a transfer study, and what an RL or a supervised family must supply to run them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,57 +12,120 @@ from rlsandbox.records.manifest import Manifest
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Run, RunError
 
+BASELINES: dict[Role, str] = {"training": "separate", "unrelated": "unrelated-separate", "held-out": "scratch"}
+CONTROL = "unrelated-"
+"""Before an arm's name, it names the same arm with the unrelated tasks in place of the training ones."""
+
 
 @dataclass(frozen=True)
 class Arm:
+    """One way of learning the tasks: by default, one network for all training tasks.
+
+    `settings` and `agent` take the place of the study's. With a `source`, it is a network for each held-out task,
+    which starts from the trunk of the arm of that name.
+    """
+
     name: str
-    role: Role
-    shared: bool = False
-    """One network for all its tasks, where the others have one for each."""
-    baseline: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    agent: Any = None
     source: str | None = None
-    """The arm whose trunk it starts from."""
     frozen: bool = False
+    """Whether the source's trunk stays as it is."""
+    shared: bool = True
+    """False gives each task a network of its own."""
+    role: Role = "training"
     one_task: bool = False
     """Only the first task, with the samples of all: pretraining without variety."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.strip() and isinstance(self.settings, Mapping)):
+            raise InputError('an arm takes a name and a dict of settings, as in Arm("wide", {"hidden": [256]}).')
+        if self.frozen and not self.source:
+            raise InputError(f"the arm {self.name!r} is frozen, so it needs a source whose trunk it keeps.")
+        if self.role not in BASELINES:
+            raise InputError(f"no role {self.role!r}. {suggestion(str(self.role), BASELINES)}")
+        if self.source:
+            vars(self).update(role="held-out", shared=False)
+
+    @property
+    def baseline(self) -> str | None:
+        return None if self.one_task or self.name in BASELINES.values() else BASELINES[self.role]
+
+    @property
+    def is_team(self) -> bool:
+        """Whether several tasks train one network."""
+        return self.shared and not self.one_task
 
 
 ARMS = {
     arm.name: arm
     for arm in (
-        Arm("separate", "training"),
-        Arm("shared", "training", shared=True, baseline="separate"),
-        Arm("unrelated-separate", "unrelated"),
-        Arm("unrelated-shared", "unrelated", shared=True, baseline="unrelated-separate"),
-        Arm("one-task", "training", shared=True, one_task=True),
-        Arm("scratch", "held-out"),
-        Arm("fine-tuned", "held-out", baseline="scratch", source="shared"),
-        Arm("frozen", "held-out", baseline="scratch", source="shared", frozen=True),
-        Arm("unrelated-fine-tuned", "held-out", baseline="scratch", source="unrelated-shared"),
-        Arm("one-task-fine-tuned", "held-out", baseline="scratch", source="one-task"),
+        *(Arm(name, shared=False, role=role) for role, name in BASELINES.items()),
+        Arm("shared"),
+        *(Arm(sharing, {"sharing": sharing}) for sharing in ("pooled", "conditioned", "experts", "auto")),
+        Arm("one-task", one_task=True),
+        Arm("fine-tuned", source="shared"),
+        Arm("frozen", source="shared", frozen=True),
+        Arm("one-task-fine-tuned", source="one-task"),
     )
 }
+_USUAL = (
+    *("shared", "pooled", "conditioned", "unrelated-shared"),
+    *("fine-tuned", "frozen", "unrelated-fine-tuned", "one-task-fine-tuned"),
+)
 
 
-def choose_arms(family: Family, names: Iterable[str] | None) -> list[Arm]:
-    """The named arms with their baselines and sources, or all that the family has tasks for."""
-
-    def missing_role(arm: Arm) -> str | None:
-        roles = [arm.role, *([ARMS[arm.source].role] if arm.source else []), *(["held-out"] if arm.one_task else [])]
-        return next((role for role in roles if role not in family.roles), None)
-
-    if names is None:
-        return [arm for arm in ARMS.values() if not missing_role(arm)]
-    wanted: set[str | None] = set()
-    for name in [names] if isinstance(names, str) else names:
-        if name not in ARMS:
-            raise InputError(f"no arm {name!r}. {suggestion(name, ARMS)}")
-        if role := missing_role(ARMS[name]):
-            raise InputError(f"the arm {name!r} needs {role} tasks, and {family.name} has none.")
-        wanted |= {name, ARMS[name].baseline, ARMS[name].source}
-    if not any(ARMS[name].baseline for name in wanted if name):
+def choose_arms(
+    family: Family, given: Iterable[str | Arm] | None, why_not: Callable[[Arm], str]
+) -> tuple[list[Arm], dict[str, str]]:
+    """The given arms, or the usual ones that can run, each after its baseline and source. And why others cannot."""
+    wanted = list(_USUAL if given is None else [given] if isinstance(given, str | Arm) else given)
+    known = dict(ARMS)
+    for arm in wanted:
+        if not isinstance(arm, str | Arm):
+            raise InputError(f"arms takes names and Arm objects, not {arm!r}.")
+        if isinstance(arm, Arm) and (known.setdefault(arm.name, arm) != arm or arm.name.startswith(CONTROL)):
+            raise InputError(f"the name {arm.name!r} is taken by another arm. Give yours its own.")
+    chosen: dict[str, Arm] = {}
+    left_out = {}
+    for name in (arm if isinstance(arm, str) else arm.name for arm in wanted):
+        needed = _with_needs(_find(name, known), known)
+        roles = [*(arm.role for arm in needed), *(["held-out"] if needed[-1].one_task else [])]
+        if lacking := [role for role in roles if role not in family.roles]:
+            if given is not None:
+                raise InputError(f"the arm {name!r} needs {lacking[0]} tasks, and {family.name} has none.")
+        elif reason := next(filter(None, map(why_not, needed)), ""):
+            if given is not None:
+                raise InputError(f"the arm {name!r} cannot run: {reason}")
+            left_out[name] = reason
+        else:
+            chosen |= {arm.name: arm for arm in needed}
+    if not any(arm.baseline for arm in chosen.values()):
         raise InputError("these arms hold nothing to compare. Name one that has a baseline, such as 'shared'.")
-    return [arm for arm in ARMS.values() if arm.name in wanted]
+    return list(chosen.values()), left_out
+
+
+def _find(name: str, known: Mapping[str, Arm]) -> Arm:
+    if name in known:
+        return known[name]
+    arm = known.get(name.removeprefix(CONTROL))
+    if arm is None or not arm.baseline:
+        raise InputError(f"no arm {name!r}. {suggestion(name, [*known, *_USUAL])}")
+    return replace(arm, name=name, **{"source": CONTROL + arm.source} if arm.source else {"role": "unrelated"})  # type: ignore[arg-type]
+
+
+def _with_needs(arm: Arm, known: Mapping[str, Arm]) -> list[Arm]:
+    """A pretrained arm is built as its source was, or the trunk would not fit."""
+    needs = [ARMS[arm.baseline]] if arm.baseline else []
+    if arm.source:
+        source = _find(arm.source, known)
+        if not source.shared or source.role == "held-out":
+            raise InputError(f"the arm {arm.name!r} starts from {source.name!r}, which trains no shared trunk.")
+        alike = {name: value for name, value in source.settings.items() if name not in ("sharing", "learning_rate")}
+        arm = replace(arm, settings=alike | dict(arm.settings), agent=source.agent if arm.agent is None else arm.agent)
+        needs.insert(0, source)
+    return [*needs, arm]
 
 
 @dataclass(frozen=True)
@@ -87,23 +150,53 @@ class Protocol(ABC):
     """How one kind of learner is put through an arm."""
 
     unit: str
-    samples: int
-    """For each task."""
-    own_rate: float | None
-    """The learning rate that the user set, if any."""
-    is_standard: bool
-    """Whether the learner is the one that the family's rates were found for."""
-    made_of: dict[str, object]
-    """As a job takes it, with "the tasks" among them."""
+    the_tasks: object
+    """What decides them, to be fingerprinted."""
     files_read: dict[str, str] = {}  # noqa: RUF012 (replaced, never changed)
     """While the tasks were made."""
+    remarks: Sequence[str] = ()
 
     @abstractmethod
     def task_names(self, role: Role) -> list[str]: ...
 
     @abstractmethod
-    def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
+    def samples(self, role: Role) -> int:
+        """The budget of each task."""
+
+    def has_log_axis(self, role: Role) -> bool:
+        return False
+
+    @abstractmethod
+    def why_not(self, arm: Arm) -> str:
+        """Why this learner or these tasks do not lend themselves to the arm, if so."""
+
+    @abstractmethod
+    def own_rate(self, arm: Arm) -> float | None:
+        """The learning rate that the user set, if any."""
+
+    @abstractmethod
+    def is_standard(self, arm: Arm) -> bool:
+        """Whether its learner is the one that the family's rates were found for."""
+
+    @abstractmethod
+    def made_of(self, arm: Arm) -> dict[str, object]:
+        """The learner, as a job takes it."""
+
+    @abstractmethod
+    def identity(self, arm: Arm, rate: float, source: Arm | None) -> dict[str, Any]:
         """What the user has stated of the arm. Raises InputError where it cannot be run."""
 
     @abstractmethod
     def work(self, arm: Arm, rate: float, source: Source | None) -> Callable[[Run], dict[str, Any]]: ...
+
+
+def refuse_own_sharing(sharing: object) -> None:
+    if sharing != "trunk":
+        raise InputError(
+            "the study sets sharing for each arm. Leave it out, and name the arms: "
+            'arms=["pooled", Arm("mine", {"sharing": ...})].'
+        )
+
+
+def refuse_overlap(held_out: str, training: str) -> None:
+    raise InputError(f"the held-out task {held_out!r} is also the training task {training!r}. Leave it out of one.")

@@ -1,7 +1,7 @@
 """Families of supervised tasks, for transfer studies."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from rlsandbox.envs.families import Family, Role
 
 
 class DataTask(NamedTuple):
-    """A learner with n samples gets the first n training rows."""
+    """A learner with n samples gets the first n training rows, or all that there are."""
 
     name: str
     x: np.ndarray
@@ -22,13 +22,23 @@ class DataTask(NamedTuple):
 
 
 class DataFamily(Family):
+    """Supervised tasks. A subclass needs `name`, `threshold`, `sizes` and `tasks`."""
+
     sizes: tuple[int, ...]
     """The numbers of samples for each task at which the learner is fitted and scored."""
-    candidate_rates = (1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
+    held_out_sizes: tuple[int, ...] | None = None
+    """The same for held-out tasks, where they differ."""
+    roles: tuple[Role, ...] = ("training",)
+    same_target: bool = False
+    """Whether all tasks predict one thing. They then share its classes or its scale, and R2 its variance."""
+    candidate_rates = (3e-3, 1e-2, 3e-2)
 
     @abstractmethod
-    def tasks(self, role: Role, seed: int) -> list[DataTask]:
-        """The same tasks for the same seed. The first training task has as many rows as all together use."""
+    def tasks(self, role: Role, seed: int) -> Sequence[DataTask]:
+        """The same tasks for the same seed, and as many rows for every seed."""
+
+    def learner_settings(self) -> dict[str, Any]:
+        return {**self.settings, "same_target": self.same_target}
 
 
 class Teacher(DataFamily):
@@ -39,6 +49,7 @@ class Teacher(DataFamily):
     """
 
     name = "teacher"
+    roles = ("training", "unrelated", "held-out")
     score_bounds = (None, 1)
     threshold = 0.7
     sizes: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
@@ -87,6 +98,7 @@ class Digits(DataFamily):
     """Handwritten digits: each task tells a random five from the other five, on images of its own."""
 
     name = "digits"
+    roles = ("training", "unrelated", "held-out")
     score_bounds = (0, 1)
     threshold = 0.8
     sizes: tuple[int, ...] = (12, 18, 27, 40, 64, 100)

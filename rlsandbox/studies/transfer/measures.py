@@ -1,4 +1,4 @@
-"""Did sharing help? Measures on learning curves, paired by seed. Curves are [seeds, points]."""
+"""Measures on learning curves, paired by seed. Curves are [seeds, points]."""
 
 import math
 from typing import NamedTuple
@@ -7,29 +7,23 @@ import numpy as np
 
 from rlsandbox.reports.statistics import ALPHA, Interval, holm, p_value_of_mean, t_interval
 
+NOTHING = Interval(math.nan, math.nan, math.nan)
+_OTHER_THRESHOLDS = 5
+
 
 class Speedup(NamedTuple):
-    """A run that never reaches the threshold counts as reaching it at the end, which makes the figure a bound."""
+    ratio: Interval = NOTHING
+    bound: str = "none"
+    """A run that starts above the threshold counts as reaching it there, and one that never does as at the end.
 
-    ratio: Interval
-    censored_arm: int
-    censored_baseline: int
-
-    @property
-    def bound(self) -> str:
-        if self.censored_arm and self.censored_baseline:
-            return "none"
-        return "upper" if self.censored_arm else "lower" if self.censored_baseline else "exact"
-
-
-class Gain(NamedTuple):
-    """An arm against its baseline. All but the speedup are differences in score."""
-
-    speedup: Speedup
-    area: Interval
-    jumpstart: Interval
-    final: Interval
-    verdict: str
+    That makes the ratio an "upper" or a "lower" bound, or with both "none" at all. Otherwise it is "exact".
+    """
+    censored_arm: int = 0
+    censored_baseline: int = 0
+    """The runs that never reached the threshold."""
+    least: float = math.nan
+    most: float = math.nan
+    """The range of the ratio over other thresholds, which both mean curves cross."""
 
 
 def samples_to_threshold(positions: np.ndarray, curves: np.ndarray, threshold: float) -> np.ndarray:
@@ -46,36 +40,39 @@ def samples_to_threshold(positions: np.ndarray, curves: np.ndarray, threshold: f
     return found.clip(min=float(positions[positions > 0][0]))
 
 
-def area(positions: np.ndarray, curves: np.ndarray) -> np.ndarray:
+def area(positions: np.ndarray, curves: np.ndarray, *, log_axis: bool = False) -> np.ndarray:
     """The mean score over the budget, for each curve along the last axis."""
     if len(positions) == 1:
         return curves[..., 0]
-    return np.asarray(np.trapezoid(curves, positions) / (positions[-1] - positions[0]))
+    axis = np.log(positions) if log_axis else positions
+    return np.asarray(np.trapezoid(curves, axis) / (axis[-1] - axis[0]))
 
 
-def gain(positions: np.ndarray, arm: np.ndarray, baseline: np.ndarray, threshold: float) -> Gain:
-    """The verdict rests on one test: of the speedup where every run reached the threshold, or else of the area."""
-    needed, baseline_needed = (samples_to_threshold(positions, curves, threshold) for curves in (arm, baseline))
-    log_ratios = np.log(np.minimum(baseline_needed, positions[-1]) / np.minimum(needed, positions[-1]))
-    ratio = Interval(*np.exp(t_interval(log_ratios)[:3]).tolist())
-    speedup = Speedup(ratio, int(np.isinf(needed).sum()), int(np.isinf(baseline_needed).sum()))
-    if speedup.bound == "none":
-        speedup = speedup._replace(ratio=Interval(math.nan, math.nan, math.nan))
-    ahead = arm - baseline
-    areas = area(positions, ahead)
-    tested = log_ratios if speedup.bound == "exact" and log_ratios.any() else areas
-    verdict = verdict_of(float(tested.mean()), p_value_of_mean(tested))
-    return Gain(speedup, t_interval(areas), t_interval(ahead[:, 0]), t_interval(ahead[:, -1]), verdict)
+def speedup(positions: np.ndarray, arm: np.ndarray, baseline: np.ndarray, threshold: float) -> Speedup:
+    """The geometric mean of the baseline's samples to the threshold over the arm's."""
+
+    def log_ratios(level: float) -> np.ndarray:
+        ours, theirs = (
+            samples_to_threshold(positions, each, level).clip(max=positions[-1]) for each in (arm, baseline)
+        )
+        return np.asarray(np.log(theirs / ours))
+
+    late = [int((curves.max(axis=1) < threshold).sum()) for curves in (arm, baseline)]
+    early = [bool((curves[:, 0] >= threshold).any()) for curves in (arm, baseline)]
+    too_high, too_low = late[0] or early[1], late[1] or early[0]
+    bound = ("none" if too_low else "upper") if too_high else "lower" if too_low else "exact"
+    ratio = NOTHING if bound == "none" else Interval(*np.exp(t_interval(log_ratios(threshold))[:3]).tolist())
+    means = np.array([arm.mean(axis=0), baseline.mean(axis=0)])
+    start, peak = means[:, 0].max(), means.max(axis=1).min()
+    levels = np.linspace(start, peak, _OTHER_THRESHOLDS + 2)[1:-1]
+    others = [math.exp(log_ratios(level).mean()) for level in levels if start < peak] or [math.nan]
+    return Speedup(ratio, bound, late[0], late[1], min(others), max(others))
 
 
-def task_gains(positions: np.ndarray, arm: np.ndarray, baseline: np.ndarray) -> list[tuple[Interval, float, str]]:
-    """From [tasks, seeds, points]: each task's gain in area, its Holm-corrected p-value, and its verdict."""
-    areas = area(positions, arm - baseline)
-    corrected = holm([p_value_of_mean(task) for task in areas])
-    return [(t_interval(task), p, verdict_of(task.mean(), p)) for task, p in zip(areas, corrected, strict=True)]
-
-
-def verdict_of(effect: float, p_value: float) -> str:
-    if p_value < ALPHA:
-        return "helped" if effect > 0 else "hurt"
-    return "not distinguishable"
+def judged(gains: list[np.ndarray]) -> list[tuple[float, str]]:
+    """For each gain over seeds: its p-value, Holm-corrected over all of them, and the verdict."""
+    corrected = holm([p_value_of_mean(each) for each in gains]).tolist()
+    return [
+        (p_value, ("helped" if each.mean() > 0 else "hurt") if p_value < ALPHA else "not distinguishable")
+        for each, p_value in zip(gains, corrected, strict=True)
+    ]

@@ -1,79 +1,25 @@
 """The results of a `TransferStudy`."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.reports import formatting
-from rlsandbox.reports.learning_results import LearningResults, by_seed
+from rlsandbox.reports.learning_results import LearningResults, final_scores
 from rlsandbox.reports.report import Chart, ReportTable
-from rlsandbox.reports.series import Series
-from rlsandbox.reports.statistics import Interval
-from rlsandbox.studies.transfer import measures
-from rlsandbox.studies.transfer.measures import Gain, Speedup
-from rlsandbox.studies.transfer.stored import ArmDetails
+from rlsandbox.studies.transfer.contrasts import ArmCurves, Contrast, by_family, judged_contrasts
+from rlsandbox.studies.transfer.findings import findings, speedup_text
+from rlsandbox.studies.transfer.measures import samples_to_threshold
+from rlsandbox.studies.transfer.stored import TransferDetails
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from rlsandbox.reports.curves import CurveOptions
-
-_NOTHING = Interval(math.nan, math.nan, math.nan)
-_BOUND_WORDS = {"exact": "", "upper": "at most ", "lower": "at least "}
-
-
-def task_tag(name: str) -> str:
-    return f"task/{name}"
-
-
-@dataclass
-class Contrast:
-    """An arm and its baseline, on the seeds that both have finished."""
-
-    arm: Series
-    baseline: Series
-
-    @cached_property
-    def details(self) -> ArmDetails:
-        return ArmDetails.of(self.arm.group)
-
-    @cached_property
-    def runs(self) -> tuple[list[RunRecord], list[RunRecord]]:
-        seeds = {run.seed for run in self.arm.scored} & {run.seed for run in self.baseline.scored}
-        first, second = ([run for run in side.scored if run.seed in seeds] for side in (self.arm, self.baseline))
-        return first, second
-
-    @property
-    def seeds(self) -> int:
-        return len(self.runs[0])
-
-    @cached_property
-    def gain(self) -> Gain:
-        if not self.seeds:
-            return Gain(Speedup(_NOTHING, 0, 0), _NOTHING, _NOTHING, _NOTHING, "no result")
-        curves = [by_seed(runs, "eval/return").to_numpy() for runs in self.runs]
-        return measures.gain(self._positions, curves[0], curves[1], self.details.threshold)
-
-    @cached_property
-    def task_gains(self) -> dict[str, tuple[Interval, float, str]]:
-        if not self.seeds:
-            return {}
-        names = self.details.tasks
-        curves = [np.array([by_seed(runs, task_tag(name)) for name in names]) for runs in self.runs]
-        return dict(zip(names, measures.task_gains(self._positions, *curves), strict=True))
-
-    @property
-    def harmed(self) -> list[str]:
-        return [name for name, (*_, verdict) in self.task_gains.items() if verdict == "hurt"]
-
-    @property
-    def _positions(self) -> np.ndarray:
-        return self.runs[0][0].metrics.positions("eval/return")
 
 
 class TransferResults(LearningResults):
@@ -85,33 +31,36 @@ class TransferResults(LearningResults):
     csv_names = (*LearningResults.csv_names, "transfer.csv")
 
     @cached_property
+    def families(self) -> dict[str, list[ArmCurves]]:
+        return by_family(self.series)
+
+    @cached_property
     def contrasts(self) -> list[Contrast]:
-        return [
-            Contrast(arm, baseline)
-            for arm in self.series
-            for baseline in self.series
-            if (baseline.problem, baseline.group.learner) == (arm.problem, ArmDetails.of(arm.group).baseline)
-            and (baseline.root == arm.root or sum(s.group.learner == baseline.group.learner for s in self.series) == 1)
-        ]
+        return [contrast for arms in self.families.values() for contrast in judged_contrasts(arms)]
+
+    @property
+    def arms(self) -> list[ArmCurves]:
+        return [arm for arms in self.families.values() for arm in arms]
 
     def transfer(self) -> pd.DataFrame:
-        """A row for each arm against its baseline, with 95% intervals over paired seeds."""
-        rows = []
-        for contrast in self.contrasts:
-            speedup = contrast.gain.speedup
-            row: dict[str, Any] = {"arm": contrast.arm.learner, "baseline": contrast.baseline.learner}
-            row |= dict(zip(("speedup", "ci_low", "ci_high"), speedup.ratio, strict=False))
-            row |= {"censored": speedup.censored_arm + speedup.censored_baseline, "bound": speedup.bound}
-            for name in ("area", "jumpstart", "final"):
-                row |= dict(zip((name, f"{name}_low", f"{name}_high"), getattr(contrast.gain, name), strict=False))
-            row |= {"harmed": "; ".join(contrast.harmed), "verdict": contrast.gain.verdict}
-            rows.append(row | {"seeds": contrast.seeds, "family": contrast.arm.problem})
-        return pd.DataFrame(rows)
+        """A row for each contrast of an arm with a baseline, with 95% intervals over paired seeds."""
+        return pd.DataFrame(map(_row, self.contrasts))
+
+    def contrast(self, arm: str, baseline: str) -> pd.Series:
+        """A row like those of `transfer`, for any two arms. Its p-value is corrected with the study's own."""
+        by_label = {self._label(each): each for each in self.arms}
+        for name in [name for name in (arm, baseline) if name not in by_label]:
+            raise InputError(f"no arm {name!r} in these results. {suggestion(name, by_label)}")
+        pair = by_label[arm], by_label[baseline]
+        if pair[0].series.problem != pair[1].series.problem:
+            raise InputError(f"{arm!r} and {baseline!r} ran on other families, so their seeds are not paired.")
+        contrasts = judged_contrasts(self.families[pair[0].series.problem], [pair])
+        return pd.Series(next(_row(each) for each in contrasts if (each.arm, each.baseline) == pair))
 
     def tasks(self) -> pd.DataFrame:
         """A row for each arm and task: the gain in area, with a p-value that is Holm-corrected over the tasks."""
         rows = [
-            (contrast.arm.problem, contrast.arm.learner, name, *interval[:3], p_value, verdict)
+            (contrast.arm.series.problem, contrast.arm.name, name, *interval[:3], p_value, verdict)
             for contrast in self.contrasts
             for name, (interval, p_value, verdict) in contrast.task_gains.items()
         ]
@@ -119,91 +68,83 @@ class TransferResults(LearningResults):
 
     def rates(self) -> dict[str, float]:
         """Each arm's learning rate, as `TransferStudy(rates=...)` takes them."""
-        return {series.learner: ArmDetails.of(series.group).rate for series in self.series}
+        return {arm.name: arm.details.rate for arm in self.arms}
 
     def plot(self, **options: Unpack["CurveOptions"]) -> "Figure":
         """With the options of an experiment's `plot`, where `agents` chooses arms."""
         from rlsandbox.reports.curves import Curves
         from rlsandbox.studies.transfer import figures
 
-        return figures.learning_curves(self.series, Curves(**options))
+        return figures.learning_curves(self.arms, Curves(**options))
 
     def csv_files(self) -> dict[str, pd.DataFrame]:
         return super().csv_files() | {"transfer.csv": self.transfer()}
 
     def title(self) -> str:
-        return f"Does sharing help on {formatting.listed(list(dict.fromkeys(s.problem for s in self.series)))}?"
+        return f"Does sharing help on {formatting.listed(list(self.families))}?"
 
     def findings(self) -> list[str]:
-        sentences = [self._sentence(contrast) for contrast in self.contrasts if contrast.seeds]
-        scored = [
-            series for series in self.series if series.scored and not ArmDetails.of(series.group).pretraining_only
+        sentences = [
+            f"{family}: {sentence}" if len(self.families) > 1 else sentence
+            for family, arms in self.families.items()
+            for sentence in findings(arms, [each for each in self.contrasts if each.arm in arms])
         ]
-        if scored and all(np.isinf(_needed(series)).all() for series in scored):
-            best = max(run.metrics.values("eval/return").max() for series in scored for run in series.scored)
-            sentences.append(
-                f"No run reached the threshold of {ArmDetails.of(scored[0].group).threshold:g} (the best score was "
-                f"{formatting.number(best)}), so there are no speedups. Lower the threshold or train for longer."
-            )
-        if costs := {ArmDetails.of(series.group).pretraining for series in self.series} - {0}:
-            sentences.append(
-                f"Speedups on held-out tasks leave out the cost of pretraining: {max(costs):,} "
-                f"{self.series[0].group.unit}s over all training tasks."
-            )
-        return sentences
+        return [
+            *sentences,
+            *dict.fromkeys(line for each in self.manifests for line in TransferDetails.of(each).remarks),
+        ]
 
     def main_table(self) -> ReportTable:
         rows = [
             (
                 self._label(contrast.arm),
-                contrast.baseline.learner,
+                contrast.baseline.name,
                 contrast.seeds,
-                _speedup_text(gain.speedup),
-                f"{gain.speedup.censored_arm}, {gain.speedup.censored_baseline}",
-                formatting.interval(*gain.area[:3]),
-                gain.verdict,
+                formatting.interval(*contrast.lead()[:3]),
+                formatting.p_value(contrast.p_value),
+                contrast.verdict,
+                speedup_text(speedup),
+                "-"
+                if math.isnan(speedup.least)
+                else " to ".join(map(formatting.number, (speedup.least, speedup.most))),
             )
             for contrast in self.contrasts
-            for gain in [contrast.gain]
+            for speedup in [contrast.speedup]
         ]
         caption = (
-            "Paired by seed, with 95% intervals. Speedup is the baseline's samples to the threshold over the arm's. "
-            "Censored runs (the arm's, the baseline's) never reached it. Area is the mean score over the budget."
+            "Paired by seed, with 95% intervals. Area is the mean score over the budget, and it alone decides. Its "
+            "p-values are Holm-corrected over these rows; the intervals are not. Arms on other tasks are compared by "
+            "their gains. Speedup is the baseline's samples to the threshold over the arm's."
         )
-        columns = ["arm", "baseline", "seeds", "speedup", "censored", "gain in area", "verdict"]
+        columns = ["arm", "baseline", "seeds", "gain in area", "p", "verdict", "speedup", "at other thresholds"]
         return ReportTable("Results", caption, pd.DataFrame(rows, columns=columns))
 
     def other_tables(self) -> list[ReportTable]:
         gains = [
             (
-                self._label(c.arm),
-                formatting.interval(*c.gain.jumpstart[:3]),
-                formatting.interval(*c.gain.final[:3]),
-                formatting.listed(c.harmed) or "none",
+                self._label(contrast.arm),
+                *(formatting.interval(*contrast.lead(measure)[:3]) for measure in ("jumpstart", "final")),
+                f"{contrast.speedup.censored_arm}, {contrast.speedup.censored_baseline}",
+                formatting.listed(contrast.harmed) or "none",
             )
-            for c in self.contrasts
+            for contrast in self.contrasts
+            if contrast.baseline is contrast.arm.baseline
         ]
-        arms = [
-            (
-                self._label(series),
-                f"{ArmDetails.of(series.group).rate:g}",
-                f"{median:,.0f}" if math.isfinite(median) else "-" if math.isnan(median) else "never",
-                formatting.interval(row["mean"], row["ci_low"], row["ci_high"]),
-            )
-            for series, row in zip(self.series, self.summary().to_dict("records"), strict=True)
-            for median in [float(np.median(_needed(series))) if series.scored else math.nan]
-        ]
-        origins = list(dict.fromkeys(ArmDetails.of(series.group).rate_origin for series in self.series))
+        arms = [row for arm in self.arms for row in self._arm_rows(arm)]
+        account = dict.fromkeys(line for each in self.manifests for line in TransferDetails.of(each).account)
         return [
             ReportTable(
                 "Start, end and harm",
-                "Gains at the first and the last evaluation. Harm is judged by area, Holm-corrected over tasks.",
-                pd.DataFrame(gains, columns=["arm", "jumpstart", "final gain", "harmed tasks"]),
+                "Gains over the baseline at the first and the last evaluation. Censored runs (the arm's, the "
+                "baseline's) never reached the threshold. Harm is judged by area, Holm-corrected over tasks.",
+                pd.DataFrame(gains, columns=["arm", "jumpstart", "final gain", "censored", "harmed tasks"]),
             ),
             ReportTable(
                 "Arms",
-                f"Samples are counted for each task. The rates were chosen by {formatting.listed(origins)}.",
-                pd.DataFrame(arms, columns=["arm", "learning rate", "median samples to threshold", "final score"]),
+                " ".join(["Samples are counted for each task. Floors follow their baseline.", *account]),
+                pd.DataFrame(
+                    arms, columns=["arm", "area", "final score", "median samples to threshold", "rate", "chosen by"]
+                ),
             ),
         ]
 
@@ -213,38 +154,43 @@ class TransferResults(LearningResults):
         band = "over seeds with its 95% t interval"
         charts = [Chart("curves", f"The mean score over tasks, {band}. The dotted line is the threshold.", self.plot())]
         if not (tasks := self.tasks()).empty:
-            figure = figures.gain_per_task(tasks, self.series)
+            figure = figures.gain_per_task(tasks, self.arms)
             charts.append(Chart("gain per task", f"Each task's gain in area over its baseline, {band}.", figure))
-        if cosines := figures.gradient_cosines(self.series):
-            caption = "The cosine between two tasks' gradients on the trunk, averaged over training and seeds."
+        if features := figures.trunk_features(self.arms):
+            caption = (
+                "What the heads are given, for some inputs of the first tasks, after the first seed's training. "
+                "The axes are each panel's own two principal components."
+            )
+            charts.append(Chart("trunk features", caption, features))
+        if cosines := figures.gradient_cosines(self.arms):
+            caption = "The cosine between two tasks' gradients on what they share, averaged over training and seeds."
             charts.append(Chart("gradient cosine", caption, cosines))
         return charts
 
-    def _label(self, series: Series) -> str:
-        several = len({other.problem for other in self.series}) > 1
-        return f"{series.problem}: {series.learner}" if several else series.learner
+    def _label(self, arm: ArmCurves) -> str:
+        return f"{arm.series.problem}: {arm.name}" if len(self.families) > 1 else arm.name
 
-    def _sentence(self, contrast: Contrast) -> str:
-        gain, baseline = contrast.gain, contrast.baseline.learner
-        claim = f"{gain.verdict}, against" if gain.verdict in ("helped", "hurt") else "is not distinguishable from"
-        evidence = f"speedup {_speedup_text(gain.speedup)}"
-        if gain.speedup.bound != "exact":
-            censored = gain.speedup.censored_arm + gain.speedup.censored_baseline
-            evidence = (
-                f"gain in area {formatting.interval(*gain.area[:3])}; {evidence}, as {censored} of "
-                f"{2 * contrast.seeds} runs never reached {contrast.details.threshold:g}"
-            )
-        harm = f" It harmed {formatting.listed(contrast.harmed)}." if contrast.harmed else ""
-        return f"{self._label(contrast.arm)} {claim} {baseline}: {evidence}.{harm}"
-
-
-def _needed(series: Series) -> np.ndarray:
-    curves = by_seed(series.scored, "eval/return")
-    threshold = ArmDetails.of(series.group).threshold
-    return measures.samples_to_threshold(curves.columns.to_numpy(), curves.to_numpy(), threshold)
+    def _arm_rows(self, arm: ArmCurves) -> list[tuple[str, ...]]:
+        series, details, median = arm.series, arm.details, math.nan
+        if arm.curves.size:
+            median = float(np.median(samples_to_threshold(arm.positions, arm.curves.to_numpy(), details.threshold)))
+        scores = [series.interval("eval/return", values) for values in (arm.summary["area"], final_scores(series))]
+        needed = f"{median:,.0f}" if math.isfinite(median) else "-" if math.isnan(median) else "never"
+        own = (*(formatting.interval(*each[:3]) for each in scores), needed, f"{details.rate:g}", details.rate_origin)
+        floors = [
+            (f"({name})", formatting.number(float(arm.area(curve))), formatting.number(curve[-1]), "", "", "")
+            for name, curve in ({} if details.baseline else arm.floors).items()
+        ]
+        return [(self._label(arm), *own), *floors]
 
 
-def _speedup_text(speedup: Speedup) -> str:
-    if speedup.bound == "none":
-        return "unknown"
-    return _BOUND_WORDS[speedup.bound] + formatting.interval(*speedup.ratio[:3])
+def _row(contrast: Contrast) -> dict[str, Any]:
+    speedup = contrast.speedup
+    row: dict[str, Any] = {"arm": contrast.arm.name, "baseline": contrast.baseline.name}
+    row |= dict(zip(("speedup", "ci_low", "ci_high"), speedup.ratio, strict=False))
+    row |= {"censored": speedup.censored_arm + speedup.censored_baseline, "bound": speedup.bound}
+    for name in ("area", "jumpstart", "final"):
+        row |= dict(zip((name, f"{name}_low", f"{name}_high"), contrast.lead(name), strict=False))
+    row |= {"harmed": "; ".join(contrast.harmed), "verdict": contrast.verdict}
+    row |= {"seeds": contrast.seeds, "family": contrast.arm.series.problem, "p_value": contrast.p_value}
+    return row | {"speedup_least": speedup.least, "speedup_most": speedup.most}

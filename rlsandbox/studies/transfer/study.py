@@ -1,42 +1,43 @@
-"""Does sharing a trunk help? Runs the matched baselines and controls that make the answer fair."""
+"""Does sharing help, and which way of it? Runs the matched baselines and controls that make the answer fair."""
 
 import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from rlsandbox.core.errors import InputError, limited_list, notices, require_at_most, suggestion, whole_number
+from rlsandbox.core.errors import InputError, require_at_most, suggestion, whole_number
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.envs.families import CartPoles, EnvFamily, Family, Role
+from rlsandbox.envs.minigrid_family import MiniGrids
 from rlsandbox.envs.own_family import OwnFamily, ScoreRange
 from rlsandbox.envs.rooms import Rooms
 from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
 from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.records.run_folder import RunRecord
-from rlsandbox.reports.learning_results import by_seed
+from rlsandbox.reports.formatting import listed
 from rlsandbox.runner import Job, Launch, seed_list
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.study import Study, unreported_seeds
-from rlsandbox.studies.transfer.arms import ARMS, Arm, Protocol, Source, choose_arms
+from rlsandbox.studies.transfer.arms import Arm, Protocol, Source, choose_arms
 from rlsandbox.studies.transfer.data_families import DataFamily, Digits, Teacher
-from rlsandbox.studies.transfer.measures import area, samples_to_threshold
-from rlsandbox.studies.transfer.results import TransferResults, task_tag
-from rlsandbox.studies.transfer.stored import ArmDetails
+from rlsandbox.studies.transfer.rate_search import Rate, RatePlan, Rates, search
+from rlsandbox.studies.transfer.results import TransferResults
+from rlsandbox.studies.transfer.stored import ArmDetails, TransferDetails, task_tag
 from rlsandbox.training.engines import Engine
 from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
 
-FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Rooms, CartPoles, Teacher, Digits)}
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Rooms, CartPoles, MiniGrids, Teacher, Digits)}
 
 Envs = Sequence[EnvLike] | Mapping[str, EnvLike]
-Rates = Literal["search"] | float | Sequence[float] | Mapping[str, float] | None
 
 
 def built_in_family(name: str, /, **arguments: Any) -> Family:
     if name not in FAMILIES:
-        raise InputError(f"no task family {name!r}. {suggestion(name, FAMILIES)}")
+        hint = "A table needs its target and task columns." if "." in name else suggestion(name, FAMILIES)
+        raise InputError(f"no task family {name!r}. {hint}")
     known = inspect.signature(FAMILIES[name]).parameters
     for argument in arguments.keys() - known.keys():
         raise InputError(
@@ -46,29 +47,36 @@ def built_in_family(name: str, /, **arguments: Any) -> Family:
 
 
 class TransferStudy(Study[TransferResults]):
-    """`tasks` is a family, the name of a built-in one, or your own envs, as a list or a dict of labels.
+    """`tasks` is a family, the name of a built-in one, your own envs, or a table with its `target` and `task` columns.
 
     With your own envs, `held_out` and `unrelated` add the arms that need them, `steps` counts for each task,
-    and `score_range` or `threshold` says what counts as learned where no optimum is known. `agent` is a DQN,
-    or a MultiTaskNetwork for a supervised family, and `settings` change it.
+    and `score_range` or `threshold` says what counts as learned where no optimum is known. Supervised tasks are
+    learned at each of `sizes`. `agent` is a DQN, or a MultiTaskNetwork for those, and `settings` change it.
 
-    Each arm gets its own learning rate: the family's, or the best on `search_seeds` seeds that are not
-    reported. `rates` is "search", a list of candidates, a rate for each arm, or one for all.
+    `arms` are names or your own `Arm`s, and `contrasts` are further pairs of them to test. Each arm gets its own
+    learning rate: the family's, or the best on `search_seeds` seeds that are not reported. `rates` is "search",
+    a list of candidates, rates by arm, or one for all.
     """
 
     results_class = TransferResults
 
     def __init__(
         self,
-        tasks: str | Family | Envs,
-        held_out: Envs = (),
+        tasks: str | Path | pd.DataFrame | Family | Envs,
+        held_out: Any = (),
         *,
         unrelated: Envs = (),
+        target: str | None = None,
+        task: str | None = None,
         agent: Any = None,
         settings: Mapping[str, Any] | None = None,
         steps: float | None = None,
+        held_out_steps: float | None = None,
+        sizes: Iterable[int] | None = None,
+        held_out_sizes: Iterable[int] | None = None,
         seeds: int | Iterable[int] = 10,
-        arms: Iterable[str] | None = None,
+        arms: Iterable[str | Arm] | None = None,
+        contrasts: Iterable[tuple[str, str]] = (),
         threshold: float | None = None,
         score_range: ScoreRange = None,
         rates: Rates = None,
@@ -79,122 +87,153 @@ class TransferStudy(Study[TransferResults]):
     ) -> None:
         if threshold is not None and not (isinstance(threshold, int | float) and math.isfinite(threshold)):
             raise InputError(f"threshold must be a number, not {threshold!r}.")
-        family = _family(tasks, held_out, unrelated, threshold, score_range)
+        if target is not None or task is not None or isinstance(tasks, Path | pd.DataFrame):
+            tasks, held_out = _table_family(tasks, target, task, held_out), ()
+        family = self._family = _family(tasks, held_out, unrelated, threshold, score_range)
         self.name, self._threshold = family.name, family.threshold if threshold is None else threshold
-        self._arms, self._seeds = choose_arms(family, arms), seed_list(seeds)
+        self._seeds = seed_list(seeds)
         self._search_seeds = unreported_seeds(whole_number("search_seeds", search_seeds), self._seeds)
-        self._protocol = _protocol(family, agent, dict(settings or {}), steps, evaluations, eval_episodes, engine)
-        self._prototype, self._bounds = agent, family.score_bounds
-        self._plan_rates(family, rates)
-        for arm in self._arms:  # refuses what cannot be run
-            self._protocol.identity(arm, self._rates.get(arm.name, self._candidates[0]))
+        if not (held_out_steps is None and held_out_sizes is None) and "held-out" not in family.roles:
+            raise InputError(f"{family.name} has no held-out tasks, so a budget for them would do nothing.")
+        budgets = {"steps": steps, "held_out_steps": held_out_steps, "sizes": sizes, "held_out_sizes": held_out_sizes}
+        self._protocol = _protocol(family, agent, dict(settings or {}), evaluations, eval_episodes, engine, **budgets)
+        chosen, self._left_out = choose_arms(family, arms, self._protocol.why_not)
+        self._arms = {arm.name: arm for arm in chosen}
+        self._prototypes = {arm.name: agent if arm.agent is None else arm.agent for arm in chosen}
+        self._contrasts = [self._checked(pair) for pair in contrasts]
+        self._rates = RatePlan(rates, chosen, family, self._protocol)
+        trials = sum(map(len, self._rates.candidates.values())) * len(self._search_seeds)
+        require_at_most("arms x rates x search_seeds", trials, LIMITS["runs"])
+        for arm in chosen:  # refuses what cannot be run
+            rate = (
+                self._rates.known[arm.name].value
+                if arm.name in self._rates.known
+                else self._rates.candidates[arm.name][0]
+            )
+            self._protocol.identity(arm, rate, self._arms.get(arm.source or ""))
+
+    def describe(self) -> str:
+        """What was read, and what is left out."""
+        details = self._details()
+        return "\n".join([*details.account, *details.remarks])
 
     def execute(self, launch: Launch) -> None:
-        if not self._rates:  # what a search cannot change is refused before it starts
-            stored = [group for arm in self._arms if (group := launch.ledger.manifest.find(self.name, arm.name))]
-            launch.ledger.check(list(self._jobs({g.learner: ArmDetails.of(g).rate for g in stored}).values()))
+        manifest = launch.ledger.manifest
+        if self._rates.candidates:  # what a search cannot change is refused before it starts
+            stored = [
+                ArmDetails.of(group) if (group := manifest.find(self.name, name)) else None for name in self._arms
+            ]
+            earlier = {
+                name: Rate(old.rate, old.rate_origin) for name, old in zip(self._arms, stored, strict=True) if old
+            }
+            launch.ledger.check(list(self._jobs(earlier | self._rates.known).values()))
         for group in launch.ledger.manifest.groups:  # arms that this launch leaves out are judged as the others are
             if group.problem == self.name:
                 group.details["threshold"] = self._threshold
-        jobs = self._jobs(self._rates or self._search(launch))
-        launch.execute(*([jobs[arm.name] for arm in stage] for stage in self._stages()))
+        launch.ledger.manifest.details = self._details().model_dump()
+        jobs = self._jobs(self._rates.known | self._search(launch))
+        launch.execute(*([jobs[name] for name in stage] for stage in self._stages()))
 
     def read(self, folder: Path) -> TransferResults:
         results = TransferResults(folder)
-        results.prototypes = dict.fromkeys(ARMS, self._prototype)
+        results.prototypes = self._prototypes
         return results
 
-    def _plan_rates(self, family: Family, rates: Rates) -> None:
-        own = self._protocol.own_rate
-        self._candidates = (
-            [float(f"{own * factor:.3g}") for factor in (1 / 3, 1, 3)] if own else list(family.candidate_rates)
-        )
-        self._rates: dict[str, float] = {}
-        self._rate_origin = "the user"
-        if isinstance(rates, Mapping | int | float):
-            self._rates = dict(rates) if isinstance(rates, Mapping) else dict.fromkeys(ARMS, rates)
-        elif rates is None and family.shipped_rates() and self._protocol.is_standard:
-            self._rates, self._rate_origin = dict(family.shipped_rates()), "the family's own search"
-        else:
-            if rates not in (None, "search"):
-                self._candidates = limited_list("rates", rates or (), LIMITS["variants"])
-            runs = len(self._arms) * len(self._candidates) * len(self._search_seeds)
-            require_at_most("arms x rates x search_seeds", runs, LIMITS["runs"])
-            self._rate_origin = f"a search of {self._candidates} on {len(self._search_seeds)} other seeds"
-        if isinstance(rates, Mapping) and (lacking := [arm.name for arm in self._arms if arm.name not in rates]):
-            raise InputError(f"rates has no rate for the arm {lacking[0]!r}.")
-        given = [*self._rates.values(), *self._candidates]
-        if not self._candidates or not all(isinstance(rate, int | float) and 0 < rate < math.inf for rate in given):
-            raise InputError(f'rates must be "search", or learning rates above 0, not {rates!r}.')
+    def _details(self) -> TransferDetails:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self._left_out.items():
+            by_reason.setdefault(reason, []).append(name)
+        skipped = [f"{listed(names)} did not run: {reason}" for reason, names in by_reason.items()]
+        remarks = [*self._family.remarks, *self._protocol.remarks, *skipped]
+        return TransferDetails(account=list(self._family.account), remarks=remarks)
 
-    def _jobs(self, rates: Mapping[str, float]) -> dict[str, Job]:
+    def _checked(self, pair: Any) -> tuple[str, str]:
+        if isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]:
+            raise InputError(f'a contrast is the names of two arms, as in [("pooled", "shared")], not {pair!r}.')
+        for name in [name for name in pair if name not in self._arms]:
+            raise InputError(
+                f"a contrast names {name!r}, which this study does not run. {suggestion(name, self._arms)}"
+            )
+        first, second = (self._arms[name] for name in pair)
+        if (
+            first.one_task
+            or second.one_task
+            or (first.role != second.role and not (first.baseline and second.baseline))
+        ):
+            raise InputError(f"{first.name!r} and {second.name!r} learn other tasks, and have no gains to compare.")
+        return first.name, second.name
+
+    def _stages(self) -> list[list[str]]:
+        return [[name for name, arm in self._arms.items() if bool(arm.source) == later] for later in (False, True)]
+
+    def _jobs(self, rates: Mapping[str, Rate]) -> dict[str, Job]:
         jobs: dict[str, Job] = {}
-        for arm in self._arms:
-            if arm.name in rates:
-                jobs[arm.name] = self._job(arm, rates[arm.name], jobs.get(arm.source or ""))
+        for name, arm in self._arms.items():
+            if name in rates and arm.source in (None, *jobs):
+                jobs[name] = self._job(arm, rates[name], jobs.get(arm.source or ""))
         return jobs
 
-    def _stages(self) -> list[list[Arm]]:
-        return [[arm for arm in self._arms if bool(arm.source) == later] for later in (False, True)]
+    def _search(self, launch: Launch) -> dict[str, Rate]:
+        """A pretrained arm is searched from its source at that source's rate."""
+        found: dict[str, Rate] = {}
 
-    def _search(self, launch: Launch) -> dict[str, float]:
-        """A pretrained arm is searched from its source at that source's best rate."""
-        best: dict[str, Job] = {}
-        for stage in filter(None, self._stages()):
-            tried = {
-                arm.name: [self._job(arm, rate, best.get(arm.source or ""), search=True) for rate in self._candidates]
-                for arm in stage
-            }
-            records = launch.execute([job for jobs in tried.values() for job in jobs], title="learning rates")
-            for name, jobs in tried.items():
-                best[name] = min(jobs, key=lambda job: self._cost(records[job.group.label]))
-        rates = {name: ArmDetails.of(job.group).rate for name, job in best.items()}
-        edges = [name for name, rate in rates.items() if rate in (min(self._candidates), max(self._candidates))]
-        if edges and len(self._candidates) > 2:
-            notices.warning(
-                "The best rate for %s lies at the edge of those tried. Consider wider rates.", ", ".join(edges)
-            )
-        return rates
+        def trial(name: str, rate: float) -> list[Job]:
+            """With that of its source before it."""
+            source = self._arms[name].source
+            before = trial(source, (self._rates.known | found)[source].value) if source else []
+            return [*before, self._job(self._arms[name], Rate(rate, ""), before[0] if source else None, search=True)]
 
-    def _cost(self, runs: list[RunRecord]) -> tuple[float, float]:
-        """Lower is better, by the measures that the verdict uses: samples to the threshold, and then area."""
-        if any(run.status != "finished" for run in runs):
-            return math.inf, math.inf
-        curves = by_seed(runs, "eval/return")
-        positions, values = curves.columns.to_numpy(), curves.to_numpy()
-        return np.log(samples_to_threshold(positions, values, self._threshold)).mean(), -area(positions, values).mean()
+        def run(pending: list[tuple[str, float]]) -> list[list[RunRecord]]:
+            trials = [trial(name, rate) for name, rate in pending]
+            sources = {job.group.label: job for *before, _ in trials for job in before}
+            records = launch.execute(list(sources.values()), [jobs[-1] for jobs in trials], title="learning rates")
+            return [records[jobs[-1].group.label] for jobs in trials]
 
-    def _job(self, arm: Arm, rate: float, source: Job | None, *, search: bool = False) -> Job:
-        protocol, tasks = self._protocol, self._protocol.task_names(arm.role)
-        origins = {f"the {arm.source} arm": source.group.identity} if source else {}
+        for stage in self._stages():
+            found |= search({name: rates for name, rates in self._rates.candidates.items() if name in stage}, run)
+        return found
+
+    def _job(self, arm: Arm, rate: Rate, source: Job | None, *, search: bool = False) -> Job:
+        protocol, tasks, earlier = self._protocol, self._protocol.task_names(arm.role), self._arms.get(arm.source or "")
         details = ArmDetails(
             role=arm.role,
             tasks=tasks[:1] if arm.one_task else tasks,
             baseline=arm.baseline,
+            rivals=[second for first, second in self._contrasts if first == arm.name],
+            shares=arm.is_team,
             threshold=self._threshold,
-            rate=rate,
-            rate_origin=self._rate_origin,
-            pretraining=protocol.samples * len(protocol.task_names(ARMS[arm.source].role)) if arm.source else 0,
+            log_axis=protocol.has_log_axis(arm.role),
+            rate=rate.value,
+            rate_origin=rate.origin,
+            pretraining=protocol.samples(earlier.role) * len(protocol.task_names(earlier.role)) if earlier else 0,
             pretraining_only=arm.one_task,
         )
         group = Group(
             problem=f"{self.name} rate search" if search else self.name,
-            learner=f"{arm.name} rate={rate:g}" if search else arm.name,
-            identity=protocol.identity(arm, rate),
+            learner=f"{arm.name} rate={rate.value:g}" if search else arm.name,
+            identity=protocol.identity(arm, rate.value, earlier),
             files_read=protocol.files_read,
-            protocol=Conditions(budget=f"{protocol.samples:,} {protocol.unit}s", inputs={}),
+            protocol=Conditions(budget=f"{protocol.samples('training'):,} {protocol.unit}s", inputs={}),
             unit=protocol.unit,
-            bounds=dict.fromkeys(["eval/return", *map(task_tag, details.tasks)], self._bounds),
+            bounds=dict.fromkeys(["eval/return", *map(task_tag, details.tasks)], self._family.score_bounds),
             panel="pretraining" if arm.one_task else f"{arm.role} tasks",
             search=search,
             starts_from=source.group.label if source else None,
             details=details.model_dump(),
             seeds=self._search_seeds if search else self._seeds,
         )
-        origin = Source(*source.group.label) if source else None
-        return Job(
-            group, protocol.work(arm, rate, origin), protocol.made_of | origins, ["the tasks"], weight=len(tasks)
-        )
+        made_of = protocol.made_of(arm) | {"the tasks": protocol.the_tasks}
+        made_of |= {f"the {arm.source} arm": source.group.identity} if source else {}
+        work = protocol.work(arm, rate.value, Source(*source.group.label) if source else None)
+        return Job(group, work, made_of, ["the tasks"], weight=len(tasks))
+
+
+def _table_family(table: Any, target: str | None, task: str | None, held_out: Any) -> Family:
+    from rlsandbox.studies.transfer.table_family import TableFamily
+
+    if target is None or task is None:
+        raise InputError("a table needs both its target column and its task column.")
+    return TableFamily(table, target, task, held_out=None if isinstance(held_out, tuple) and not held_out else held_out)
 
 
 def _family(tasks: Any, held_out: Envs, unrelated: Envs, threshold: float | None, score_range: ScoreRange) -> Family:
@@ -203,13 +242,18 @@ def _family(tasks: Any, held_out: Envs, unrelated: Envs, threshold: float | None
             raise InputError(
                 "a family brings its own held-out tasks, controls and scores. Or give tasks as a list of envs."
             )
-        return built_in_family(tasks) if isinstance(tasks, str) else tasks
+        if isinstance(tasks, str):
+            return built_in_family(tasks)
+        for name in ("name", "threshold", *(["sizes"] if isinstance(tasks, DataFamily) else [])):
+            if not hasattr(tasks, name):
+                raise InputError(f"{type(tasks).__name__} needs the attribute {name!r}.")
+        return tasks
     given: dict[Role, Envs] = {"training": tasks, "unrelated": unrelated, "held-out": held_out}
     envs: dict[Role, dict[str, EnvSource]] = {}
-    for role, listed in given.items():
-        if listed or role == "training":
+    for role, own in given.items():
+        if own or role == "training":
             taken = [name for sources in envs.values() for name in sources]
-            envs[role] = _named(listed, f"{role} task", taken)
+            envs[role] = _named(own, f"{role} task", taken)
     if len(envs["training"]) < 2 and not held_out:
         raise InputError("one task has nothing to share with. Give more tasks, or held_out ones.")
     return OwnFamily(envs, threshold, score_range, EPISODE_CAP)
@@ -229,21 +273,22 @@ def _protocol(
     family: Family,
     agent: Any,
     settings: dict[str, Any],
-    steps: float | None,
     evaluations: int | None,
     episodes: int | None,
     engine: str,
+    **budgets: Any,
 ) -> Protocol:
+    steps, sizes = (budgets["steps"], budgets["held_out_steps"]), (budgets["sizes"], budgets["held_out_sizes"])
     if isinstance(family, EnvFamily):
         from rlsandbox.studies.transfer.rl_arms import EnvProtocol
 
+        if any(each is not None for each in sizes):
+            raise InputError(f"{family.name} has envs, so its budget is in steps, not sizes.")
         count = family.evaluations if evaluations is None else whole_number("evaluations", evaluations)
-        return EnvProtocol(family, agent, settings, steps, EvaluationPlan.of(count, episodes), engine)
+        return EnvProtocol(family, agent, settings, *steps, EvaluationPlan.of(count, episodes), engine)
     from rlsandbox.studies.transfer.data_arms import DataProtocol
 
     assert isinstance(family, DataFamily)
-    if (steps, evaluations, episodes, engine) != (None, None, None, "auto"):
-        raise InputError(
-            f"{family.name} is supervised: it runs at {list(family.sizes)} samples, without steps or episodes."
-        )
-    return DataProtocol(family, agent, settings)
+    if (*steps, evaluations, episodes, engine) != (None, None, None, None, "auto"):
+        raise InputError(f"{family.name} is supervised: it runs at sizes of samples, without steps or episodes.")
+    return DataProtocol(family, agent, settings, *sizes)

@@ -1,0 +1,133 @@
+"""A table with a column that names each row's task, as a family."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from rlsandbox.core.errors import InputError, suggestion, whole_number
+from rlsandbox.core.fingerprints import digest
+from rlsandbox.core.kinds import Kind
+from rlsandbox.core.randomness import Stream, derive_seed
+from rlsandbox.envs.families import Role
+from rlsandbox.reports.formatting import listed
+from rlsandbox.studies.table_study import Reading, TableLike, features_digest
+from rlsandbox.studies.transfer.data_families import DataFamily, DataTask
+from rlsandbox.tables.features import Names, describe_tasks, find_columns, rows_by_task, select_features
+from rlsandbox.tables.problem import require_task_apart
+from rlsandbox.tables.table import read_table
+from rlsandbox.tables.targets import read_target
+
+_TESTED_ONE_IN, _HELD_OUT_ONE_IN = 4, 5
+_FEWEST_SAMPLES, _MOST_SIZES = 4, 6
+
+
+class TableFamily(DataFamily):
+    """Each seed keeps a random quarter of every task's rows for testing, and draws its samples from the rest.
+
+    `held_out` is a count of tasks or their names, by default a fifth. They are the same for every seed.
+    The other arguments are those of `Comparison`.
+    """
+
+    same_target = True
+
+    def __init__(
+        self,
+        table: TableLike,
+        target: str,
+        task: str,
+        *,
+        held_out: int | Iterable[Any] | None = None,
+        kind: Kind | None = None,
+        drop: Names = (),
+        keep: Names = (),
+        categories: Names = (),
+        **reading: Unpack[Reading],
+    ) -> None:
+        read = read_table(table, **reading)
+        task, targets = read.find(task), find_columns(read, target)
+        require_task_apart(task, targets, find_columns(read, drop))
+        self._target = read_target(read, targets[0], kind)
+        self._features = select_features(read, drop=drop, keep=keep, categories=categories, reserved=targets, task=task)
+        names = self._features.frame[task]
+        rows = {name: own[self._target.labelled[own]] for name, own in rows_by_task(names).items()}
+        too_small = [name for name, own in rows.items() if len(own) < _TESTED_ONE_IN]
+        self._rows = {name: own for name, own in rows.items() if len(own) >= _TESTED_ONE_IN}
+        self._held_out = _held_out(held_out, list(self._rows), too_small)
+        if len(self._rows) - len(self._held_out) < (1 if self._held_out else 2):
+            small = f" These have fewer than {_TESTED_ONE_IN} labelled rows: {listed(too_small)}." if too_small else ""
+            raise InputError(f"{task!r} leaves too few tasks to train on.{small}")
+
+        self.name = "table" if isinstance(table, pd.DataFrame) else Path(table).stem
+        self.threshold, self.score_bounds = (0.8, (0, 1)) if self._target.classes else (0.5, (None, 1))
+        self._width = self._features.network_encoder().fit_transform(self._features.frame).shape[1]
+        can_shuffle = (self._width > 1 or self._features.embedded) and len(self._rows) - len(self._held_out) > 1
+        roles: dict[Role, object] = {"training": True, "unrelated": can_shuffle, "held-out": self._held_out}
+        self.roles = tuple(role for role, is_there in roles.items() if is_there)
+        self.sizes = _doubling(np.median([len(own) - len(own) // _TESTED_ONE_IN for own in self._rows.values()]))
+        self.account = [
+            *read.overview(),
+            self._target.describe(),
+            describe_tasks(task, names),
+            *self._features.describe().splitlines(),
+            f"Held out: {listed(self._held_out) or 'no task'}.",
+        ]
+        everyone = listed(too_small, most=len(too_small))
+        self.remarks = [f"Left out, with fewer than {_TESTED_ONE_IN} labelled rows: {everyone}."] if too_small else []
+
+    def learner_settings(self) -> dict[str, Any]:
+        embed = list(range(self._width - len(self._features.embedded), self._width))
+        own = {"hidden": (128,), "kinds": self._target.kind, "standardize": False, "embed": embed}
+        return own | super().learner_settings()
+
+    def tasks(self, role: Role, seed: int) -> list[DataTask]:
+        rng = np.random.default_rng(derive_seed(seed, Stream.TASKS))
+        shuffled = {name: rng.permutation(own) for name, own in self._rows.items()}
+        splits = {name: np.split(own, [len(own) // _TESTED_ONE_IN]) for name, own in shuffled.items()}
+        frame, held_out = self._features.frame, set(self._held_out)
+        encoder = self._features.network_encoder().fit(frame.iloc[np.concatenate([own for _, own in splits.values()])])
+        x, y = encoder.transform(frame), self._target.codes if self._target.classes else self._target.values
+        codes_from = x.shape[1] - len(self._features.embedded)
+        counts, tasks = x[:, codes_from:].max(axis=0).astype(int) + 1, []
+        for name, (test, train) in splits.items():
+            if (name in held_out) == (role == "held-out"):
+                own = x[np.concatenate([test, train])]
+                if role == "unrelated":
+                    own = _scrambled(own, codes_from, counts, rng)
+                own = _padded(own, codes_from, self._width)
+                tasks.append(DataTask(name, own[len(test) :], y[train], own[: len(test)], y[test]))
+        return tasks
+
+    def fingerprint(self) -> object:
+        return features_digest(self._features), digest(self._target.values, self._target.classes), self._held_out
+
+
+def _scrambled(x: np.ndarray, codes_from: int, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As hard a task as before, whose columns and categories mean something else than in any other."""
+    codes = (x[:, codes_from:] + rng.integers(counts)) % counts
+    return np.hstack([x[:, rng.permutation(codes_from)], codes])
+
+
+def _padded(x: np.ndarray, codes_from: int, width: int) -> np.ndarray:
+    """A category that only test rows have gets no column, and the codes must stay where `embed` says."""
+    return np.insert(x, [codes_from] * (width - x.shape[1]), 0.0, axis=1) if x.shape[1] < width else x
+
+
+def _held_out(given: int | Iterable[Any] | None, names: Sequence[str], too_small: Sequence[str]) -> list[str]:
+    if isinstance(given, Iterable):
+        chosen = list(dict.fromkeys(str(name) for name in ([given] if isinstance(given, str) else given)))
+        for name in [name for name in chosen if name not in names]:
+            why = "It has too few rows." if name in too_small else suggestion(name, names)
+            raise InputError(f"cannot hold out the task {name!r}. {why}")
+        return chosen
+    usual = max(1, len(names) // _HELD_OUT_ONE_IN) if len(names) > 2 else 0
+    count = usual if given is None else whole_number("held_out", given, least=0, most=len(names))
+    return [names[index] for index in np.sort(np.random.default_rng(0).permutation(len(names))[:count])]
+
+
+def _doubling(most: float) -> tuple[int, ...]:
+    """Sizes that the median task can fill."""
+    sizes = [_FEWEST_SAMPLES << power for power in range(int(most // _FEWEST_SAMPLES).bit_length())]
+    return tuple(sizes[-_MOST_SIZES:]) or (int(most),)
