@@ -53,7 +53,7 @@ STUDIES = {
     "baseline": lambda: Experiment(UnseenReward, SB3("A2C"), steps=50, **BRIEF),
     "evaluation": lambda: Experiment("CartPole-v1", "random", steps=50, eval_env=UnseenReward, **BRIEF),
     "transfer": lambda: TransferStudy(
-        [UnseenReward, "CartPole-v1"], agent=DQN(**SMALL_DQN), rates=0.01, threshold=9, steps=50, **BRIEF
+        [UnseenReward, "CartPole-v1"], agent=DQN(**SMALL_DQN), arms="shared", rates=0.01, threshold=9, steps=50, **BRIEF
     ),
     "few rows": lambda: Comparison(table(40), "y", models=[], estimators=UnseenRidge(), folds=2, repeats=1),
     "many rows": lambda: Comparison(table(900), "y", models=[], estimators=UnseenRidge(), folds=2, repeats=1),

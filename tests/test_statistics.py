@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rlsandbox.reports import statistics
-from rlsandbox.studies.transfer.measures import area, gain, samples_to_threshold, task_gains
+from rlsandbox.studies.transfer.measures import area, judged, samples_to_threshold, speedup
 
 STEPS = np.arange(0, 1001, 100)
 
@@ -81,9 +81,9 @@ def test_samples_to_threshold_and_area_by_hand():
 
 
 def test_speedup_is_the_geometric_mean_of_paired_ratios():
-    speedup = gain(STEPS, ramps(400, 200), ramps(800, 1600), threshold=0.5).speedup
+    found = speedup(STEPS, ramps(400, 200), ramps(800, 1600), threshold=0.5)
     margin = stats.t.ppf(0.975, 1) * math.log(2)
-    assert speedup.ratio[:3] == pytest.approx((4, 4 / math.exp(margin), 4 * math.exp(margin)))
+    assert found.ratio[:3] == pytest.approx((4, 4 / math.exp(margin), 4 * math.exp(margin)))
 
 
 @pytest.mark.parametrize(
@@ -91,22 +91,34 @@ def test_speedup_is_the_geometric_mean_of_paired_ratios():
     [(9000, 500, "upper", 0.25), (500, 9000, "lower", 4), (9000, 8000, "none", math.nan)],
 )
 def test_a_censored_run_gives_a_bound(arm, baseline, bound, ratio):
-    speedup = gain(STEPS, ramps(arm, arm), ramps(baseline, baseline), threshold=0.5).speedup
-    assert (speedup.bound, speedup.ratio.estimate) == (bound, pytest.approx(ratio, nan_ok=True))
+    found = speedup(STEPS, ramps(arm, arm), ramps(baseline, baseline), threshold=0.5)
+    assert (found.bound, found.ratio.estimate) == (bound, pytest.approx(ratio, nan_ok=True))
 
 
-@pytest.mark.parametrize("typical", [500, 1000, 3000])  # none, some and all of the runs censored
-def test_equal_arms_are_not_distinguishable_95_times_in_100(typical):
-    rng = np.random.default_rng(typical)
+def test_a_start_above_the_threshold_is_a_bound_and_two_give_no_speedup():
+    high, rising = np.full((2, 11), 0.9), ramps(1000, 1000)
+    assert speedup(STEPS, high, rising, 0.5).bound == "lower"
+    assert speedup(STEPS, rising, high, 0.5).bound == "upper"
+    assert math.isnan(speedup(STEPS, high + 0.05, high, 0.5).ratio.estimate)
 
-    def arm(difficulty):
-        return ramps(*difficulty * rng.lognormal(0, 0.1, 10)) + rng.normal(0, 0.02, (10, 11))
 
-    verdicts = [gain(STEPS, arm(d), arm(d), 0.8).verdict for d in typical * rng.lognormal(0, 0.1, (500, 10))]
-    assert verdicts.count("not distinguishable") / 500 == pytest.approx(0.95, abs=0.025)
+def test_the_speedups_range_shows_curves_that_cross():
+    steps, late_bloomer, steady = np.array([0, 1, 300, 400, 600]), [0, 0, 0, 0.6, 0.6], [0, 0.001, 0.3, 0.4, 0.6]
+    found = speedup(steps, np.array([late_bloomer]), np.array([steady]), 0.3)
+    assert (found.least, found.most) == pytest.approx((100 / (300 + 100 / 6), 500 / (300 + 500 / 6)))
+
+
+def test_a_log_axis_weighs_each_doubling_alike():
+    sizes, curve = np.array([10, 20, 40]), np.array([0, 0, 1])
+    assert (area(sizes, curve), area(sizes, curve, log_axis=True)) == pytest.approx((1 / 3, 1 / 4))
+
+
+def test_among_many_contrasts_of_equal_arms_95_studies_in_100_find_nothing():
+    studies = np.random.default_rng(0).normal(size=(300, 6, 10))
+    are_clean = [{verdict for _, verdict in judged(list(gains))} == {"not distinguishable"} for gains in studies]
+    assert np.mean(are_clean) == pytest.approx(0.95, abs=0.03)
 
 
 def test_only_the_harmed_task_is_called_harmed():
-    noise = np.random.default_rng(0).normal(0, 0.01, (3, 10, 11))
-    verdicts = task_gains(STEPS, noise + np.array([0.2, 0, -0.2])[:, None, None], np.zeros_like(noise))
-    assert [verdict for *_, verdict in verdicts] == ["helped", "not distinguishable", "hurt"]
+    gains = np.random.default_rng(0).normal(0, 0.01, (3, 10)) + np.array([0.2, 0, -0.2])[:, None]
+    assert [verdict for _, verdict in judged(list(gains))] == ["helped", "not distinguishable", "hurt"]

@@ -3,14 +3,18 @@ import pandas as pd
 import pytest
 from doubles import QUIET, SMALL_DQN, scalars, weights
 
+from agents.cross_stitch import CrossStitch
 from agents.soft_dqn import SoftDQN
-from rlsandbox import InputError, TransferStudy, load_results, load_trunk
-from rlsandbox.agents import DQN
+from rlsandbox import Arm, InputError, Linear, TransferStudy, load_results, load_trunk
+from rlsandbox.agents import DQN, DQNPlus
 from rlsandbox.envs import GridWorld
+from rlsandbox.envs.minigrid_family import MiniGrids
 from rlsandbox.envs.rooms import Rooms
-from rlsandbox.studies.transfer.data_families import Digits, Teacher
+from rlsandbox.networks import SharedTrunk
+from rlsandbox.studies.transfer.data_families import Digits
 
 TINY = {"steps": 160, "seeds": 2, "evaluations": 2}
+CORRIDORS = {"right": GridWorld("S..G", time_limit=9), "left": GridWorld("G..S", time_limit=9)}
 
 
 @pytest.fixture(scope="module")
@@ -24,27 +28,88 @@ def test_sharing_reaches_the_threshold_sooner_on_rooms(tmp_path):
     assert results.transfer().speedup[0] > 1.5
 
 
-class ShortTeacher(Teacher):
-    sizes = (64, 128)
-
-
-@pytest.mark.parametrize(("relatedness", "helps"), [(1, True), (0, False)])
-def test_sharing_helps_only_related_teachers(relatedness, helps, tmp_path):
-    study = TransferStudy(ShortTeacher(relatedness), arms=["shared"], seeds=3, rates=0.01)
-    assert (study.run(tmp_path, **QUIET).transfer().verdict[0] == "helped") == helps
-
-
 def test_every_arm_runs_against_its_baseline_with_a_curve_for_each_task(rooms):
     table = pd.read_csv(rooms.folder / "transfer.csv")
-    assert dict(zip(table.arm, table.baseline, strict=True)) == {
-        "shared": "separate",
-        "unrelated-shared": "unrelated-separate",
-        **dict.fromkeys(["fine-tuned", "frozen", "unrelated-fine-tuned", "one-task-fine-tuned"], "scratch"),
-    }
+    assert list(zip(table.arm, table.baseline, strict=True)) == [
+        *((arm, "separate") for arm in ("shared", "pooled", "conditioned")),
+        ("unrelated-shared", "unrelated-separate"),
+        *((arm, "scratch") for arm in ("fine-tuned", "frozen", "unrelated-fine-tuned", "one-task-fine-tuned")),
+        *[("pooled", "shared"), ("conditioned", "shared"), ("conditioned", "pooled")],
+        *[("shared", "unrelated-shared"), ("fine-tuned", "unrelated-fine-tuned")],
+    ]
+    assert table.area[11] == pytest.approx(table.area[0] - table.area[3])
     assert {f"task/goal {number}" for number in range(1, 9)} <= scalars(rooms.folder / "rooms/separate/mean").keys()
-    assert [chart.name for chart in rooms.charts()] == ["curves", "gain per task", "gradient cosine"]
+    assert [chart.name for chart in rooms.charts()] == ["curves", "gain per task", "trunk features", "gradient cosine"]
     assert any("No run reached the threshold of 0.8" in sentence for sentence in rooms.verdict())
     assert any("1,280 steps" in sentence for sentence in rooms.verdict())
+    assert set(rooms.summary().engine) == {"compiled"}
+
+
+def test_the_floor_is_random_play(tmp_path):
+    study = TransferStudy(CORRIDORS, agent=DQN(**SMALL_DQN), arms="shared", steps=5, seeds=2, rates=0.01, evaluations=1)
+    assert study.run(tmp_path, **QUIET).arms[0].floors["random play"] == pytest.approx([0, 0], abs=1e-9)
+
+
+class LikeDQNPlus(DQN):
+    double, n_steps, gamma, learning_rate = True, 5, 0.995, Linear(4e-3, 0.0)
+    buffer_size, target_update_interval, max_grad_norm = 50_000, 500, 10.0
+
+
+def test_equal_agents_are_treated_equally_and_a_schedule_keeps_its_shape(tmp_path):
+    def settings(tasks, agent, name, **more):
+        study = TransferStudy(tasks, agent=agent, arms="shared", steps=2, seeds=1, rates=0.01, evaluations=1, **more)
+        return study.run(tmp_path / name, **QUIET).series[-1].group.identity["settings"]
+
+    plus = settings("rooms", DQNPlus(), "plus")
+    assert plus == settings("rooms", LikeDQNPlus(), "own")
+    assert (plus["gamma"], plus["learning_rate"]) == (0.995, "linear:0.01:0:1")
+    assert settings(CORRIDORS, DQN(), "envs")["learning_rate"] == "linear:0.01:0:1"
+
+
+def test_own_arms_contrasts_and_a_budget_for_new_tasks(tmp_path):
+    arms = [
+        Arm("stitched", {"sharing": CrossStitch}),
+        Arm("narrow", {"hidden": [5, 6], "sharing": "pooled"}, agent=SoftDQN()),
+        Arm("from-narrow", source="narrow", frozen=True),
+    ]
+    budget = {"steps": 40, "held_out_steps": 20, "seeds": 1, "evaluations": 1, "eval_episodes": 1, "rates": 0.01}
+    study = TransferStudy(
+        "cartpole", arms=arms, contrasts=[("stitched", "narrow")], settings={"learning_starts": 30}, **budget
+    )
+    results = study.run(tmp_path, **QUIET)
+    assert results.transfer()[["arm", "baseline"]].to_numpy().tolist()[2:] == [
+        ["from-narrow", "scratch"],
+        ["stitched", "narrow"],
+    ]
+    new = results.agent("cartpole", "from-narrow")
+    assert (type(new), new.hidden, new.steps) == (SoftDQN, (5, 6), 20)
+    assert results.contrast("separate", "narrow").area == -results.transfer().area[1]
+    with pytest.raises(InputError, match="no curves or gains"):
+        results.contrast("separate", "scratch")
+
+
+def test_schemes_that_an_own_network_rules_out_are_named():
+    class OwnNetwork(DQN):
+        def make_network(self, shapes, actions):
+            return SharedTrunk(shapes, actions, self.make_trunk)
+
+    study = TransferStudy(CORRIDORS, agent=OwnNetwork(), steps=9)
+    assert study.describe() == "pooled and conditioned did not run: OwnNetwork builds its own network."
+
+
+def test_minigrids_tasks_are_as_specified():
+    envs = [task.env.make() for task in MiniGrids().tasks("training", 0)]
+    assert {(env.observation_space.shape, env.action_space.n, env.unwrapped.max_steps) for env in envs} == {
+        ((275,), 3, 40)
+    }
+    view = envs[1].reset(seed=0)[0].reshape(5, 5, 11)
+    assert np.array_equal(view.argmax(axis=2), envs[1].unwrapped.gen_obs()["image"][..., 0])
+    assert (view.sum(axis=2) == 1).all()
+
+
+class Forgetful(Rooms):
+    def tasks(self, role, seed):
+        return super().tasks("training", seed)
 
 
 def test_arms_get_the_same_samples_and_updates_for_each_task(rooms):
@@ -115,7 +180,7 @@ def test_own_envs_of_different_sizes_and_a_subclass_with_a_rate_search(tmp_path)
 def test_the_search_picks_the_rate_that_learns(tmp_path):
     grids = {"near": GridWorld("S.G", time_limit=6), "back": GridWorld("G.S", time_limit=6)}
     study = TransferStudy(
-        grids, agent=DQN(**SMALL_DQN, gamma=0.5), steps=600, seeds=1, rates=[1e-7, 1e-2], search_seeds=2
+        grids, agent=DQN(**SMALL_DQN, gamma=0.5), arms="shared", steps=600, seeds=1, rates=[1e-7, 1e-2], search_seeds=2
     )
     results = study.run(tmp_path, **QUIET)
     assert results.rates() == {"separate": 1e-2, "shared": 1e-2}
@@ -125,7 +190,7 @@ def test_the_search_picks_the_rate_that_learns(tmp_path):
 def test_arms_that_a_launch_leaves_out_get_its_threshold(tmp_path):
     for arm, threshold in (("frozen", 0.5), ("shared", 5)):
         results = TransferStudy("rooms", steps=10, seeds=1, arms=[arm], threshold=threshold).run(tmp_path, **QUIET)
-    assert [contrast.details.threshold for contrast in results.contrasts] == [5, 5]
+    assert [contrast.arm.details.threshold for contrast in results.contrasts] == [5, 5]
 
 
 def test_a_changed_source_arm_refuses_the_arms_that_start_from_it(tmp_path):
@@ -152,7 +217,13 @@ def test_a_changed_source_arm_refuses_the_arms_that_start_from_it(tmp_path):
             "'other' is also the training task 'Taxi-v4'",
         ),
         ({"tasks": ["Taxi-v4", "CartPole-v1"]}, "no optimum is known for 'CartPole-v1'"),
-        ({"tasks": "rooms", "rates": {"shared": 1e-3}}, "no rate for the arm 'separate'"),
+        ({"tasks": Forgetful()}, "'goal 1' is also the training task 'goal 1'"),
+        ({"tasks": "rooms", "rates": {"sharde": 1e-3}}, "Did you mean 'shared'"),
+        ({"tasks": "rooms", "agent": DQN(sharing="pooled")}, "sets sharing for each arm"),
+        ({"tasks": "rooms", "arms": [Arm("shared", {"gamma": 0.5})]}, "'shared' is taken"),
+        ({"tasks": "rooms", "arms": [Arm("new", source="experts")]}, "do not fit"),
+        ({"tasks": "rooms", "arms": ["shared"], "contrasts": [("shared", "pooled")]}, "does not run"),
+        ({"tasks": "rooms", "sizes": [8]}, "in steps, not sizes"),
         ({"tasks": "rooms", "settings": {"balance": [1, 2]}}, "each of the 8 tasks"),
     ],
 )
