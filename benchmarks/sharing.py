@@ -42,10 +42,8 @@ if __name__ == "__main__":
     agents = {sharing: DQN(**Rooms.settings, sharing=sharing) for sharing in SCHEMES[:3]}
     show("DQN on rooms", fastest({name: partial(train, agent, envs, steps=4_000) for name, agent in agents.items()}))
     show("The estimator on 16 tasks", fastest({sharing: fit(16, 500, sharing=sharing) for sharing in SCHEMES}))
-    for name, settings in {
-        **{sharing: {"sharing": sharing} for sharing in SCHEMES},
-        "separate": {"shared": False},
-    }.items():
+    learners: dict[str, dict[str, Any]] = {sharing: {"sharing": sharing} for sharing in SCHEMES}
+    for name, settings in (learners | {"separate": {"shared": False}}).items():
         show(
             f"{name}, by tasks of about 50 rows",
             fastest({count: fit(count, 50, **settings) for count in (300, 3_000)}, 1),
