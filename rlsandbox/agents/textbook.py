@@ -8,6 +8,7 @@ from gymnasium import Space
 
 from rlsandbox.agents.settings import Learned, Probability, SizeFromZero
 from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.envs.encoders import IndexEncoder
 from rlsandbox.envs.parts import is_countable
 
 _NEGLIGIBLE_TRACE = 1e-12
@@ -146,6 +147,10 @@ class DynaQ(QLearning):
             self.backup(int(row[0]), int(row[1]), row[2], int(row[3]), row[4] != 0)
 
 
+_MOST_STATES_OF_RANDOM_PLAY = 10**7
+"""It tells states apart only so that it can be compiled and evaluated exactly."""
+
+
 class RandomAgent(TabularAgent):
     """Acts uniformly at random, when evaluated too: the floor that a learner must beat."""
 
@@ -153,7 +158,8 @@ class RandomAgent(TabularAgent):
         """It reads none, and takes them so that it can stand beside agents that do."""
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], int]:
-        return super().make_encoder(observations) if is_countable(observations) else _OneState()
+        table = IndexEncoder(observations, self.bins, self.bounds) if is_countable(observations) else _OneState()
+        return table if table.size <= _MOST_STATES_OF_RANDOM_PLAY else _OneState()
 
     def choose(self, state: int) -> int:
         return self._random_legal_action(state)

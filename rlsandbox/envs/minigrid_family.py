@@ -24,7 +24,7 @@ class MiniGrids(EnvFamily):
     evaluations = 20
     roles = ("training",)
     settings: ClassVar[Mapping[str, Any]] = {
-        "learning_rate": "linear:4e-3:0",
+        "learning_rate": 1e-3,
         "double": True,
         "max_grad_norm": 10,
         "gamma": 0.9,
@@ -45,11 +45,11 @@ class _SmallView(gymnasium.ObservationWrapper[np.ndarray, Any, dict[str, Any]]):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self.observation_space = gymnasium.spaces.Box(0, 1, (_VIEW * _VIEW * _OBJECT_KINDS,))
+        self.observation_space = gymnasium.spaces.MultiBinary(_VIEW * _VIEW * _OBJECT_KINDS)
         self.action_space = gymnasium.spaces.Discrete(3)
 
     def observation(self, observation: dict[str, Any]) -> np.ndarray:
-        return np.asarray(observation["image"][..., :1] == np.arange(_OBJECT_KINDS), np.float32).ravel()
+        return np.asarray(observation["image"][..., :1] == np.arange(_OBJECT_KINDS), np.int8).ravel()
 
 
 def _small_view(env_id: str) -> gymnasium.Env[Any, Any]:
