@@ -22,7 +22,7 @@ class CrossStitch(nn.Module):
         mostly_own = 0.9 * torch.eye(len(shapes)) + 0.1 / len(shapes)
         self.stitches = nn.Parameter(mostly_own.repeat(len(hidden), 1, 1))
 
-    def features(self, inputs: Tensor, task: int) -> Tensor:
+    def task_features(self, inputs: Tensor, task: int) -> Tensor:
         columns, stitches = inputs.expand(len(self.trunks), *inputs.shape), iter(self.stitches)
         for layers in zip(*self.trunks, strict=True):
             columns = torch.stack([layer(column) for layer, column in zip(layers, columns, strict=True)])
@@ -31,5 +31,5 @@ class CrossStitch(nn.Module):
         return columns[task]
 
     def forward(self, inputs: Tensor, task: int = 0) -> Tensor:
-        outputs: Tensor = self.heads[task](self.features(inputs, task))
+        outputs: Tensor = self.heads[task](self.task_features(inputs, task))
         return outputs

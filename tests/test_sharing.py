@@ -153,6 +153,15 @@ def test_a_dqns_tasks_keep_their_own_statistics_and_format_1_gave_them_one_set()
     assert torch.equal(migrated["statistics.1.1.running_var"], old["trunk.1.running_var"])
 
 
+def test_each_tasks_columns_are_matched_by_name():
+    frame, labels = pd.DataFrame(X, columns=["a", "b", "c"]), {"one": Y.up, "two": Y.down}
+    plain = small(max_epochs=1).fit({"one": frame, "two": frame}, labels)
+    mixed = small(max_epochs=1).fit({"one": frame, "two": frame[["c", "a", "b"]]}, labels)
+    assert np.array_equal(plain.predict({"two": frame})["two"], mixed.predict({"two": frame[["b", "c", "a"]]})["two"])
+    with pytest.raises(InputError, match="fitted on the columns"):
+        plain.predict({"two": frame.rename(columns={"a": "z"})})
+
+
 def test_gradient_cosines_match_tasks_by_name():
     model = small(max_epochs=1).fit(X, Y)
     assert np.array_equal(model.gradient_cosines(X, Y), model.gradient_cosines(X, Y[["side", "up", "down"]]))

@@ -17,7 +17,7 @@ from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.networks.balancing import Balance, fixed_weights
 from rlsandbox.networks.fitting import Fitter
-from rlsandbox.networks.inputs import Inputs
+from rlsandbox.networks.inputs import Inputs, column_orders
 from rlsandbox.networks.labels import Kinds, columns_of, labelled
 from rlsandbox.networks.pretrained import Trunk
 from rlsandbox.networks.selection import Selection
@@ -163,6 +163,11 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             losses.append(fitter.loss(task, team.rows(name, inputs[name].take(rows), values)))
         return fitter.learner.gradient_cosines(losses)
 
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**params)
+        self._named = self._named.union(params)
+        return self
+
     def given_settings(self) -> dict[str, Any]:
         """Those that the user named, or that differ from the defaults."""
         defaults = MultiTaskNetwork().get_params()
@@ -208,16 +213,18 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _inputs(self, X: Any, *, fitting: bool) -> dict[Any, Inputs]:
+        known = set(self.tasks_)
+        if isinstance(X, Mapping) and (unknown := [name for name in X if name not in known]):
+            raise InputError(f"X has rows for {unknown[0]!r}, and the tasks are {self.tasks_}.")
+        if fitting:
+            self._columns = column_orders(X if isinstance(X, Mapping) else dict.fromkeys(self.tasks_, X))
         if not isinstance(X, Mapping):
-            inputs = Inputs.of(X, self.embed)
+            inputs = Inputs.of(X, self.embed, None if fitting else self._columns.get(self.tasks_[0]))
             validate_data(self, X, reset=fitting, skip_check_array=True)
             return dict.fromkeys(self.tasks_, inputs)
-        known = set(self.tasks_)
-        if unknown := [name for name in X if name not in known]:
-            raise InputError(f"X has rows for {unknown[0]!r}, and the tasks are {self.tasks_}.")
         if not X:
             raise InputError("X has no tasks.")
-        return {name: Inputs.of(X[name], self.embed) for name in self.tasks_ if name in X}
+        return {name: Inputs.of(X[name], self.embed, self._columns.get(name)) for name in self.tasks_ if name in X}
 
     def _one_team(self) -> Team:
         check_is_fitted(self, "networks_")

@@ -1,6 +1,6 @@
 """How a task's rows become a network's inputs: numbers are scaled, and categories get a learned vector each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,8 +25,15 @@ class Inputs(NamedTuple):
     """[rows, embedded columns], as text."""
 
     @classmethod
-    def of(cls, rows: Any, embed: Sequence[Any]) -> "Inputs":
-        """`embed` has the names of a DataFrame's columns, or the positions of an array's."""
+    def of(cls, rows: Any, embed: Sequence[Any], columns: list[Any] | None) -> "Inputs":
+        """`embed` has the names of a DataFrame's columns, or the positions of an array's.
+
+        A DataFrame must have the `columns`, if any are given, and is read in their order.
+        """
+        if columns and isinstance(rows, pd.DataFrame) and list(rows.columns) != columns:
+            if set(rows.columns) != set(columns):
+                raise InputError(f"it was fitted on the columns {columns}, not {list(rows.columns)}.")
+            rows = rows[columns]
         if not embed:
             numbers = _checked(rows)
             return cls(numbers, np.empty((len(numbers), 0), str))
@@ -39,6 +46,13 @@ class Inputs(NamedTuple):
 
     def take(self, chosen: np.ndarray) -> "Inputs":
         return Inputs(self.numbers[chosen], self.categories[chosen])
+
+
+def column_orders(by_task: Mapping[Any, Any]) -> dict[Any, list[Any]]:
+    """For each task whose rows are a DataFrame. Tasks with the same columns all get the order of the first."""
+    orders: dict[frozenset[Any], list[Any]] = {}
+    frames = {name: rows for name, rows in by_task.items() if isinstance(rows, pd.DataFrame)}
+    return {name: orders.setdefault(frozenset(rows.columns), list(rows.columns)) for name, rows in frames.items()}
 
 
 class Embeddings(nn.ModuleList):

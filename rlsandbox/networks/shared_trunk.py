@@ -174,7 +174,7 @@ class SharedTrunk(nn.Module):
     def head_for(self, task: int) -> nn.Module:
         return self.heads[task]
 
-    def features(self, inputs: Tensor, task: int = 0) -> Tensor:
+    def task_features(self, inputs: Tensor, task: int = 0) -> Tensor:
         """What the task's head is given."""
         features: Tensor = nn.Sequential(*self.parts(task)[:-1])(inputs)
         return features

@@ -68,9 +68,11 @@ class Team:
 
     def outputs(self, name: Any, inputs: Inputs, *, features: bool = False) -> np.ndarray:
         """The network's, or the `features` that the task's head is given."""
-        if features and not hasattr(self.network, "features"):
-            raise InputError(f"give {type(self.network).__name__} a method features(inputs, task) to transform with.")
-        through: Any = self.network.features if features else self.network
+        if features and not hasattr(self.network, "task_features"):
+            raise InputError(
+                f"give {type(self.network).__name__} a method task_features(inputs, task) to transform with."
+            )
+        through: Any = self.network.task_features if features else self.network
         with torch.no_grad():
             return as_array(through(self.embeddings(as_tensor(self.codings[name](name, inputs))), self.numbers[name]))
 

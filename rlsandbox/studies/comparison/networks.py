@@ -23,6 +23,7 @@ FOR_TASK_TABLES: dict[str, Any] = {
     "weight_decay": (0, 5),
     "balance": "rows",
     "refit": True,
+    "same_target": True,
 }
 """Scores count rows, and the other learners train on all of them. Decay helps noisy targets and harms clean ones."""
 
@@ -48,15 +49,16 @@ def choose_networks(problem: Problem, names: list[str] | None, own: "MultiTaskNe
         raise InputError(f"network must be a MultiTaskNetwork, not {own!r}. Pass other models as estimators.")
     if own is not None and len(own.embed):
         raise InputError("the comparison chooses which columns to embed. Leave embed out, and name them as categories.")
+    if own is not None and problem.features.task and not own.given_settings().get("same_target", True):
+        raise InputError("the tasks of a table have the same target. Leave same_target out.")
+    given, task = {} if own is None else own.given_settings(), problem.features.task
+    kinds = {name: target.kind for name, target in problem.targets.items()}
+    if given.get("kinds") not in (None, kinds) and any(kind != given["kinds"] for kind in kinds.values()):
+        raise InputError(f"the targets are {kinds} for all models. Set the comparison's kind, not the network's kinds.")
     # The encoder has scaled the numbers already, and scaling a rare category's column would blow it up.
-    settings: dict[str, Any] = {"standardize": False, "shared": True}
-    if task := problem.features.task:
-        (target,), n_tasks = problem.targets.values(), problem.features.frame[task].nunique()
-        settings |= {"kinds": target.kind, "same_target": True}
-        given = {} if own is None else own.given_settings()
-        settings |= {name: value for name, value in FOR_TASK_TABLES.items() if name not in given}
-    else:
-        settings["kinds"], n_tasks = {name: each.kind for name, each in problem.targets.items()}, len(problem.targets)
+    usual_settings = {"standardize": False} | (FOR_TASK_TABLES if task else {})
+    settings = usual_settings | given | {"shared": True, "kinds": next(iter(kinds.values())) if task else kinds}
+    n_tasks = problem.features.frame[task].nunique() if task else len(kinds)
     template = clone(MultiTaskNetwork() if own is None else own).set_params(**settings)
     chosen = {name: NETWORKS[name] for name in (*wanted, SEPARATE)}
     if template.sharing != "trunk":

@@ -88,14 +88,16 @@ def choose_arms(
         if isinstance(arm, Arm) and (known.setdefault(arm.name, arm) != arm or arm.name.startswith(CONTROL)):
             raise InputError(f"the name {arm.name!r} is taken by another arm. Give yours its own.")
     chosen: dict[str, Arm] = {}
-    left_out = {}
+    left_out, reasons = {}, dict[str, str]()
     for name in (arm if isinstance(arm, str) else arm.name for arm in wanted):
         needed = _with_needs(_find(name, known), known)
         roles = [*(arm.role for arm in needed), *(["held-out"] if needed[-1].one_task else [])]
         if lacking := [role for role in roles if role not in family.roles]:
             if given is not None:
                 raise InputError(f"the arm {name!r} needs {lacking[0]} tasks, and {family.name} has none.")
-        elif reason := next(filter(None, map(why_not, needed)), ""):
+            continue
+        reasons |= {arm.name: why_not(arm) for arm in needed if arm.name not in reasons}
+        if reason := next(filter(None, (reasons[arm.name] for arm in needed)), ""):
             if given is not None:
                 raise InputError(f"the arm {name!r} cannot run: {reason}")
             left_out[name] = reason

@@ -237,7 +237,7 @@ class _ArmRun:
 
 def _insights(estimator: MultiTaskNetwork, tasks: Sequence[DataTask], rows: tuple[Any, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {"cosines": estimator.gradient_cosines(*rows) if 1 < len(tasks) <= FEW_TASKS else None}
-    if hasattr(estimator.networks_[0], "features"):
+    if hasattr(estimator.networks_[0], "task_features"):
         features = estimator.transform({task.name: task.test_x[:ROWS_SHOWN] for task in tasks[:TASKS_SHOWN]})
         found["features"] = feature_map(list(features.values()))
     return found

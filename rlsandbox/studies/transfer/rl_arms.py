@@ -7,6 +7,7 @@ from typing import Any
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
+from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.families import EnvFamily, Role
 from rlsandbox.envs.sources import EnvSource
@@ -48,8 +49,9 @@ class EnvProtocol(Protocol):
                 refuse_overlap(new.name, old.name)
         envs = [task.env for tasks in self._tasks.values() for task in tasks]
         self.the_tasks = family.fingerprint(), [(env.code, env.arguments) for env in envs]
-        self.files_read = {path: digest for env in envs for path, digest in env.files_read.items()}
-        self._engines: dict[str, str] = {}
+        self.files_read = {path: read for env in envs for path, read in env.files_read.items()}
+        self._engines: dict[object, str] = {}
+        self._probes: dict[str, DQN] = {}
         refuse_own_sharing(self._as_given(ARMS["shared"]).settings()["sharing"])
 
     def task_names(self, role: Role) -> list[str]:
@@ -60,6 +62,8 @@ class EnvProtocol(Protocol):
 
     def why_not(self, arm: Arm) -> str:
         base = self._as_given(dataclasses.replace(arm, settings={}))
+        if arm.source:
+            return ""
         if "sharing" in arm.settings and base.override_ignores("sharing"):
             return f"{base.name} builds its own network."
         try:
@@ -80,7 +84,7 @@ class EnvProtocol(Protocol):
         return agent_parts(self._completed(arm))
 
     def identity(self, arm: Arm, rate: float, source: Arm | None) -> dict[str, Any]:
-        if source and arm.name not in self._engines:
+        if source:
             if not isinstance((earlier := self._probe(source)).network, SharedTrunk):
                 raise InputError(f"the arm {arm.name!r} reuses a trunk, and {earlier.name}'s own network has none.")
             self._probe(arm, earlier.trunk())
@@ -95,12 +99,13 @@ class EnvProtocol(Protocol):
         agent = self._completed(arm)
         agent = agent.replace(learning_rate=_at_height(agent.settings()["learning_rate"], rate))
         budget = Budget.of(self.samples(arm.role) * (len(self._tasks[arm.role]) if arm.one_task else 1), None)
-        if arm.name not in self._engines:
+        alike = arm.role, arm.is_team, id(arm.agent), digest(dict(arm.settings))
+        if alike not in self._engines:
             for task in self._tasks[arm.role]:
                 task.env.prepare_copies()
             engines = {choose_engine(agent, team, budget, self._requested_engine).engine for team in self._teams(arm)}
-            self._engines[arm.name] = "reference" if "reference" in engines else "compiled"
-        return EnvArmRun(self._family, arm, agent, budget, self._plan, self._engines[arm.name], source)
+            self._engines[alike] = "reference" if "reference" in engines else "compiled"
+        return EnvArmRun(self._family, arm, agent, budget, self._plan, self._engines[alike], source)
 
     def _as_given(self, arm: Arm) -> DQN:
         agent = self._agent if arm.agent is None else arm.agent
@@ -122,10 +127,12 @@ class EnvProtocol(Protocol):
 
     def _probe(self, arm: Arm, trunk: Trunk | None = None) -> DQN:
         """Builds its networks once, so that what does not fit is refused before any run."""
-        agent = self._completed(arm)
-        with GlobalRandomness(0):
-            built = [attached_copy(agent.with_trunk(trunk) if trunk else agent, team, 0) for team in self._teams(arm)]
-        return built[0]
+        if arm.name not in self._probes:
+            agent = self._completed(arm).with_trunk(trunk) if trunk else self._completed(arm)
+            with GlobalRandomness(0):
+                for team in self._teams(arm):
+                    self._probes[arm.name] = attached_copy(agent, team, 0)
+        return self._probes[arm.name]
 
 
 def _is_default(agent: DQN, name: str) -> bool:

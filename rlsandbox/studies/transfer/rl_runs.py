@@ -123,14 +123,14 @@ def _greedy_policy(player: Any, task: int) -> Callable[[np.ndarray], np.ndarray]
 
 def _features(agent: Any) -> np.ndarray | None:
     """Of states from all over each task's replay."""
-    if not hasattr(agent.network, "features"):
+    if not hasattr(agent.network, "task_features"):
         return None
     by_task = []
     for task, replay in enumerate(agent.replays[:TASKS_SHOWN]):
         stored = replay.states[: replay.added]
         with torch.no_grad():
             states = as_tensor(stored[:: len(stored) // ROWS_SHOWN + 1], agent.device)
-            by_task.append(as_array(agent.network.features(states, task)))
+            by_task.append(as_array(agent.network.task_features(states, task)))
     return feature_map(by_task)
 
 
