@@ -6,7 +6,7 @@ from doubles import QUIET, SMALL_DQN, scalars, weights
 from agents.cross_stitch import CrossStitch
 from agents.soft_dqn import SoftDQN
 from rlsandbox import Arm, InputError, Linear, TransferStudy, evaluate, load_results, load_trunk, train
-from rlsandbox.agents import DQN, DQNPlus
+from rlsandbox.agents import DQN, DQNPlus, RandomAgent
 from rlsandbox.envs import GridWorld
 from rlsandbox.envs.minigrid_family import MiniGrids
 from rlsandbox.envs.rooms import Rooms
@@ -106,7 +106,7 @@ def test_minigrids_tasks_are_as_specified():
     assert np.array_equal(view.argmax(axis=2), envs[1].unwrapped.gen_obs()["image"][..., 0])
     assert (view.sum(axis=2) == 1).all()
     assert np.array_equal(train(DQN(), envs[1], steps=1).encoders[0](view.ravel()), view.ravel())  # not stretched
-    assert 0 < evaluate(train("random", envs[0], steps=1), envs[0], episodes=9).mean < 0.6
+    assert 0 < evaluate(train(RandomAgent(), envs[0], steps=1), envs[0], episodes=9).mean < 0.6
 
 
 class Forgetful(Rooms):
