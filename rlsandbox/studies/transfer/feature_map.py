@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-TASKS_SHOWN, ROWS_SHOWN = 8, 60
+TASKS_SHOWN, ROWS_SHOWN = 6, 60
 
 
 def feature_map(by_task: Sequence[np.ndarray]) -> np.ndarray | None:

@@ -54,6 +54,9 @@ def learning_curves(arms: Sequence[ArmCurves], curves: Curves) -> Figure:
         if axes is not panels[0] and curves.ax is None:
             axes.sharey(panels[0])
     panels[0].autoscale(axis="y")
+    if floors := [floor.min() for arm in arms for name, floor in arm.floors.items() if name != LINEAR]:
+        bottom, top = panels[0].get_ylim()  # R2 has no lower bound, and one wild fit would flatten all else
+        panels[0].set_ylim(bottom=max(bottom, min(floors) - abs(top - min(floors))))
     curves.add_legend(figure, panels, styles)
     return figure
 
