@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlsandbox import InputError
+
 
 class CrossStitch(nn.Module):
     """A trunk for each task. After every ReLU, each trunk goes on from a learned mix of them all.
 
-    The tasks' inputs must have one shape, since every trunk sees them.
+    Every trunk sees every task's inputs.
     """
 
     def __init__(
@@ -18,6 +20,8 @@ class CrossStitch(nn.Module):
     ) -> None:
         super().__init__()
         self.trunks = nn.ModuleList(make_trunk(shape) for shape in shapes)
+        if len(set(shapes)) > 1 or not isinstance(self.trunks[0], nn.Sequential):
+            raise InputError("CrossStitch needs tasks with inputs of one shape, and a trunk that is an nn.Sequential.")
         self.heads = nn.ModuleList(make_head(hidden[-1], count) for count in outputs)
         mostly_own = 0.9 * torch.eye(len(shapes)) + 0.1 / len(shapes)
         self.stitches = nn.Parameter(mostly_own.repeat(len(hidden), 1, 1))

@@ -112,15 +112,21 @@ def test_validation_rows_choose_the_decay_and_a_refit_learns_from_them_too():
 
 
 def test_transform_feeds_a_pipeline():
-    assert make_pipeline(small(), Ridge()).fit(X, Y[["up", "down"]]).score(X, Y[["up", "down"]]) > 0.95
+    assert (
+        make_pipeline(small(), Ridge())
+        .set_output(transform="pandas")
+        .fit(X, Y[["up", "down"]])
+        .score(X, Y[["up", "down"]])
+        > 0.95
+    )
 
 
 def test_embedded_categories_are_learned_and_travel_with_the_trunk(tmp_path):
     liking, items = RNG.normal(size=50), RNG.integers(50, size=600)
-    rows = pd.DataFrame({"item": [f"film {item}" for item in items]})
+    rows = pd.DataFrame({"item": 10**17 + items, "hour": 0.5})
     model = small(embed=["item"]).fit(rows, {"ann": liking[items], "bo": -liking[items]})
     assert model.score(rows, {"ann": liking[items]}) > 0.9
-    unknown = model.predict(pd.DataFrame({"item": ["new", "newer"]}))["ann"]
+    unknown = model.predict(pd.DataFrame({"item": ["new", "newer"], "hour": 0.5}))["ann"]
     assert unknown[0] == unknown[1]
     model.fitted_trunk().save(tmp_path / "trunk")
     newcomer = small(embed=["item"], pretrained=load_trunk(tmp_path / "trunk"), frozen=True)
@@ -158,6 +164,9 @@ def test_each_tasks_columns_are_matched_by_name():
     plain = small(max_epochs=1).fit({"one": frame, "two": frame}, labels)
     mixed = small(max_epochs=1).fit({"one": frame, "two": frame[["c", "a", "b"]]}, labels)
     assert np.array_equal(plain.predict({"two": frame})["two"], mixed.predict({"two": frame[["b", "c", "a"]]})["two"])
+    reused = small(max_epochs=1, pretrained=plain.fitted_trunk(), frozen=True)
+    turned = frame[["c", "a", "b"]]
+    assert np.array_equal(reused.fit(turned, Y.up).predict(turned), reused.fit(frame, Y.up).predict(frame))
     with pytest.raises(InputError, match="fitted on the columns"):
         plain.predict({"two": frame.rename(columns={"a": "z"})})
 

@@ -78,14 +78,16 @@ def test_own_arms_contrasts_and_a_budget_for_new_tasks(tmp_path):
     )
     results = study.run(tmp_path, **QUIET)
     assert results.transfer()[["arm", "baseline"]].to_numpy().tolist()[2:] == [
-        ["from-narrow", "scratch"],
+        ["from-narrow", "from-narrow-scratch"],
         ["stitched", "narrow"],
     ]
     new = results.agent("cartpole", "from-narrow")
     assert (type(new), new.hidden, new.steps) == (SoftDQN, (5, 6), 20)
-    assert results.contrast("separate", "narrow").area == -results.transfer().area[1]
+    matched = results.agent("cartpole", "narrow-separate")
+    assert (type(matched), matched.hidden, matched.sharing) == (SoftDQN, (5, 6), "trunk")
+    assert results.contrast("narrow-separate", "narrow").area == -results.transfer().area[1]
     with pytest.raises(InputError, match="no curves or gains"):
-        results.contrast("separate", "scratch")
+        results.contrast("separate", "from-narrow-scratch")
 
 
 def test_schemes_that_an_own_network_rules_out_are_named():
@@ -225,6 +227,7 @@ def test_a_changed_source_arm_refuses_the_arms_that_start_from_it(tmp_path):
         ({"tasks": "rooms", "arms": [Arm("shared", {"gamma": 0.5})]}, "'shared' is taken"),
         ({"tasks": "rooms", "arms": [Arm("new", source="experts")]}, "do not fit"),
         ({"tasks": "rooms", "arms": ["shared"], "contrasts": [("shared", "pooled")]}, "does not run"),
+        ({"tasks": "rooms", "arms": [Arm("slow", {"learning_rate": 1e-6})], "rates": 0.1}, "would replace"),
         ({"tasks": "rooms", "sizes": [8]}, "in steps, not sizes"),
         ({"tasks": "rooms", "settings": {"balance": [1, 2]}}, "each of the 8 tasks"),
     ],

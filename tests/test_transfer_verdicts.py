@@ -31,22 +31,23 @@ class Lines(DataFamily):
 
 
 class Scripted(MultiTaskNetwork):
-    """Scores about `hidden[i] / 100` at the i-th size of `Lines`, and adds noise by its seed."""
+    """Has set scores at the sizes of `Lines`, by its balance, and adds noise by its seed."""
 
     def fit(self, X, y):
         self.step_ = {8: 0, 16: 1, 32: 2}[len(next(iter(X.values())))]
         return super().fit(X, y)
 
     def predict(self, X):
-        score = self.hidden[self.step_] / 100 + 0.004 * np.sin(self.random_state * sum(self.hidden))
+        scores = {"equal": [10, 60, 90], (1, 1): [25, 45, 50], (1, 2): [40, 80, 95]}[self.balance]
+        score = scores[self.step_] / 100 + 0.004 * np.sin(self.random_state * sum(scores))
         return {name: (1 - (1 - score) ** 0.5) * x[:, 0] for name, x in X.items()}
 
 
-def scripted(tmp_path, separate, threshold=None, **arms):
+def scripted(tmp_path, threshold):
     study = TransferStudy(
         Lines(),
-        agent=Scripted(hidden=separate, max_epochs=1),
-        arms=[Arm(name, {"hidden": scores}) for name, scores in arms.items()],
+        agent=Scripted(hidden=[2], max_epochs=1),
+        arms=[Arm(name, {"balance": (1, number)}) for number, name in enumerate(["early", "good"], start=1)],
         seeds=4,
         rates=0.01,
         threshold=threshold,
@@ -56,7 +57,7 @@ def scripted(tmp_path, separate, threshold=None, **arms):
 
 def test_the_area_decides_whatever_the_threshold_and_a_speedup_that_disagrees_is_named(tmp_path):
     for threshold in (0.05, 0.9, 0.3):
-        results = scripted(tmp_path, [10, 60, 90], threshold, early=[25, 45, 50], good=[40, 80, 95])
+        results = scripted(tmp_path, threshold)
         assert results.transfer().verdict.tolist() == ["hurt", "helped", "helped"]
     assert results.transfer().area[0] == pytest.approx((15 - 2 * 15 - 40) / 400, abs=0.01)
     overall, best, relatedness, *rest = results.verdict()

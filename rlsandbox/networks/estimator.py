@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -26,7 +27,7 @@ from rlsandbox.networks.splitting import labels_of, split_tasks
 from rlsandbox.networks.teams import Team
 
 
-class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class MultiTaskNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """One network for several classification or regression tasks, which share it in the way that `sharing` names.
 
     `y` has a column for each task, as an array, a DataFrame or a dict; NaN or None is a missing label.
@@ -132,9 +133,7 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         features = self._outputs(X, features=True)
         if isinstance(X, Mapping):
             return features
-        first = self.networks_[0]
-        are_alike = self.sharing_ == "trunk" and not (first.inputs or first.statistics)
-        return features[self.tasks_[0]] if are_alike else np.hstack(list(features.values()))
+        return features[self.tasks_[0]] if self._features_are_alike else np.hstack(list(features.values()))
 
     def task_scores(self, X: Any, y: Any) -> dict[Any, float]:
         """Accuracy or R2 for each task, on the rows that have its label."""
@@ -150,7 +149,8 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fitted_trunk(self) -> Trunk:
         """To save, or to give to another estimator as `pretrained`."""
-        return self._one_team().trunk()
+        trunk, columns = self._one_team().trunk(), self._columns.get(self.tasks_[0], [])
+        return replace(trunk, columns=columns) if all(isinstance(name, str) for name in columns) else trunk
 
     def gradient_cosines(self, X: Any, y: Any) -> np.ndarray:
         """[tasks, tasks], in the order of `tasks_`: how far their gradients on what they share agree, on these rows."""
@@ -185,7 +185,7 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             whole_number("each width in hidden", width, most=LIMITS["size"])
         if not (isinstance(self.learning_rate, int | float) and 0 < self.learning_rate < math.inf):
             raise InputError(f"learning_rate must be a number above 0, not {self.learning_rate!r}.")
-        decays = self.weight_decay if isinstance(self.weight_decay, list | tuple) else [self.weight_decay]
+        decays = np.ravel(self.weight_decay).tolist()
         if not (decays and all(isinstance(x, int | float) and 0 <= x * self.learning_rate < 1 for x in decays)):
             raise InputError(f"weight_decay must be from 0 to below 1 / learning_rate, not {self.weight_decay!r}.")
         if not 0 <= self.validation_fraction < 1:
@@ -212,14 +212,25 @@ class MultiTaskNetwork(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
+    @property
+    def _features_are_alike(self) -> bool:
+        return self.sharing_ == "trunk" and not (self.networks_[0].inputs or self.networks_[0].statistics)
+
+    @property
+    def _n_features_out(self) -> int:
+        """For scikit-learn, which names them."""
+        return cast(int, self.networks_[0].n_features) * (1 if self._features_are_alike else len(self.tasks_))
+
     def _inputs(self, X: Any, *, fitting: bool) -> dict[Any, Inputs]:
         known = set(self.tasks_)
         if isinstance(X, Mapping) and (unknown := [name for name in X if name not in known]):
             raise InputError(f"X has rows for {unknown[0]!r}, and the tasks are {self.tasks_}.")
         if fitting:
-            self._columns = column_orders(X if isinstance(X, Mapping) else dict.fromkeys(self.tasks_, X))
+            self._columns = column_orders(
+                X if isinstance(X, Mapping) else dict.fromkeys(self.tasks_, X), self.pretrained
+            )
         if not isinstance(X, Mapping):
-            inputs = Inputs.of(X, self.embed, None if fitting else self._columns.get(self.tasks_[0]))
+            inputs = Inputs.of(X, self.embed, self._columns.get(self.tasks_[0]))
             validate_data(self, X, reset=fitting, skip_check_array=True)
             return dict.fromkeys(self.tasks_, inputs)
         if not X:

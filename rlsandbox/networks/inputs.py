@@ -40,7 +40,10 @@ class Inputs(NamedTuple):
         names = list(rows.columns) if isinstance(rows, pd.DataFrame) else list(range(np.shape(rows)[-1]))
         if unknown := [name for name in embed if name not in names]:
             raise InputError(f"embed names {unknown[0]!r}, and the columns are {names}.")
-        cells, places = np.asarray(rows, dtype=object), [names.index(name) for name in embed]
+        places = [names.index(name) for name in embed]
+        cells = np.asarray(
+            rows.astype(object) if isinstance(rows, pd.DataFrame) else rows, dtype=object
+        )  # ids stay whole
         categories = [[str(cell).removesuffix(".0") for cell in row] for row in cells[:, places]]  # 7 is 7.0
         return cls(_checked(np.delete(cells, places, axis=1), fewest_columns=0), np.array(categories))
 
@@ -48,9 +51,9 @@ class Inputs(NamedTuple):
         return Inputs(self.numbers[chosen], self.categories[chosen])
 
 
-def column_orders(by_task: Mapping[Any, Any]) -> dict[Any, list[Any]]:
-    """For each task whose rows are a DataFrame. Tasks with the same columns all get the order of the first."""
-    orders: dict[frozenset[Any], list[Any]] = {}
+def column_orders(by_task: Mapping[Any, Any], pretrained: Trunk | None) -> dict[Any, list[Any]]:
+    """For each task whose rows are a DataFrame. Tasks with the same columns all get one order."""
+    orders: dict[frozenset[Any], list[Any]] = {frozenset(pretrained.columns): pretrained.columns} if pretrained else {}
     frames = {name: rows for name, rows in by_task.items() if isinstance(rows, pd.DataFrame)}
     return {name: orders.setdefault(frozenset(rows.columns), list(rows.columns)) for name, rows in frames.items()}
 

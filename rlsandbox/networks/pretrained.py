@@ -23,6 +23,8 @@ class Trunk:
     """The means and scales of the inputs that a supervised trunk learned on."""
     embeddings: list[dict[str, Any]] = field(default_factory=list)
     """For each column that it saw embedded: the `categories`, and their `vectors` after that of an unknown one."""
+    columns: list[str] = field(default_factory=list)
+    """Their names, where its inputs had any."""
 
     @classmethod
     def of(cls, network: SharedTrunk) -> "Trunk":
@@ -35,7 +37,7 @@ class Trunk:
 
     def save(self, path: str | Path) -> None:
         content = {"trunk": self.weights, "input_scaling": self.input_scaling, "embeddings": self.embeddings}
-        write_archive(Path(path), content)
+        write_archive(Path(path), content | {"columns": self.columns})
 
     def put_into(self, network: SharedTrunk) -> list[str]:
         """Copy the weights in, and return the names of the network's parameters that received them."""
@@ -67,7 +69,8 @@ class Trunk:
         theirs = [list(value.shape) for value in trunk.state_dict().values() if value.ndim > 1]
         return CannotShareError(
             f"the pretrained trunk has layers {ours}, which do not fit {theirs}. "
-            "Use the settings and the trunk module that it was trained with."
+            "Use the settings and the trunk module that it was trained with. Only a plain MLP with two or more "
+            "shared layers moves to inputs of another size."
         )
 
 
@@ -80,4 +83,4 @@ def load_trunk(path: str | Path) -> Trunk:
     content = read_archive(Path(path))
     if "trunk" not in content:
         raise InputError(f"{path} is not a saved trunk. Save one with agent.trunk().save(path).")
-    return Trunk(content["trunk"], content["input_scaling"], content.get("embeddings", []))
+    return Trunk(content["trunk"], content["input_scaling"], content.get("embeddings", []), content.get("columns", []))

@@ -150,7 +150,7 @@ def check_sharing(
     if shared_layers is not None and not 1 <= shared_layers <= len(hidden):
         raise InputError(f"shared_layers must be from 1 to the {len(hidden)} layers of hidden, not {shared_layers}.")
     if shared_layers is not None and sharing in ("pooled", "conditioned", "auto"):
-        raise CannotShareError(f"with sharing={sharing!r} tasks may share every layer. Leave shared_layers out.")
+        raise CannotShareError(f"with sharing={sharing!r} no layer is split off. Leave shared_layers out.")
 
 
 def build_network(

@@ -53,5 +53,7 @@ def labels_of(splits: Mapping[Any, Split], kinds: Kinds, *, same_target: bool) -
     if isinstance(kinds, Mapping):
         raise InputError("with same_target the tasks have one kind. Give kinds as one word.")
     _, values, held = zip(*splits.values(), strict=True)
+    if len({each.dtype.kind in "iufb" for each in values}) > 1:
+        raise InputError("with same_target the tasks have one kind of label, but some have numbers and some text.")
     everything = np.concatenate(values)
     return dict.fromkeys(splits, Labels.of(next(iter(splits)), everything, everything[~np.concatenate(held)], kinds))

@@ -54,6 +54,9 @@ class Team:
     ) -> None:
         rows = [(self.rows(name, each.inputs, each.values), each.held) for name, each in splits.items()]
         training, validation = [each.take(~held) for each, held in rows], [each.take(held) for each, held in rows]
+        lone = [name for name, each in zip(splits, training, strict=True) if len(each.inputs) == 1]
+        if lone and any(isinstance(part, nn.BatchNorm1d) for part in self.network.modules()):
+            raise InputError(f"task {lone[0]!r} has one row to learn from, and a batch norm needs two. Use LayerNorm.")
         fitter = Fitter(self.network, len(rows), balance, self.embeddings, weight_decay)
         steps = fitter.quickest()
         counts = {name: int(getattr(settings, name)) for name in ("batch_size", "patience")}

@@ -11,6 +11,7 @@ from rlsandbox.tables.spelling import DATE, MISSING, MISSING_NUMBER, DecimalMark
 
 ColumnKind = Literal["number", "category", "date", "empty", "unreadable"]
 FEW_VALUES = 10
+_EXACT_BELOW = 1e15
 UNIT_SIGNS = "$€£¥%"
 
 
@@ -21,6 +22,8 @@ class Column:
     """Floats for a number, otherwise text. NaN marks a missing value."""
     fault: str = ""
     """Why the column is unreadable. It stops only a study that uses the column."""
+    written: pd.Series | None = None
+    """The numbers as they were written, where floats would blur them: 1.1 and 1.10, or ids of 18 digits."""
 
     def describe(self) -> str:
         facts: list[str] = [self.kind]
@@ -43,11 +46,14 @@ def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, *, semicolons:
     return {name: reading.column(for_commas, for_points) for name, reading in readings.items()}
 
 
-def number_column(values: pd.Series) -> Column:
+def number_column(values: pd.Series, written: pd.Series) -> Column:
     infinite = values.abs() == math.inf
     if infinite.any():
         return _unreadable(values.astype("str"), infinite, "is not finite. Correct it or leave it blank")
-    return Column("number" if values.notna().any() else "empty", values)
+    written = written[values.notna()]
+    is_blurred = written.nunique() > values.nunique() or values.abs().max() >= _EXACT_BELOW
+    exact = written.astype("str").reindex(values.index) if is_blurred else None
+    return Column("number" if values.notna().any() else "empty", values, written=exact)
 
 
 def _unreadable(cells: pd.Series, wrong: pd.Series, complaint: str) -> Column:
@@ -106,7 +112,7 @@ class _Readings:
         if misfits := self.numbers - numbers.keys():
             complaint = "has another decimal mark than the rest of the column. Use one mark throughout"
             return _unreadable(cells, cells.isin(misfits), complaint)
-        return number_column(cells.map(numbers).astype("float64"))
+        return number_column(cells.map(numbers).astype("float64"), cells)
 
     def _holds_categories(self, others: list[str], words: list[str]) -> bool:
         if not self.numbers:

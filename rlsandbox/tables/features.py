@@ -130,7 +130,7 @@ def select_features(
             continue
         if column.fault:
             raise InputError(f"{table.source}, {column.fault}")
-        if column.values.nunique(dropna=False) == 1:
+        if (column.values if column.written is None or not task else column.written).nunique(dropna=False) == 1:
             left_out[name] = "it is empty" if column.kind == "empty" else "it never varies"
         elif name in named or (task and name not in kept and _is_repeating_identifier(name, column)):
             values[name] = as_names(column)
@@ -169,6 +169,8 @@ def as_names(column: Column) -> pd.Series:
     """Its values as text, where 7.0 is 7."""
     if column.kind != "number":
         return column.values
+    if column.written is not None:
+        return column.written
     return column.values.astype("str").str.removesuffix(".0").mask(column.values.isna())
 
 
@@ -184,7 +186,7 @@ def _task_names(table: Table, task: str) -> pd.Series:
 
 
 def _is_repeating_identifier(name: str, column: Column) -> bool:
-    return _is_identifier(name, column) and column.values.nunique() <= _MOST_DISTINCT * column.values.count()
+    return _is_identifier(name, column) and as_names(column).nunique() <= _MOST_DISTINCT * column.values.count()
 
 
 def _holds_serial_dates(name: str, column: Column) -> bool:
@@ -194,7 +196,7 @@ def _holds_serial_dates(name: str, column: Column) -> bool:
 
 def _is_identifier(name: str, column: Column) -> bool:
     present = column.values.dropna()
-    distinct = present.nunique()
+    distinct = (present if column.written is None else column.written).nunique()
     if column.kind == "number" and not (present % 1 == 0).all():
         return False
     if IDENTIFIER_NAME.fullmatch(name) and (distinct == len(present) or distinct > MAX_CATEGORIES):

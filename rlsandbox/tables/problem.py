@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.kinds import Kind
 from rlsandbox.core.limits import LIMITS
-from rlsandbox.tables.features import Features, Names, describe_tasks, find_columns, select_features
+from rlsandbox.tables.features import Features, Names, as_names, describe_tasks, find_columns, select_features
 from rlsandbox.tables.folds import Integers, assign_folds, assign_folds_within, most_folds
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target, read_target
@@ -145,7 +145,7 @@ def _kinds(table: Table, names: list[str], kind: Kind | Mapping[str, Kind] | Non
 
 
 def _group_numbers(table: Table, group: str) -> Integers:
-    values = table.columns[group].values
+    values = as_names(table.columns[group])
     if values.isna().any():
         raise InputError(
             f"{table.source}, {values.index.name} {values.isna().idxmax()}: the group {group!r} is missing. "

@@ -92,7 +92,7 @@ def _from_frame(frame: pd.DataFrame, decimal: DecimalMark | None) -> Table:
         if types.is_bool_dtype(values) or isinstance(values.dtype, pd.CategoricalDtype):
             columns[name] = Column("category", values.astype("str").mask(values.isna()))
         elif types.is_any_real_numeric_dtype(values):
-            columns[name] = number_column(values.astype("float64"))
+            columns[name] = number_column(values.astype("float64"), values)
     text = frame.drop(columns=list(columns)).astype("str").fillna("").map(str.strip).astype(object)
     columns |= read_columns(text, decimal, semicolons=False)
     return Table("a DataFrame", {name: columns[name] for name in names})

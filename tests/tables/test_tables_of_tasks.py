@@ -62,6 +62,25 @@ def test_a_family_tests_on_other_rows_and_holds_out_other_tasks():
     assert [task.name for task in TableFamily(ratings(), "stars", "user", held_out=[7]).tasks("held-out", 0)] == ["7"]
 
 
+@pytest.mark.parametrize("names", [["1.1", "1.10", "01", "1"], [10**17 + number for number in range(4)]])
+def test_names_that_look_like_numbers_stay_apart(names, tmp_path):
+    table = pd.DataFrame({"task": names * 10, "x": np.arange(40) % 7, "y": np.arange(40) / 3})
+    table.to_csv(tmp_path / "table.csv", index=False)
+    for source in (table, tmp_path / "table.csv"):
+        assert [task.name for task in TableFamily(source, "y", "task", held_out=0).tasks("training", 0)] == list(
+            map(str, names)
+        )
+
+
+def test_to_know_each_tasks_level_is_not_to_have_learned(tmp_path):
+    rng, levels = np.random.default_rng(0), np.arange(240) % 6
+    table = pd.DataFrame({"task": levels, "noise": rng.random(240), "y": levels + rng.normal(0, 0.5, 240)})
+    study = TransferStudy(
+        table, 0, target="y", task="task", agent=QUICK, arms="pooled", sizes=[16], seeds=2, rates=0.01
+    )
+    assert study.run(tmp_path, **QUIET).transfer().verdict[0] == "neither learned"
+
+
 def test_the_command_gives_curves_over_samples_for_a_table(cli, in_tmp):
     ratings(users=30).to_csv("ratings.csv", index=False)
     code, out, _ = cli(

@@ -22,7 +22,8 @@ class Arm:
     """One way of learning the tasks: by default, one network for all training tasks.
 
     `settings` and `agent` take the place of the study's. With a `source`, it is a network for each held-out task,
-    which starts from the trunk of the arm of that name.
+    which starts from the trunk of the arm of that name. An arm that shares, and differs in more than how, gets a
+    baseline that differs alike. Otherwise its gain from a wider network, say, would pass for one from sharing.
     """
 
     name: str
@@ -37,6 +38,8 @@ class Arm:
     role: Role = "training"
     one_task: bool = False
     """Only the first task, with the samples of all: pretraining without variety."""
+    baseline: str | None = field(default=None, init=False)
+    """The arm that it is held against. `choose_arms` fills it in."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.strip() and isinstance(self.settings, Mapping)):
@@ -47,10 +50,6 @@ class Arm:
             raise InputError(f"no role {self.role!r}. {suggestion(str(self.role), BASELINES)}")
         if self.source:
             vars(self).update(role="held-out", shared=False)
-
-    @property
-    def baseline(self) -> str | None:
-        return None if self.one_task or self.name in BASELINES.values() else BASELINES[self.role]
 
     @property
     def is_team(self) -> bool:
@@ -70,6 +69,7 @@ ARMS = {
         Arm("one-task-fine-tuned", source="one-task"),
     )
 }
+_OF_SHARING = ("sharing", "shared_layers", "balance")
 _USUAL = (
     *("shared", "pooled", "conditioned", "unrelated-shared"),
     *("fine-tuned", "frozen", "unrelated-fine-tuned", "one-task-fine-tuned"),
@@ -77,16 +77,16 @@ _USUAL = (
 
 
 def choose_arms(
-    family: Family, given: Iterable[str | Arm] | None, why_not: Callable[[Arm], str]
+    family: Family, given: Iterable[str | Arm] | None, why_not: Callable[[Arm, Arm | None], str]
 ) -> tuple[list[Arm], dict[str, str]]:
     """The given arms, or the usual ones that can run, each after its baseline and source. And why others cannot."""
     wanted = list(_USUAL if given is None else [given] if isinstance(given, str | Arm) else given)
     known = dict(ARMS)
-    for arm in wanted:
-        if not isinstance(arm, str | Arm):
-            raise InputError(f"arms takes names and Arm objects, not {arm!r}.")
-        if isinstance(arm, Arm) and (known.setdefault(arm.name, arm) != arm or arm.name.startswith(CONTROL)):
-            raise InputError(f"the name {arm.name!r} is taken by another arm. Give yours its own.")
+    for own in wanted:
+        if not isinstance(own, str | Arm):
+            raise InputError(f"arms takes names and Arm objects, not {own!r}.")
+        if isinstance(own, Arm) and (known.setdefault(own.name, own) != own or own.name.startswith(CONTROL)):
+            raise InputError(f"the name {own.name!r} is taken by another arm. Give yours its own.")
     chosen: dict[str, Arm] = {}
     left_out, reasons = {}, dict[str, str]()
     for name in (arm if isinstance(arm, str) else arm.name for arm in wanted):
@@ -96,7 +96,10 @@ def choose_arms(
             if given is not None:
                 raise InputError(f"the arm {name!r} needs {lacking[0]} tasks, and {family.name} has none.")
             continue
-        reasons |= {arm.name: why_not(arm) for arm in needed if arm.name not in reasons}
+        for arm in needed:
+            if arm.name not in reasons:
+                source = needed[0] if arm.source else None
+                reasons[arm.name] = (reasons[source.name] if source else "") or why_not(arm, source)
         if reason := next(filter(None, (reasons[arm.name] for arm in needed)), ""):
             if given is not None:
                 raise InputError(f"the arm {name!r} cannot run: {reason}")
@@ -112,22 +115,33 @@ def _find(name: str, known: Mapping[str, Arm]) -> Arm:
     if name in known:
         return known[name]
     arm = known.get(name.removeprefix(CONTROL))
-    if arm is None or not arm.baseline:
+    if arm is None or arm.one_task or arm.name in BASELINES.values():
         raise InputError(f"no arm {name!r}. {suggestion(name, [*known, *_USUAL])}")
     return replace(arm, name=name, **{"source": CONTROL + arm.source} if arm.source else {"role": "unrelated"})  # type: ignore[arg-type]
 
 
 def _with_needs(arm: Arm, known: Mapping[str, Arm]) -> list[Arm]:
-    """A pretrained arm is built as its source was, or the trunk would not fit."""
-    needs = [ARMS[arm.baseline]] if arm.baseline else []
+    """Its source if it has one, its baseline, and then itself."""
+    if arm.one_task or arm.name in BASELINES.values():
+        return [arm]
+    needs = []
     if arm.source:
-        source = _find(arm.source, known)
-        if not source.shared or source.role == "held-out":
+        if not (source := _find(arm.source, known)).shared or source.role == "held-out":
             raise InputError(f"the arm {arm.name!r} starts from {source.name!r}, which trains no shared trunk.")
+        needs.append(_with_needs(source, known)[-1])
+        # It is built as its source was, or the trunk would not fit.
         alike = {name: value for name, value in source.settings.items() if name not in ("sharing", "learning_rate")}
         arm = replace(arm, settings=alike | dict(arm.settings), agent=source.agent if arm.agent is None else arm.agent)
-        needs.insert(0, source)
-    return [*needs, arm]
+    baseline = ARMS[BASELINES[arm.role]]
+    others = {name: value for name, value in arm.settings.items() if name not in _OF_SHARING}
+    if (arm.shared or arm.source) and (others.keys() - {"learning_rate"} or arm.agent is not None):
+        name = f"{arm.name}-{'scratch' if arm.role == 'held-out' else 'separate'}"
+        if name in known:
+            raise InputError(f"{name!r} is the name of the baseline that {arm.name!r} gets. Give yours another.")
+        baseline = replace(baseline, name=name, settings=others, agent=arm.agent)
+    held = replace(arm)
+    vars(held).update(baseline=baseline.name)
+    return [*needs, baseline, held]
 
 
 @dataclass(frozen=True)
@@ -169,7 +183,7 @@ class Protocol(ABC):
         return False
 
     @abstractmethod
-    def why_not(self, arm: Arm) -> str:
+    def why_not(self, arm: Arm, source: Arm | None) -> str:
         """Why this learner or these tasks do not lend themselves to the arm, if so."""
 
     @abstractmethod
@@ -185,7 +199,7 @@ class Protocol(ABC):
         """The learner, as a job takes it."""
 
     @abstractmethod
-    def identity(self, arm: Arm, rate: float, source: Arm | None) -> dict[str, Any]:
+    def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
         """What the user has stated of the arm. Raises InputError where it cannot be run."""
 
     @abstractmethod

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from torch import nn
 
@@ -76,12 +77,12 @@ class DataProtocol(Protocol):
         steps, factors = np.diff(self._sizes[role]), np.diff(np.log(self._sizes[role]))
         return len(steps) > 1 and bool(factors.std() / factors.mean() < steps.std() / steps.mean())
 
-    def why_not(self, arm: Arm) -> str:
+    def why_not(self, arm: Arm, source: Arm | None) -> str:
         tasks = self._tasks[arm.role]
         if arm.one_task and len(tasks[0].x) < (needed := len(tasks) * self.samples(arm.role)):
             return f"it needs {needed:,} rows of one task, and {tasks[0].name!r} has {len(tasks[0].x):,}."
-        if arm.source:
-            return ""
+        if source:
+            return "" if _keeps_one_trunk(self._completed(source).sharing) else f"{source.name} trains no single trunk."
         try:  # one epoch on a few rows, so that what does not fit is refused before any run
             estimator = self._completed(arm).set_params(max_epochs=1, balance="equal")
             estimator.set_params(kinds=_kinds(estimator, tasks[:2])).fit(*first_rows(tasks[:2], ROWS_SHOWN))
@@ -99,9 +100,7 @@ class DataProtocol(Protocol):
     def made_of(self, arm: Arm) -> dict[str, object]:
         return {"the learner": self._completed(arm)}
 
-    def identity(self, arm: Arm, rate: float, source: Arm | None) -> dict[str, Any]:
-        if source and not _keeps_one_trunk(self._completed(source).sharing):
-            raise InputError(f"the arm {arm.name!r} reuses a trunk, and {source.name!r} does not train just one.")
+    def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
         estimator, n_tasks = self.work(arm, rate, None).estimator, len(self._tasks[arm.role])
         estimator.set_params(frozen=False).check_settings(n_tasks)
         if not fixed_weights(estimator.balance, n_tasks):
@@ -159,6 +158,10 @@ def checked_tasks(family: DataFamily, role: Role, seed: int) -> list[DataTask]:
         if not (0 < len(x) == len(y) and 0 < len(test_x) == len(test_y)):
             counts = f"{len(y)} labels for {len(x)} rows, and {len(test_y)} for {len(test_x)} test rows"
             raise InputError(f"the task {name!r} needs rows of both kinds, each with a label. It has {counts}.")
+        if pd.isna(y).any() or pd.isna(test_y).any():
+            raise InputError(f"the task {name!r} has missing labels. Leave those rows out.")
+        if np.array_equal(x, test_x) and np.array_equal(y, test_y):
+            raise InputError(f"the task {name!r} is tested on its training rows. Keep some rows apart.")
     return tasks
 
 

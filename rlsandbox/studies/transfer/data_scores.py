@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -44,35 +45,38 @@ class Scorer:
         }
 
     def floors(self, sizes: Iterable[int]) -> dict[str, np.ndarray]:
-        """Tasks with the same target have one constant, and one linear model that is told the task."""
-        means = []
+        """Tasks with the same target have one linear model that is told the task, and may have one constant."""
+        constants, lines = [], []
         for size in sizes:
-            guesses = [self._guesses(team, size) for team in self._teams]
-            by_floor = [
-                {name: own for each in floor for name, own in each.items()} for floor in zip(*guesses, strict=True)
-            ]
-            means.append([np.mean(list(self.scores(predicted).values())) for predicted in by_floor])
-        constant, linear = np.transpose(means)
-        # The mean of a few rows scores below 0, and to beat that is not to have learned.
-        return {"a constant": constant.clip(min=0), "a linear model": linear}
+            common = {
+                task.name: guess for team in self._teams for guess in [self._constant(team, size)] for task in team
+            }
+            own = {task.name: self._constant([task], size) for task in self._tasks}
+            # The mean of a few rows scores below 0, and to beat that is not to have learned.
+            constants.append(max(0.0, fmean(self.scores(common).values()), fmean(self.scores(own).values())))
+            linear = {name: guesses for team in self._teams for name, guesses in self._linear(team, size).items()}
+            lines.append(fmean(self.scores(common | linear).values()))
+        return {"a constant": np.array(constants), "a linear model": np.array(lines)}
 
-    def _guesses(self, team: list[DataTask], size: int) -> list[dict[str, np.ndarray]]:
-        kind, y = self._kinds[team[0].name], np.concatenate([task.y[:size] for task in team])
-        x, test_x = _with_task([task.x[:size] for task in team]), _with_task([task.test_x for task in team])
+    def _constant(self, team: Sequence[DataTask], size: int) -> Any:
+        y = np.concatenate([task.y[:size] for task in team])
         values, counts = np.unique(y, return_counts=True)
-        linear = constant = np.full(len(test_x), y.mean() if kind == "regression" else values[counts.argmax()])
-        if len(values) > 1:
-            one_hot = ("categories", OneHotEncoder(handle_unknown="ignore"), [*self._embed, x.shape[1] - 1])
-            exact = (RidgeCV if kind == "regression" else RidgeClassifierCV)(_ALPHAS)
-            model = ridge(kind) if len(y) >= _FEWEST_TO_CROSS_VALIDATE and (len(team) > 1 or self._embed) else exact
-            with warnings.catch_warnings(action="ignore"):  # of rare classes
-                linear = (
-                    make_pipeline(ColumnTransformer([one_hot], remainder="passthrough"), model)
-                    .fit(x, y)
-                    .predict(test_x)
-                )
-        names, ends = [task.name for task in team], np.cumsum([len(task.test_x) for task in team])[:-1]
-        return [dict(zip(names, np.split(each, ends), strict=True)) for each in (constant, linear)]
+        return y.mean() if team[0].name in self._variances else values[counts.argmax()]
+
+    def _linear(self, team: Sequence[DataTask], size: int) -> dict[str, np.ndarray]:
+        kind, y = self._kinds[team[0].name], np.concatenate([task.y[:size] for task in team])
+        if len(np.unique(y)) == 1:
+            return {}
+        x, test_x = _with_task([task.x[:size] for task in team]), _with_task([task.test_x for task in team])
+        one_hot = ("categories", OneHotEncoder(handle_unknown="ignore"), [*self._embed, x.shape[1] - 1])
+        is_wide = len(y) >= _FEWEST_TO_CROSS_VALIDATE and (len(team) > 1 or self._embed)
+        model = ridge(kind) if is_wide else (RidgeCV if kind == "regression" else RidgeClassifierCV)(_ALPHAS)
+        with warnings.catch_warnings(action="ignore"):  # of rare classes
+            guesses = (
+                make_pipeline(ColumnTransformer([one_hot], remainder="passthrough"), model).fit(x, y).predict(test_x)
+            )
+        ends = np.cumsum([len(task.test_x) for task in team])[:-1]
+        return {task.name: own for task, own in zip(team, np.split(guesses, ends), strict=True)}
 
 
 def _with_task(by_task: list[np.ndarray]) -> Any:

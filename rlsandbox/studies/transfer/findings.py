@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from rlsandbox.reports.formatting import interval, listed, number
 from rlsandbox.studies.transfer.contrasts import LINEAR, ArmCurves, Contrast, schemes
 from rlsandbox.studies.transfer.measures import Speedup
@@ -53,19 +55,20 @@ def findings(arms: Sequence[ArmCurves], contrasts: Sequence[Contrast]) -> Iterat
 
 def _overall(subject: str, gains: Sequence[Contrast]) -> str:
     verdicts = {gain.verdict for gain in gains}
-    if verdicts == {"neither learned"}:
-        return f"{subject} cannot be judged: {_clause(gains)}."
     outcome = "helped" if "helped" in verdicts else "hurt" if verdicts == {"hurt"} else "was not shown to help"
+    outcome = "cannot be judged" if verdicts == {"neither learned"} else outcome
     order = ("helped", "hurt", "not distinguishable", "neither learned")
-    clauses = [_clause(alike) for verdict in order if (alike := [gain for gain in gains if gain.verdict == verdict])]
-    return f"{subject} {outcome}: {'; '.join(clauses)}."
+    alike: dict[tuple[str, str], list[Contrast]] = {}
+    for gain in sorted(gains, key=lambda gain: order.index(gain.verdict)):
+        alike.setdefault((gain.verdict, gain.baseline.name), []).append(gain)
+    return f"{subject} {outcome}: {'; '.join(map(_clause, alike.values()))}."
 
 
 def _clause(alike: Sequence[Contrast]) -> str:
     """For contrasts with one baseline and one verdict."""
     verdict, baseline = alike[0].verdict, alike[0].baseline.name
     if verdict == "neither learned":
-        return f"against {baseline}, with {listed([each.arm.name for each in alike])}, neither learned"
+        return f"{listed([each.arm.name for each in alike])} against {baseline} (neither learned)"
     if len(alike) == 1:
         names, size = alike[0].arm.name, f", with a gain in area of {interval(*alike[0].lead()[:3])}"
     else:
@@ -75,7 +78,7 @@ def _clause(alike: Sequence[Contrast]) -> str:
 
 
 def _best_scheme(sharing: Sequence[Contrast], contrasts: Sequence[Contrast]) -> str:
-    top = max(sharing, key=lambda gain: gain.lead().estimate)
+    top = max(sharing, key=lambda gain: np.mean(gain.arm.summary["area"].to_numpy()))
     decided = [{each.arm, each.baseline} for each in contrasts if each.verdict in _PAST]
     others = [gain.arm for gain in sharing if gain is not top]
     behind = [arm.name for arm in others if {arm, top.arm} in decided]
@@ -115,8 +118,8 @@ def _floors(arms: Sequence[ArmCurves]) -> Iterator[str]:
     if arms and all(arm.curves.to_numpy().max() < arm.details.threshold for arm in arms):
         best = number(max(arm.curves.to_numpy().max() for arm in arms))
         yield (
-            f"No run reached the threshold of {arms[0].details.threshold:g} (the best score was {best}), so speedups "
-            "are only given as a range over lower ones."
+            f"No run reached the threshold of {arms[0].details.threshold:g} (the best score was {best}), so there are "
+            "no speedups for it. The verdicts do not need them."
         )
 
 

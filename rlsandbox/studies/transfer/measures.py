@@ -61,6 +61,7 @@ def speedup(positions: np.ndarray, arm: np.ndarray, baseline: np.ndarray, thresh
     early = [bool((curves[:, 0] >= threshold).any()) for curves in (arm, baseline)]
     too_high, too_low = late[0] or early[1], late[1] or early[0]
     bound = ("none" if too_low else "upper") if too_high else "lower" if too_low else "exact"
+    bound = bound if len(positions) > 1 else "none"
     ratio = NOTHING if bound == "none" else Interval(*np.exp(t_interval(log_ratios(threshold))[:3]).tolist())
     means = np.array([arm.mean(axis=0), baseline.mean(axis=0)])
     start, peak = means[:, 0].max(), means.max(axis=1).min()

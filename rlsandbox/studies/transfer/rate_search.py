@@ -40,6 +40,8 @@ class RatePlan:
         shipped = {} if given == "search" or isinstance(given, list) else family.shipped_rates()
         for arm in arms:
             own = protocol.own_rate(arm)
+            if isinstance(arm.settings.get("learning_rate"), int | float) and isinstance(rates, int | float):
+                raise InputError(f"rates would replace the learning_rate of {arm.name!r}. Give rates by arm.")
             if isinstance(given, Mapping) and arm.name in given:
                 self.known[arm.name] = Rate(_checked([given[arm.name]], rates)[0], "the user")
             elif arm.name in shipped and protocol.is_standard(arm):

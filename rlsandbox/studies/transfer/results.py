@@ -114,7 +114,8 @@ class TransferResults(LearningResults):
         caption = (
             "Paired by seed, with 95% intervals. Area is the mean score over the budget, and it alone decides. Its "
             "p-values are Holm-corrected over these rows; the intervals are not. Arms on other tasks are compared by "
-            "their gains. Speedup is the baseline's samples to the threshold over the arm's."
+            "their gains. Speedup is the baseline's samples to the threshold over the arm's. There is none where "
+            "runs of both start above the threshold, or never reach it."
         )
         columns = ["arm", "baseline", "seeds", "gain in area", "p", "verdict", "speedup", "at other thresholds"]
         return ReportTable("Results", caption, pd.DataFrame(rows, columns=columns))

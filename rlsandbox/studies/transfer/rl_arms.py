@@ -60,14 +60,15 @@ class EnvProtocol(Protocol):
     def samples(self, role: Role) -> int:
         return self._held_out_steps if role == "held-out" else self._steps
 
-    def why_not(self, arm: Arm) -> str:
+    def why_not(self, arm: Arm, source: Arm | None) -> str:
         base = self._as_given(dataclasses.replace(arm, settings={}))
-        if arm.source:
-            return ""
         if "sharing" in arm.settings and base.override_ignores("sharing"):
             return f"{base.name} builds its own network."
+        earlier = self._probe(source) if source else None
+        if earlier and not isinstance(earlier.network, SharedTrunk):
+            return f"{earlier.name}'s own network has no trunk to reuse."
         try:
-            self._probe(arm)
+            self._probe(arm, earlier.trunk() if earlier else None)
         except CannotShareError as error:
             return str(error)
         return ""
@@ -83,11 +84,7 @@ class EnvProtocol(Protocol):
     def made_of(self, arm: Arm) -> dict[str, object]:
         return agent_parts(self._completed(arm))
 
-    def identity(self, arm: Arm, rate: float, source: Arm | None) -> dict[str, Any]:
-        if source:
-            if not isinstance((earlier := self._probe(source)).network, SharedTrunk):
-                raise InputError(f"the arm {arm.name!r} reuses a trunk, and {earlier.name}'s own network has none.")
-            self._probe(arm, earlier.trunk())
+    def identity(self, arm: Arm, rate: float) -> dict[str, Any]:
         work = self.work(arm, rate, None)
         return agent_identity(work.agent) | {
             "budget": str(work.budget),
@@ -130,8 +127,7 @@ class EnvProtocol(Protocol):
         if arm.name not in self._probes:
             agent = self._completed(arm).with_trunk(trunk) if trunk else self._completed(arm)
             with GlobalRandomness(0):
-                for team in self._teams(arm):
-                    self._probes[arm.name] = attached_copy(agent, team, 0)
+                self._probes[arm.name], *_ = [attached_copy(agent, team, 0) for team in self._teams(arm)]
         return self._probes[arm.name]
 
 

@@ -110,7 +110,7 @@ class TransferStudy(Study[TransferResults]):
                 if arm.name in self._rates.known
                 else self._rates.candidates[arm.name][0]
             )
-            self._protocol.identity(arm, rate, self._arms.get(arm.source or ""))
+            self._protocol.identity(arm, rate)
 
     def describe(self) -> str:
         """What was read, and what is left out."""
@@ -211,7 +211,7 @@ class TransferStudy(Study[TransferResults]):
         group = Group(
             problem=f"{self.name} rate search" if search else self.name,
             learner=f"{arm.name} rate={rate.value:g}" if search else arm.name,
-            identity=protocol.identity(arm, rate.value, earlier),
+            identity=protocol.identity(arm, rate.value),
             files_read=protocol.files_read,
             protocol=Conditions(budget=f"{protocol.samples('training'):,} {protocol.unit}s", inputs={}),
             unit=protocol.unit,

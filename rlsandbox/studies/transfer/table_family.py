@@ -63,8 +63,8 @@ class TableFamily(DataFamily):
         self.name = "table" if isinstance(table, pd.DataFrame) else Path(table).stem
         self.threshold, self.score_bounds = (0.8, (0, 1)) if self._target.classes else (0.5, (None, 1))
         self._width = self._features.network_encoder().fit_transform(self._features.frame).shape[1]
-        can_shuffle = (self._width > 1 or self._features.embedded) and len(self._rows) - len(self._held_out) > 1
-        roles: dict[Role, object] = {"training": True, "unrelated": can_shuffle, "held-out": self._held_out}
+        several = len(self._rows) - len(self._held_out) > 1
+        roles: dict[Role, object] = {"training": True, "unrelated": several, "held-out": self._held_out}
         self.roles = tuple(role for role, is_there in roles.items() if is_there)
         self.sizes = _doubling(np.median([len(own) - len(own) // _TESTED_ONE_IN for own in self._rows.values()]))
         self.account = [
@@ -107,7 +107,7 @@ class TableFamily(DataFamily):
 def _scrambled(x: np.ndarray, codes_from: int, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As hard a task as before, whose columns and categories mean something else than in any other."""
     codes = (x[:, codes_from:] + rng.integers(counts)) % counts
-    return np.hstack([x[:, rng.permutation(codes_from)], codes])
+    return np.hstack([x[:, rng.permutation(codes_from)] * rng.choice([-1, 1], codes_from), codes])
 
 
 def _padded(x: np.ndarray, codes_from: int, width: int) -> np.ndarray:
