@@ -18,6 +18,7 @@ from rlsandbox.training.loop import EnginesDisagreeError
 STRIKES = 3
 """Rounding can tip an argmax or a ReLU and so move one result far. A fault shows in this many calls in a row."""
 _TOLERANCE = 1e-5
+_AS_GOOD_AS_ZERO = 1e-25  # the kernels flush the moments of a dead layer, where PyTorch lets them fade on
 _NUDGE = 1e-6
 
 Outcome = dict[str, np.ndarray]
@@ -127,7 +128,7 @@ def _differing(actual: Outcome, expected: Outcome, nudged: Outcome) -> list[str]
             return False
         finite = np.isfinite(expected[name])
         given, wanted, moved = (outcome[name][finite] for outcome in (actual, expected, nudged))
-        allowed = _TOLERANCE * _norm(wanted) + 10 * _norm(moved - wanted)
+        allowed = _TOLERANCE * _norm(wanted) + 10 * _norm(moved - wanted) + _AS_GOOD_AS_ZERO
         return _norm(given - wanted) <= allowed and not np.isfinite(actual[name][~finite]).any()
 
     return [name for name in expected | actual if not agrees(name)]
