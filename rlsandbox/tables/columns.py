@@ -52,7 +52,7 @@ def number_column(values: pd.Series, written: pd.Series) -> Column:
         return _unreadable(values.astype("str"), infinite, "is not finite. Correct it or leave it blank")
     written = written[values.notna()]
     is_blurred = written.nunique() > values.nunique() or values.abs().max() >= _EXACT_BELOW
-    exact = written.astype("str").reindex(values.index) if is_blurred else None
+    exact = written.astype("str").str.normalize("NFKC").reindex(values.index) if is_blurred else None
     return Column("number" if values.notna().any() else "empty", values, written=exact)
 
 
