@@ -54,7 +54,7 @@ def list_names(
 
     from rlsandbox.agents.names import BUILT_IN, as_agent, find_class
     from rlsandbox.agents.storage import plain_settings
-    from rlsandbox.studies.transfer.study import FAMILIES, built_in_family
+    from rlsandbox.studies.transfer.given_tasks import FAMILIES, built_in_family
 
     if agent is not None:
         for name, value in plain_settings(as_agent(agent)).items():

@@ -62,7 +62,8 @@ def transfer(
     """Measure whether sharing helps, and which way of it, against matched baselines and controls."""
     from rlsandbox.agents.names import as_agent
     from rlsandbox.envs.families import Family
-    from rlsandbox.studies.transfer.study import TransferStudy, built_in_family
+    from rlsandbox.studies.transfer.given_tasks import built_in_family
+    from rlsandbox.studies.transfer.study import TransferStudy
 
     of_table: dict[str, Any] = {"held_out": _held_out(held_out), "kind": kind, "drop": drop, "keep": keep}
     of_table |= {"categories": categories, "header": header, "separator": separator, "decimal": decimal}

@@ -84,13 +84,15 @@ class CartPoles(EnvFamily):
         "target_update_interval": 100,
     }
     rates: ClassVar[Mapping[str, float]] = {
-        "separate": 0.01,
-        "shared": 0.01,
-        "one-task": 0.01,
-        "scratch": 0.003,
-        "fine-tuned": 0.01,
-        "frozen": 0.001,
-        "one-task-fine-tuned": 0.01,
+        "separate": 0.003,
+        "shared": 0.001,
+        "pooled": 0.001,
+        "conditioned": 0.001,
+        "scratch": 0.001,
+        "one-task": 0.003,
+        "fine-tuned": 0.0003,
+        "frozen": 0.0003,
+        "one-task-fine-tuned": 0.001,
     }
 
     def tasks(self, role: Role, seed: int) -> list[Task]:

@@ -114,16 +114,18 @@ class Rooms(EnvFamily):
         "learning_starts": 100,
     }
     rates: ClassVar[Mapping[str, float]] = {
-        "separate": 1e-3,
-        "shared": 3e-3,
-        "unrelated-separate": 1e-3,
-        "unrelated-shared": 3e-3,
-        "one-task": 1e-3,
-        "scratch": 1e-3,
-        "fine-tuned": 1e-3,
-        "frozen": 1e-2,
-        "unrelated-fine-tuned": 1e-3,
-        "one-task-fine-tuned": 1e-3,
+        "separate": 0.001,
+        "shared": 0.003,
+        "pooled": 0.003,
+        "conditioned": 0.003,
+        "unrelated-separate": 0.001,
+        "unrelated-shared": 0.003,
+        "scratch": 0.001,
+        "one-task": 0.001,
+        "fine-tuned": 0.001,
+        "frozen": 0.003,
+        "unrelated-fine-tuned": 0.001,
+        "one-task-fine-tuned": 0.001,
     }
 
     def tasks(self, role: Role, seed: int) -> list[Task]:

@@ -130,7 +130,7 @@ def select_features(
             continue
         if column.fault:
             raise InputError(f"{table.source}, {column.fault}")
-        if (column.values if column.written is None or not task else column.written).nunique(dropna=False) == 1:
+        if column.values.nunique(dropna=False) == 1 and not (task and column.written is not None):
             left_out[name] = "it is empty" if column.kind == "empty" else "it never varies"
         elif name in named or (task and name not in kept and _is_repeating_identifier(name, column)):
             values[name] = as_names(column)

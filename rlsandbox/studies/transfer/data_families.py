@@ -56,14 +56,16 @@ class Teacher(DataFamily):
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (32,), "kinds": "regression", "standardize": False}
     rates: ClassVar[Mapping[str, float]] = {
         "separate": 0.03,
-        "shared": 0.1,
+        "shared": 0.001,
+        "pooled": 0.001,
+        "conditioned": 0.03,
         "unrelated-separate": 0.03,
         "unrelated-shared": 0.003,
+        "scratch": 0.03,
         "one-task": 0.001,
-        "scratch": 0.1,
         "fine-tuned": 0.03,
-        "frozen": 0.03,
-        "unrelated-fine-tuned": 0.1,
+        "frozen": 0.01,
+        "unrelated-fine-tuned": 0.03,
         "one-task-fine-tuned": 0.03,
     }
 
@@ -104,14 +106,16 @@ class Digits(DataFamily):
     sizes: tuple[int, ...] = (12, 18, 27, 40, 64, 100)
     settings: ClassVar[Mapping[str, Any]] = {"hidden": (64,), "kinds": "classification", "standardize": False}
     rates: ClassVar[Mapping[str, float]] = {
-        "separate": 0.03,
+        "separate": 0.01,
         "shared": 0.03,
+        "pooled": 0.01,
+        "conditioned": 0.01,
         "unrelated-separate": 0.03,
         "unrelated-shared": 0.03,
-        "one-task": 0.001,
         "scratch": 0.01,
+        "one-task": 0.001,
         "fine-tuned": 0.03,
-        "frozen": 0.1,
+        "frozen": 0.03,
         "unrelated-fine-tuned": 0.03,
         "one-task-fine-tuned": 0.03,
     }

@@ -52,6 +52,9 @@ class RatePlan:
                 around = [float(f"{own * factor:.3g}") for factor in (1 / 3, 1, 3)] if own else []
                 self.candidates[arm.name] = around or list(family.candidate_rates)
 
+    def any_for(self, arm: str) -> float:
+        return self.known[arm].value if arm in self.known else self.candidates[arm][0]
+
 
 def search(
     candidates: Mapping[str, Sequence[float]],

@@ -1,8 +1,7 @@
 """Does sharing help, and which way of it? Runs the matched baselines and controls that make the answer fair."""
 
-import inspect
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +9,19 @@ import pandas as pd
 
 from rlsandbox.core.errors import InputError, require_at_most, suggestion, whole_number
 from rlsandbox.core.limits import LIMITS
-from rlsandbox.envs.families import CartPoles, EnvFamily, Family, Role
-from rlsandbox.envs.minigrid_family import MiniGrids
-from rlsandbox.envs.own_family import OwnFamily, ScoreRange
-from rlsandbox.envs.rooms import Rooms
-from rlsandbox.envs.sources import EnvLike, EnvSource, as_source
+from rlsandbox.envs.families import Family
+from rlsandbox.envs.own_family import ScoreRange
 from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports.formatting import listed
 from rlsandbox.runner import Job, Launch, seed_list
-from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.study import Study, unreported_seeds
-from rlsandbox.studies.transfer.arms import Arm, Protocol, Source, choose_arms
-from rlsandbox.studies.transfer.data_families import DataFamily, Digits, Teacher
+from rlsandbox.studies.transfer.arms import Arm, Source, choose_arms
+from rlsandbox.studies.transfer.given_tasks import Envs, as_family, protocol_for, table_family
 from rlsandbox.studies.transfer.rate_search import Rate, RatePlan, Rates, search
 from rlsandbox.studies.transfer.results import TransferResults
 from rlsandbox.studies.transfer.stored import ArmDetails, TransferDetails, task_tag
 from rlsandbox.training.engines import Engine
-from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
-
-FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Rooms, CartPoles, MiniGrids, Teacher, Digits)}
-
-Envs = Sequence[EnvLike] | Mapping[str, EnvLike]
-
-
-def built_in_family(name: str, /, **arguments: Any) -> Family:
-    if name not in FAMILIES:
-        hint = "A table needs its target and task columns." if "." in name else suggestion(name, FAMILIES)
-        raise InputError(f"no task family {name!r}. {hint}")
-    known = inspect.signature(FAMILIES[name]).parameters
-    for argument in arguments.keys() - known.keys():
-        raise InputError(
-            f"{name} has no argument {argument!r}. {suggestion(argument, known) if known else 'It takes none.'}"
-        )
-    return FAMILIES[name](**arguments)
 
 
 class TransferStudy(Study[TransferResults]):
@@ -88,15 +66,17 @@ class TransferStudy(Study[TransferResults]):
         if threshold is not None and not (isinstance(threshold, int | float) and math.isfinite(threshold)):
             raise InputError(f"threshold must be a number, not {threshold!r}.")
         if target is not None or task is not None or isinstance(tasks, Path | pd.DataFrame):
-            tasks, held_out = _table_family(tasks, target, task, held_out), ()
-        family = self._family = _family(tasks, held_out, unrelated, threshold, score_range)
+            tasks, held_out = table_family(tasks, target, task, held_out), ()
+        family = self._family = as_family(tasks, held_out, unrelated, threshold, score_range)
         self.name, self._threshold = family.name, family.threshold if threshold is None else threshold
         self._seeds = seed_list(seeds)
         self._search_seeds = unreported_seeds(whole_number("search_seeds", search_seeds), self._seeds)
         if not (held_out_steps is None and held_out_sizes is None) and "held-out" not in family.roles:
             raise InputError(f"{family.name} has no held-out tasks, so a budget for them would do nothing.")
         budgets = {"steps": steps, "held_out_steps": held_out_steps, "sizes": sizes, "held_out_sizes": held_out_sizes}
-        self._protocol = _protocol(family, agent, dict(settings or {}), evaluations, eval_episodes, engine, **budgets)
+        self._protocol = protocol_for(
+            family, agent, dict(settings or {}), evaluations, eval_episodes, engine, **budgets
+        )
         chosen, self._left_out = choose_arms(family, arms, self._protocol.why_not)
         self._arms = {arm.name: arm for arm in chosen}
         self._prototypes = {arm.name: agent if arm.agent is None else arm.agent for arm in chosen}
@@ -105,12 +85,7 @@ class TransferStudy(Study[TransferResults]):
         trials = sum(map(len, self._rates.candidates.values())) * len(self._search_seeds)
         require_at_most("arms x rates x search_seeds", trials, LIMITS["runs"])
         for arm in chosen:  # refuses what cannot be run
-            rate = (
-                self._rates.known[arm.name].value
-                if arm.name in self._rates.known
-                else self._rates.candidates[arm.name][0]
-            )
-            self._protocol.identity(arm, rate)
+            self._protocol.identity(arm, self._rates.any_for(arm.name))
 
     def describe(self) -> str:
         """What was read, and what is left out."""
@@ -118,14 +93,9 @@ class TransferStudy(Study[TransferResults]):
         return "\n".join([*details.account, *details.remarks])
 
     def execute(self, launch: Launch) -> None:
-        manifest = launch.ledger.manifest
         if self._rates.candidates:  # what a search cannot change is refused before it starts
-            stored = [
-                ArmDetails.of(group) if (group := manifest.find(self.name, name)) else None for name in self._arms
-            ]
-            earlier = {
-                name: Rate(old.rate, old.rate_origin) for name, old in zip(self._arms, stored, strict=True) if old
-            }
+            stored = [group for group in launch.ledger.manifest.groups if group.problem == self.name]
+            earlier = {g.learner: Rate(old.rate, old.rate_origin) for g in stored for old in [ArmDetails.of(g)]}
             launch.ledger.check(list(self._jobs(earlier | self._rates.known).values()))
         for group in launch.ledger.manifest.groups:  # arms that this launch leaves out are judged as the others are
             if group.problem == self.name:
@@ -155,11 +125,8 @@ class TransferStudy(Study[TransferResults]):
                 f"a contrast names {name!r}, which this study does not run. {suggestion(name, self._arms)}"
             )
         first, second = (self._arms[name] for name in pair)
-        if (
-            first.one_task
-            or second.one_task
-            or (first.role != second.role and not (first.baseline and second.baseline))
-        ):
+        have_gains = first.baseline and second.baseline
+        if first.one_task or second.one_task or not (first.role == second.role or have_gains):
             raise InputError(f"{first.name!r} and {second.name!r} learn other tasks, and have no gains to compare.")
         return first.name, second.name
 
@@ -226,69 +193,3 @@ class TransferStudy(Study[TransferResults]):
         made_of |= {f"the {arm.source} arm": source.group.identity} if source else {}
         work = protocol.work(arm, rate.value, Source(*source.group.label) if source else None)
         return Job(group, work, made_of, ["the tasks"], weight=len(tasks))
-
-
-def _table_family(table: Any, target: str | None, task: str | None, held_out: Any) -> Family:
-    from rlsandbox.studies.transfer.table_family import TableFamily
-
-    if target is None or task is None:
-        raise InputError("a table needs both its target column and its task column.")
-    return TableFamily(table, target, task, held_out=None if isinstance(held_out, tuple) and not held_out else held_out)
-
-
-def _family(tasks: Any, held_out: Envs, unrelated: Envs, threshold: float | None, score_range: ScoreRange) -> Family:
-    if isinstance(tasks, str | Family):
-        if held_out or unrelated or score_range:
-            raise InputError(
-                "a family brings its own held-out tasks, controls and scores. Or give tasks as a list of envs."
-            )
-        if isinstance(tasks, str):
-            return built_in_family(tasks)
-        for name in ("name", "threshold", *(["sizes"] if isinstance(tasks, DataFamily) else [])):
-            if not hasattr(tasks, name):
-                raise InputError(f"{type(tasks).__name__} needs the attribute {name!r}.")
-        return tasks
-    given: dict[Role, Envs] = {"training": tasks, "unrelated": unrelated, "held-out": held_out}
-    envs: dict[Role, dict[str, EnvSource]] = {}
-    for role, own in given.items():
-        if own or role == "training":
-            taken = [name for sources in envs.values() for name in sources]
-            envs[role] = _named(own, f"{role} task", taken)
-    if len(envs["training"]) < 2 and not held_out:
-        raise InputError("one task has nothing to share with. Give more tasks, or held_out ones.")
-    return OwnFamily(envs, threshold, score_range, EPISODE_CAP)
-
-
-def _named(envs: Envs, kind: str, taken: list[str]) -> dict[str, EnvSource]:
-    """Variants of one env are numbered, as they all bear its name."""
-
-    def name(_: Any, source: EnvSource) -> str:
-        taken.append(source.name if source.name not in taken else f"{source.name} #{len(taken) + 1}")
-        return taken[-1]
-
-    return labelled(envs, kind, as_source, name)
-
-
-def _protocol(
-    family: Family,
-    agent: Any,
-    settings: dict[str, Any],
-    evaluations: int | None,
-    episodes: int | None,
-    engine: str,
-    **budgets: Any,
-) -> Protocol:
-    steps, sizes = (budgets["steps"], budgets["held_out_steps"]), (budgets["sizes"], budgets["held_out_sizes"])
-    if isinstance(family, EnvFamily):
-        from rlsandbox.studies.transfer.rl_arms import EnvProtocol
-
-        if any(each is not None for each in sizes):
-            raise InputError(f"{family.name} has envs, so its budget is in steps, not sizes.")
-        count = family.evaluations if evaluations is None else whole_number("evaluations", evaluations)
-        return EnvProtocol(family, agent, settings, *steps, EvaluationPlan.of(count, episodes), engine)
-    from rlsandbox.studies.transfer.data_arms import DataProtocol
-
-    assert isinstance(family, DataFamily)
-    if (*steps, evaluations, episodes, engine) != (None, None, None, None, "auto"):
-        raise InputError(f"{family.name} is supervised: it runs at sizes of samples, without steps or episodes.")
-    return DataProtocol(family, agent, settings, *sizes)
