@@ -2,7 +2,7 @@
 
 from rlsandbox import TransferStudy
 
-results = TransferStudy("minigrid", seeds=10).run()
+results = TransferStudy("minigrid", seeds=30).run()
 
 print(results)
 results.plot().savefig(results.folder / "minigrid.png", dpi=200)

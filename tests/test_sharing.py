@@ -111,6 +111,15 @@ def test_validation_rows_choose_the_decay_and_a_refit_learns_from_them_too():
     assert not any(np.array_equal(plain, model.fit(X[:10], noise + np.eye(10)[row]).predict(X)) for row in range(10))
 
 
+def test_predictions_do_not_depend_on_the_threads():
+    inputs, threads = RNG.normal(size=(300, 27)), torch.get_num_threads()
+    model, predictions = small(hidden=[128], max_epochs=1).fit(inputs, inputs[:, 0]), []
+    for count in (1, 2, threads):
+        torch.set_num_threads(count)
+        predictions.append(np.concatenate([model.predict(inputs[:rows]) for rows in range(1, 70)]))
+    assert np.array_equal(*predictions[:2])
+
+
 def test_transform_feeds_a_pipeline():
     assert (
         make_pipeline(small(), Ridge())

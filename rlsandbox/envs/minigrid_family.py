@@ -34,6 +34,7 @@ class MiniGrids(EnvFamily):
         "target_update_interval": 100,
         "learning_starts": 200,
     }
+    rates: ClassVar[Mapping[str, float]] = {"separate": 0.001, "shared": 0.003, "pooled": 0.001, "conditioned": 0.001}
 
     def tasks(self, role: Role, seed: int) -> list[Task]:
         import_extra("minigrid", "minigrid", "the minigrid family")

@@ -16,6 +16,7 @@ from torch import nn
 
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.limits import LIMITS
+from rlsandbox.core.randomness import repeatable
 from rlsandbox.networks.balancing import Balance, fixed_weights
 from rlsandbox.networks.fitting import Fitter
 from rlsandbox.networks.inputs import Inputs, column_orders
@@ -246,4 +247,5 @@ class MultiTaskNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _outputs(self, X: Any, *, features: bool = False) -> dict[Any, np.ndarray]:
         check_is_fitted(self, "networks_")
         inputs = self._inputs(X, fitting=False)
-        return {name: self._teams[name].outputs(name, rows, features=features) for name, rows in inputs.items()}
+        with repeatable(self.random_state):  # more threads would round differently
+            return {name: self._teams[name].outputs(name, rows, features=features) for name, rows in inputs.items()}

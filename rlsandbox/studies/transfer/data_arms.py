@@ -16,6 +16,7 @@ from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.kinds import infer_kind
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.plain import as_plain
+from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.families import Role
 from rlsandbox.networks.balancing import fixed_weights, make_balancer
 from rlsandbox.networks.batches import FEW_TASKS
@@ -46,7 +47,8 @@ class DataProtocol(Protocol):
         held_out_sizes: Iterable[int] | None,
     ) -> None:
         self._family, self._estimator, self._settings = family, estimator, settings
-        self._tasks = {role: checked_tasks(family, role, 0) for role in family.roles}
+        with repeatable(0):
+            self._tasks = {role: checked_tasks(family, role, 0) for role in family.roles}
         trained_on = {digest(task.x, task.y): task.name for task in self._tasks["training"]}
         for task in self._tasks.get("held-out", ()):
             if (twin := trained_on.get(digest(task.x, task.y))) is not None:
@@ -208,6 +210,10 @@ class _ArmRun:
     source: Source | None
 
     def __call__(self, run: Run) -> dict[str, Any]:
+        with repeatable(run.seed):
+            return self._perform(run)
+
+    def _perform(self, run: Run) -> dict[str, Any]:
         tasks = checked_tasks(self.family, self.arm.role, run.seed)[: 1 if self.arm.one_task else None]
         if true_counts(tasks, list(self.sizes.values())) != self.sizes:
             raise InputError(f"{self.family.name} must give its tasks as many rows for every seed.")

@@ -12,7 +12,7 @@ import torch
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.textbook import RandomAgent
-from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
+from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.core.tensors import as_array
 from rlsandbox.envs.families import EnvFamily, Task
@@ -78,7 +78,8 @@ class EnvArmRun:
             loop.agent.trunk().save(run.folder.trunk)
         outputs |= {"cosines": _mean_cosines(run, len(tasks))}
         if self.arm.is_team:
-            outputs["features"] = _features(loop.agent)
+            with repeatable(run.seed):
+                outputs["features"] = _features(loop.agent)
         if not (self.arm.baseline or self.arm.one_task or run.group.search):
             at_random = np.mean([self._random_score(task, run.seed, index) for index, task in enumerate(tasks)])
             outputs["floors"] = {"random play": np.full(len(run.metrics.positions("eval/return")), at_random)}
