@@ -104,6 +104,13 @@ def test_auto_pools_only_tasks_that_are_alike_and_is_then_that_very_fit(slopes, 
     assert np.array_equal(twin.predict(inputs)[0], auto.predict(inputs)[0])
 
 
+def test_auto_judges_classifiers_by_their_errors():
+    sides = pd.DataFrame(X + RNG.normal(size=X.shape) > 0)
+    errors = np.array(list(small(sharing="auto", max_epochs=2).fit(X, sides).sharing_losses_.values())) * 3 * 24
+    assert errors == pytest.approx(errors.round(), abs=1e-4)
+    assert 0 < errors.min() < 36
+
+
 def test_validation_rows_choose_the_decay_and_a_refit_learns_from_them_too():
     assert small(weight_decay=[30, 0]).fit(X, Y).weight_decay_ == 0
     noise, model = RNG.normal(size=10), small(max_epochs=1, refit=True)

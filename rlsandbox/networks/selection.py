@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rlsandbox.networks.estimator import MultiTaskNetwork
 
 SEPARATE = "separate"
+_TIE_BREAK = 1e-9
 
 
 class Choice(NamedTuple):
@@ -41,15 +42,18 @@ class Selection:
         named = self.settings.sharing if self.settings.shared else SEPARATE
         if (named == "auto" or others) and not self._weights().any():
             raise InputError("to choose sharing or weight_decay takes validation rows, and there are none.")
-        best, losses = self._fit("trunk" if named == "auto" else named, first), {}
-        if named == "auto":
-            losses["trunk"] = self._loss(best)
-            for sharing in [name for name in (*SCHEMES, SEPARATE) if name != "trunk"]:
-                with contextlib.suppress(CannotShareError):
-                    losses[sharing] = self._loss(rival := self._fit(sharing, first))
-                    best = min(best, rival, key=self._loss)
+        best = self._fit("trunk" if named == "auto" else named, first)
+        if named != "auto" and not others:
+            return best, {}
+        lowest = self._loss(best)
+        losses = {"trunk": lowest} if named == "auto" else {}
+        for sharing in [name for name in (*SCHEMES, SEPARATE) if name != "trunk" and named == "auto"]:
+            with contextlib.suppress(CannotShareError):
+                losses[sharing] = self._loss(rival := self._fit(sharing, first))
+                best, lowest = (rival, losses[sharing]) if losses[sharing] < lowest else (best, lowest)
         for decay in others:
-            best = min(best, self._fit(best.sharing, decay), key=self._loss)
+            loss = self._loss(rival := self._fit(best.sharing, decay))
+            best, lowest = (rival, loss) if loss < lowest else (best, lowest)
         return best, losses
 
     def refit(self, choice: Choice) -> Choice:
@@ -70,6 +74,15 @@ class Selection:
         return Choice(sharing, weight_decay, teams)
 
     def _loss(self, choice: Choice) -> float:
+        """Classifiers go by their errors, as cross-entropy prefers a timid network to one that is more often right."""
+        if any(labels.classes is None for labels in self.labels.values()):
+            return self._loss_at_one_epoch(choice)
+        teams = {name: team for team in choice.teams for name in team.numbers}
+        with repeatable(self.settings.random_state):
+            errors = [teams[name].error_rate(name, split) for name, split in self.splits.items()]
+        return float(np.average(errors, weights=self._weights())) + _TIE_BREAK * self._loss_at_one_epoch(choice)
+
+    def _loss_at_one_epoch(self, choice: Choice) -> float:
         """The best that all its networks reach at one epoch. Each one's own best would flatter separate networks."""
         histories = [team.history or [0.0] for team in choice.teams]
         longest = max(map(len, histories))
