@@ -12,7 +12,7 @@ from rlsandbox.studies.transfer.data_families import Teacher
 folder = Path("runs", time.strftime("relatedness-%Y%m%d-%H%M%S"))
 arms = ["shared", "pooled", "conditioned", "experts", "auto"]
 studies = {
-    relatedness: TransferStudy(Teacher(relatedness), arms=arms, seeds=10, rates="search", search_seeds=2)
+    relatedness: TransferStudy(Teacher(relatedness), arms=arms, seeds=10, rates="search")
     for relatedness in (0.0, 0.5, 0.9, 1.0)
 }
 tables = {key: study.run(folder / str(key)).transfer() for key, study in studies.items()}

@@ -74,20 +74,22 @@ class Selection:
         return Choice(sharing, weight_decay, teams)
 
     def _loss(self, choice: Choice) -> float:
-        """Classifiers go by their errors, as cross-entropy prefers a timid network to one that is more often right."""
-        if any(labels.classes is None for labels in self.labels.values()):
-            return self._loss_at_one_epoch(choice)
+        """One less the score on the validation rows. Cross-entropy would prefer a timid network to an accurate one."""
         teams = {name: team for team in choice.teams for name in team.numbers}
         with repeatable(self.settings.random_state):
-            errors = [teams[name].error_rate(name, split) for name, split in self.splits.items()]
-        return float(np.average(errors, weights=self._weights())) + _TIE_BREAK * self._loss_at_one_epoch(choice)
+            errors = [self._error(teams[name], name, split) for name, split in self.splits.items()]
+        fitted_loss = np.mean([min(team.history) for team in choice.teams if team.history])
+        return float(np.average(errors, weights=self._weights()) + _TIE_BREAK * fitted_loss)
 
-    def _loss_at_one_epoch(self, choice: Choice) -> float:
-        """The best that all its networks reach at one epoch. Each one's own best would flatter separate networks."""
-        histories = [team.history or [0.0] for team in choice.teams]
-        longest = max(map(len, histories))
-        padded = [history + history[-1:] * (longest - len(history)) for history in histories]
-        return float(np.average(padded, axis=0, weights=self._weights() if len(padded) > 1 else None).min())
+    def _error(self, team: Team, name: Any, split: Split) -> float:
+        if not split.held.any():
+            return 0.0
+        labels, truth = self.labels[name], split.values[split.held]
+        predicted = labels.decode(team.outputs(name, split.inputs.take(split.held)))
+        if labels.classes is not None:
+            return float(np.mean(predicted != truth))
+        variance = labels.scale**2 if self.settings.same_target else split.values.var() or 1.0
+        return float(np.mean((predicted - truth) ** 2) / variance)
 
     def _balance(self) -> Balance:
         by_rows = isinstance(self.settings.balance, str) and self.settings.balance == "rows"

@@ -79,13 +79,6 @@ class Team:
         with torch.no_grad():
             return as_array(through(self.embeddings(as_tensor(self.codings[name](name, inputs))), self.numbers[name]))
 
-    def error_rate(self, name: Any, split: Split) -> float:
-        """Of a classification task, on its validation rows."""
-        if not split.held.any():
-            return 0.0
-        predicted = self.labels[name].decode(self.outputs(name, split.inputs.take(split.held)))
-        return float(np.mean(predicted != split.values[split.held]))
-
     def trunk(self) -> Trunk:
         network, coding = _with_a_trunk(self.network), next(iter(self.codings.values()))
         embeddings = [
