@@ -53,7 +53,7 @@ def panels(count: int, *, columns: int = 2, width: float = 5.0, height: float = 
 
 def use_log_x(axes: Axes, ticks: Sequence[float]) -> None:
     axes.set_xscale("log")
-    axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
+    axes.set_xticks(ticks, [f"{tick:,.0f}" if tick >= 1000 else f"{tick:.3g}" for tick in ticks])
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
