@@ -74,7 +74,7 @@ def gain_per_task(tasks: pd.DataFrame, arms: Sequence[ArmCurves]) -> Figure:
 
 def _gains_by_name(axes: Axes, tasks: pd.DataFrame, styles: dict[str, figures.Style]) -> None:
     names, peers = tasks.task.unique().tolist(), tasks.groupby("task", sort=False)
-    places = tasks.task.map(names.index) + 0.16 * (peers.cumcount() - (peers.arm.transform("size") - 1) / 2)
+    places = tasks.task.map(names.index) + 0.7 * ((peers.cumcount() + 0.5) / peers.arm.transform("size") - 0.5)
     for arm, rows in tasks.groupby("arm", sort=False):
         errors = np.nan_to_num([rows.gain - rows.ci_low, rows.ci_high - rows.gain])
         axes.errorbar(places[rows.index], rows.gain, errors, fmt="o", markersize=4, color=styles[str(arm)]["color"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rlsandbox.reports.formatting import interval, listed, number
+from rlsandbox.reports.formatting import interval, listed, number, p_value
 from rlsandbox.studies.transfer.contrasts import LINEAR, ArmCurves, Contrast, schemes
 from rlsandbox.studies.transfer.measures import Speedup
 from rlsandbox.studies.transfer.stored import ArmOutputs
@@ -71,6 +71,8 @@ def _clause(alike: Sequence[Contrast]) -> str:
         return f"{listed([each.arm.name for each in alike])} against {baseline} (neither learned)"
     if len(alike) == 1:
         names, size = alike[0].arm.name, f", with a gain in area of {interval(*alike[0].lead()[:3])}"
+        if verdict not in _PAST and alike[0].lead().low * alike[0].lead().high > 0:  # or it reads as a contradiction
+            size += f" and a corrected p of {p_value(alike[0].p_value)}"
     else:
         names, size = listed([f"{each.arm.name} ({number(each.lead().estimate)})" for each in alike]), " in area"
     unclear = f"{'was' if len(alike) == 1 else 'were'} not distinguishable from"

@@ -153,7 +153,9 @@ class TransferResults(LearningResults):
         from rlsandbox.studies.transfer import figures
 
         band = "over seeds with its 95% t interval"
-        charts = [Chart("curves", f"The mean score over tasks, {band}. The dotted line is the threshold.", self.plot())]
+        charts = [
+            Chart("curves", f"The mean score over tasks, {band}. The black dotted line is the threshold.", self.plot())
+        ]
         if not (tasks := self.tasks()).empty:
             figure = figures.gain_per_task(tasks, self.arms)
             charts.append(Chart("gain per task", f"Each task's gain in area over its baseline, {band}.", figure))
