@@ -22,4 +22,5 @@ from rlsandbox.tables.targets import read_target
 def test_a_table_and_a_network_give_a_target_the_same_kind(labels, kind):
     frame = pd.DataFrame({"x": np.linspace(0, 1, len(labels)), "y": labels})
     network = MultiTaskNetwork(hidden=(2,), max_epochs=1).fit(frame[["x"]], frame[["y"]])
-    assert read_target(read_table(frame), "y", None).kind == network.labels_["y"].kind == kind
+    assert read_target(read_table(frame), "y", None).kind == kind
+    assert ("y" in network.classes_) == (kind == "classification")
