@@ -23,7 +23,7 @@ figure = Figure(figsize=(6.4, 3.6), layout="constrained")
 axes = figure.add_subplot(xlabel="relatedness", ylabel="gain in area over separate networks")
 for arm, rows in gains.groupby("arm", sort=False):
     axes.errorbar(rows.index, rows["area"], rows["area_high"] - rows["area"], marker="o", capsize=3, label=arm)
-axes.legend()
+figure.legend(loc="outside right upper")
 axes.axhline(0, color="black", linewidth=0.8)
 figure.savefig(folder / "relatedness.png", dpi=200)
 print(f"\nFigure: {folder / 'relatedness.png'}")

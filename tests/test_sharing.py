@@ -156,8 +156,13 @@ def normalised(shape):
 @pytest.mark.parametrize("sharing", ["trunk", "conditioned"])
 def test_batch_norm_copes_with_tasks_whose_inputs_are_unlike(sharing):
     inputs, labels = {"near": X, "far": X + 20}, dict.fromkeys(["near", "far"], X[:, 0] > 0)
-    model = small(trunk=normalised, sharing=sharing, standardize=False, max_epochs=5).fit(inputs, labels)
+    model = small(trunk=normalised, sharing=sharing, learning_rate=3e-3, max_epochs=15).fit(inputs, labels)
     assert min(model.task_scores(inputs, labels).values()) > 0.9
+
+
+def test_a_batch_norm_does_not_hide_the_task_from_a_pooled_network():
+    opposed = {"up": X[:, 0], "down": -X[:, 0]}
+    assert small(trunk=normalised, sharing="pooled").fit(X, opposed).score(X, opposed) > 0.8
 
 
 class NormalisedDQN(DQN):

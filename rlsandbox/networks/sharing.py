@@ -1,5 +1,6 @@
 """The ways in which tasks share a network. Each is built as `SharedTrunk` is, and called as `network(inputs, task)`."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -43,13 +44,8 @@ class Pooled(SharedTrunk):
         hidden: Sequence[int] = (),
     ) -> None:
         super().__init__(shapes, [max(outputs)], make_trunk, make_head, hidden)
-        layers = [(name, part) for name, part in self.trunk.named_modules() if isinstance(part, _FIRST_LAYERS)]
-        if not layers or (bias := layers[0][1].bias) is None:
-            raise CannotShareError(
-                f"{type(self).__name__.lower()} tells the task to the trunk's first linear or convolutional layer, "
-                "through its bias. This trunk has none."
-            )
-        self.first, bound = layers[0][0], 1 / math.sqrt(layers[0][1].weight[0].numel() + len(shapes))
+        self.first, bias, fan_in = _first_bias(self.trunk, type(self).__name__.lower())
+        bound = 1 / math.sqrt(fan_in + len(shapes))
         self.task_biases = nn.ParameterList(torch.empty_like(bias).uniform_(-bound, bound) for _ in shapes)
         with torch.no_grad():  # a head may give several numbers for each action
             blank = torch.zeros(2, self.n_features)
@@ -62,6 +58,27 @@ class Pooled(SharedTrunk):
 
     def head_for(self, task: int) -> nn.Module:
         return TaskHead(self.heads[0], self.widths[task])
+
+
+def _first_bias(trunk: nn.Module, scheme: str) -> tuple[str, Tensor, int]:
+    """With its layer's name and number of inputs. A batch norm cancels the bias before it, so its own serves."""
+    leaves = [
+        (name, part)
+        for name, part in trunk.named_modules()
+        if isinstance(part, _FIRST_LAYERS) or not list(part.children())
+    ]
+    for (name, layer), (next_name, following) in itertools.pairwise([*leaves, ("", trunk)]):
+        if isinstance(layer, _FIRST_LAYERS):
+            name, told = (
+                (next_name, following) if isinstance(following, nn.modules.batchnorm._NormBase) else (name, layer)
+            )
+            if told.bias is not None:
+                return name, told.bias, layer.weight[0].numel()
+            break
+    raise CannotShareError(
+        f"{scheme} tells the task to the trunk's first linear or convolutional layer, through its bias. "
+        "This trunk has none."
+    )
 
 
 class Conditioned(Pooled):

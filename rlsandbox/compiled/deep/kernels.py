@@ -1,7 +1,7 @@
 """Forward pass, backward pass, clipping and Adam for an MLP with a head, in Numba.
 
 For a small network, PyTorch's cost per call outweighs the arithmetic many times over. These kernels do the same
-sums in the tensors' own memory, which they find by tables of addresses. `stock_parts` makes those tables.
+sums in the tensors' own memory, which they find by tables of addresses. `layers` and `stock_parts` make those.
 """
 
 import math
