@@ -85,7 +85,7 @@ def fit_network(
     """Leaves the network at its best epoch on the validation rows, and returns each epoch's loss on them."""
     weights = fitter.learner.weights
     epoch_of = in_turns if weights and len(training) > FEW_TASKS else all_at_once
-    shares = validation_shares(validation, weights)
+    shares = _validation_shares(validation, weights)
     history: list[float] = []
     best: list[Tensor] = []
     for epoch in range(max_epochs):
@@ -105,7 +105,7 @@ def fit_network(
     return history
 
 
-def validation_shares(validation: Sequence[Rows], weights: Sequence[float] | None) -> dict[int, float]:
+def _validation_shares(validation: Sequence[Rows], weights: Sequence[float] | None) -> dict[int, float]:
     """How much each task that has validation rows counts in the validation loss."""
     counted = {task: weights[task] if weights else 1.0 for task, rows in enumerate(validation) if len(rows.inputs)}
     total = sum(counted.values())

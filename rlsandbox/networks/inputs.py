@@ -41,9 +41,8 @@ class Inputs(NamedTuple):
         if unknown := [name for name in embed if name not in names]:
             raise InputError(f"embed names {unknown[0]!r}, and the columns are {names}.")
         places = [names.index(name) for name in embed]
-        cells = np.asarray(
-            rows.astype(object) if isinstance(rows, pd.DataFrame) else rows, dtype=object
-        )  # ids stay whole
+        as_given = rows.astype(object) if isinstance(rows, pd.DataFrame) else rows  # long ids must not become floats
+        cells = np.asarray(as_given, dtype=object)
         categories = [[str(cell).removesuffix(".0") for cell in row] for row in cells[:, places]]  # 7 is 7.0
         return cls(_checked(np.delete(cells, places, axis=1), fewest_columns=0), np.array(categories))
 

@@ -171,6 +171,9 @@ class SharedTrunk(nn.Module):
     def trunk_for(self, task: int) -> nn.Module:
         return TaskTrunk(self.trunk, self.statistics[task]) if self.statistics else self.trunk
 
+    def statistics_for(self, task: int) -> nn.Module | None:
+        return self.statistics[task] if self.statistics else None
+
     def head_for(self, task: int) -> nn.Module:
         return self.heads[task]
 

@@ -53,8 +53,7 @@ class Pooled(SharedTrunk):
         self.widths = [widths[count] for count in outputs]
 
     def trunk_for(self, task: int) -> nn.Module:
-        statistics = self.statistics[task] if self.statistics else None
-        return TaskTrunk(self.trunk, statistics, self.first, self.task_biases[task])
+        return TaskTrunk(self.trunk, self.statistics_for(task), self.first, self.task_biases[task])
 
     def head_for(self, task: int) -> nn.Module:
         return TaskHead(self.heads[0], self.widths[task])
@@ -149,7 +148,7 @@ class Experts(SharedTrunk):
         self.gates = nn.ModuleList(nn.Linear(math.prod(self.trunk_shape), count) for _ in shapes).eval()
 
     def trunk_for(self, task: int) -> nn.Module:
-        return Gated(self.trunk, self.gates[task], self.statistics[task] if self.statistics else None)
+        return Gated(self.trunk, self.gates[task], self.statistics_for(task))
 
 
 SCHEMES: dict[str, Scheme] = {"trunk": SharedTrunk, "pooled": Pooled, "conditioned": Conditioned, "experts": Experts}

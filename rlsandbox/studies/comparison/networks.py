@@ -47,11 +47,11 @@ def choose_networks(problem: Problem, names: list[str] | None, own: "MultiTaskNe
 
     if not isinstance(own, MultiTaskNetwork | None):
         raise InputError(f"network must be a MultiTaskNetwork, not {own!r}. Pass other models as estimators.")
-    if own is not None and len(own.embed):
-        raise InputError("the comparison chooses which columns to embed. Leave embed out, and name them as categories.")
-    if own is not None and problem.features.task and not own.given_settings().get("same_target", True):
-        raise InputError("the tasks of a table have the same target. Leave same_target out.")
     given, task = {} if own is None else own.given_settings(), problem.features.task
+    if len(given.get("embed", ())):
+        raise InputError("the comparison chooses which columns to embed. Leave embed out, and name them as categories.")
+    if task and not given.get("same_target", True):
+        raise InputError("the tasks of a table have the same target. Leave same_target out.")
     kinds = {name: target.kind for name, target in problem.targets.items()}
     if given.get("kinds") not in (None, kinds) and any(kind != given["kinds"] for kind in kinds.values()):
         raise InputError(f"the targets are {kinds} for all models. Set the comparison's kind, not the network's kinds.")

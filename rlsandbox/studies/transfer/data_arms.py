@@ -223,9 +223,8 @@ class _ArmRun:
         scorer = Scorer(tasks, estimator.kinds, estimator.embed, same_target=self.family.same_target)
         test_rows = {task.name: task.test_x for task in tasks}
         for count, size in list(self.sizes.items())[len(run.metrics.positions("step")) :]:
-            run.pulse(
-                count / (2 * max(self.sizes)), dict
-            )  # each fit stands alone, so the log is all the state there is
+            # Each fit stands alone, so the log is all the state there is.
+            run.pulse(count / (2 * max(self.sizes)), dict)
             rows = first_rows(tasks, size)
             scores = scorer.scores(estimator.fit(*rows).predict(test_rows))
             if count == min(self.sizes):

@@ -51,7 +51,6 @@ class EnvProtocol(Protocol):
         self.the_tasks = family.fingerprint(), [(env.code, env.arguments) for env in envs]
         self.files_read = {path: read for env in envs for path, read in env.files_read.items()}
         self._engines: dict[object, str] = {}
-        self._probes: dict[str, DQN] = {}
         refuse_own_sharing(self._as_given(ARMS["shared"]).settings()["sharing"])
 
     def task_names(self, role: Role) -> list[str]:
@@ -123,12 +122,11 @@ class EnvProtocol(Protocol):
         return [envs] if arm.shared else [[env] for env in envs]
 
     def _probe(self, arm: Arm, trunk: Trunk | None = None) -> DQN:
-        """Builds its networks once, so that what does not fit is refused before any run."""
-        if arm.name not in self._probes:
-            agent = self._completed(arm).with_trunk(trunk) if trunk else self._completed(arm)
-            with GlobalRandomness(0):
-                self._probes[arm.name], *_ = [attached_copy(agent, team, 0) for team in self._teams(arm)]
-        return self._probes[arm.name]
+        """Builds its networks, so that what does not fit is refused before any run."""
+        agent = self._completed(arm).with_trunk(trunk) if trunk else self._completed(arm)
+        with GlobalRandomness(0):
+            first, *_ = [attached_copy(agent, team, 0) for team in self._teams(arm)]
+        return first
 
 
 def _is_default(agent: DQN, name: str) -> bool:
