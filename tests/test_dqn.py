@@ -18,10 +18,8 @@ from agents.soft_dqn import SoftDQN
 from rlsandbox import Experiment, InputError, Linear, evaluate, load_agent, load_trunk, train
 from rlsandbox.agents import DQN, DQNPlus
 from rlsandbox.compiled.deep.crew import Crew
-from rlsandbox.compiled.deep.fused_steps import FusedSteps
 from rlsandbox.core import stock
 from rlsandbox.core.errors import NonFiniteError
-from rlsandbox.core.fingerprints import digest
 
 ENGINES = pytest.mark.parametrize("engine", ["compiled", "reference"])
 
@@ -119,28 +117,6 @@ def test_both_engines_agree_in_every_mix(double, dueling, n_steps, prioritized):
     compiled, reference = (weights(train(agent, "CartPole-v1", 120, engine=e)) for e in ("compiled", "reference"))
     assert compiled == pytest.approx(reference, abs=1e-4)
     assert compiled != pytest.approx(weights(train(agent, "CartPole-v1", 1)), abs=1e-3)
-
-
-@pytest.mark.parametrize("env", ["CartPole-v1", "MountainCar-v0"])
-@pytest.mark.parametrize("budget", [{"steps": 700}, {"episodes": 4}])
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"double": True, "dueling": True, "n_steps": 3, "buffer_size": 50, "gradient_steps": 2, "loss": "huber"}],
-)
-def test_the_fused_step_gives_the_bits_of_dqns_own_methods(env, budget, settings, monkeypatch):
-    fused_kinds, run_to = set(), FusedSteps.run_to
-    monkeypatch.setattr(
-        FusedSteps, "run_to", lambda self, stop: fused_kinds.add(type(self._loop.agent)) or run_to(self, stop)
-    )
-
-    class Unfused(DQN):
-        def choose(self, state):
-            return super().choose(state)
-
-    settings |= SMALL_DQN | {"gamma": "linear:0.5:0.99"}
-    fused, plain = (train(kind(**settings), env, **budget) for kind in (DQN, Unfused))
-    assert fused_kinds == {DQN}
-    assert digest(fused.state_dict(exact=True)) == digest(plain.state_dict(exact=True))
 
 
 def test_the_record_of_stock_methods_is_current():

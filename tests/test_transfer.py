@@ -52,7 +52,7 @@ def test_the_floor_is_random_play(tmp_path):
 
 class LikeDQNPlus(DQN):
     double, n_steps, gamma, learning_rate = True, 5, 0.995, Linear(4e-3, 0.0)
-    buffer_size, target_update_interval, max_grad_norm = 50_000, 500, 10.0
+    buffer_size, target_update_interval, max_grad_norm = 100_000, 500, 10.0
 
 
 def test_equal_agents_are_treated_equally_and_a_schedule_keeps_its_shape(tmp_path):
@@ -147,10 +147,10 @@ def test_rooms_tasks_are_as_specified():
 def test_the_rooms_score_is_1_for_the_shortest_way_and_0_for_running_from_it():
     task = Rooms().tasks("training", 0)[0]
     env = task.env.original
-    moves, distance = np.array(env._moves), np.where(np.arange(49) == env.goal, 0, 99)
+    moves, distance = np.array(env.moves), np.where(np.arange(49) == env.goal, 0, 99)
     for _ in range(49):
         distance = np.minimum(distance, 1 + distance[moves].min(axis=1))
-    cells = np.sort([env.goal, *env._starts]).repeat(16)
+    cells = np.sort([env.goal, *env.starts]).repeat(16)
     assert task.score(lambda _: distance[moves].argmin(axis=1)[cells]) == pytest.approx(1)
     assert task.score(lambda _: distance[moves].argmax(axis=1)[cells]) == pytest.approx(0, abs=1e-9)
 

@@ -1,6 +1,7 @@
 from .base import Agent as Agent
 from .dqn import DQN as DQN
 from .dqn import DQNPlus as DQNPlus
+from .linear import TileSarsa as TileSarsa
 from .replay import Batch as Batch
 from .replay import PrioritizedReplay as PrioritizedReplay
 from .replay import Replay as Replay

@@ -257,6 +257,6 @@ class DQNPlus(DQN):
     n_steps = 5
     gamma = 0.995
     learning_rate = Linear(4e-3, 0.0)
-    buffer_size = 50_000
+    buffer_size = 100_000  # it keeps the early failures, without which a solved task is unlearned
     target_update_interval = 500
     max_grad_norm = 10.0

@@ -14,6 +14,7 @@ BUILT_IN = {
     "double-q-learning": "DoubleQLearning",
     "sarsa-lambda": "SarsaLambda",
     "dyna-q": "DynaQ",
+    "tile-sarsa": "TileSarsa",
     "random": "RandomAgent",
     "dqn": "DQN",
     "dqn-plus": "DQNPlus",

@@ -158,8 +158,8 @@ class RandomAgent(TabularAgent):
         """It reads none, and takes them so that it can stand beside agents that do."""
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], int]:
-        table = IndexEncoder(observations, self.bins, self.bounds) if is_countable(observations) else _OneState()
-        return table if table.size <= _MOST_STATES_OF_RANDOM_PLAY else _OneState()
+        table = IndexEncoder(observations, self.bins, self.bounds) if is_countable(observations) else OneState()
+        return table if table.size <= _MOST_STATES_OF_RANDOM_PLAY else OneState()
 
     def choose(self, state: int) -> int:
         return self._random_legal_action(state)
@@ -177,7 +177,7 @@ class RandomAgent(TabularAgent):
         return ""
 
 
-class _OneState:
+class OneState:
     size = 1
 
     def __call__(self, observation: Any) -> int:

@@ -9,30 +9,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import cached_njit
+from rlsandbox.compiled.compiled_env import spare_driver
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import EnginesDisagreeError, Loop
+from rlsandbox.training.playing import Game, Played
 
 
 def why_not(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insist: bool) -> str | None:
     """Compiles what `agent` needs and puts it on trial, which spoils it. To `insist` is to wait for any compiler."""
     try:
-        if isinstance(agent, TabularAgent):
-            from rlsandbox.compiled.tabular_loop import put_on_trial
-
-            put_on_trial(agent, sources[0])
-        elif _is_dqn(agent):
+        if _is_dqn(agent):
             from rlsandbox.compiled.deep import trial
 
             trial.put_on_trial(agent, sources, budget, insist=insist)  # type: ignore[arg-type]
         elif agent.trained_by:
             return f"it trains in the loop of {agent.trained_by}"
         else:
-            return "only tabular agents and DQN have a compiled engine"
+            from rlsandbox.compiled.numpy_loop import put_on_trial
+
+            put_on_trial(agent, sources)
     except (NotCompilableError, EnginesDisagreeError) as error:
         return str(error)
     return None
@@ -46,16 +45,29 @@ def start_loop(
     budget: Budget,
 ) -> Loop:
     """For an agent like one that has passed `why_not`."""
-    if isinstance(agent, TabularAgent):
-        from rlsandbox.compiled.tabular_loop import TabularLoop
+    if _is_dqn(agent):
+        from rlsandbox.compiled.deep.loop import DQNLoop
 
-        try:
-            return TabularLoop(agent, sources[0], env_seeds[0], budget)
-        except NotCompilableError as error:  # this seed has built another agent than the trial's
-            raise EnginesDisagreeError(str(error)) from None
-    from rlsandbox.compiled.deep.loop import DQNLoop
+        return DQNLoop(agent, make_envs(), budget)
+    from rlsandbox.compiled.numpy_loop import NumpyLoop
 
-    return DQNLoop(agent, make_envs(), budget)
+    (source,), (seed,) = sources, env_seeds
+    try:
+        return NumpyLoop(agent, spare_driver(agent, source, seed) if source.table else make_envs()[0], budget)
+    except NotCompilableError as error:  # this seed has built another agent or env than the trial's
+        raise EnginesDisagreeError(str(error)) from None
+
+
+def play(game: Game, first: Any, episodes: int) -> list[Played] | None:
+    """What `game.play` would give, from the `first` observation on. None where it must play them itself."""
+    from rlsandbox.compiled.playing import play_compiled
+
+    if not _is_dqn(game.player):
+        return play_compiled(game, game.player, first, episodes)
+    from rlsandbox.compiled.deep.greedy_network import greedy_network
+
+    network = greedy_network(game.player)
+    return play_compiled(game, network, first, episodes) if network else None
 
 
 def speed_up(player: Any) -> None:

@@ -1,14 +1,16 @@
-"""Lays an agent's attributes out in one block of 8-byte slots, which compiled code reads and writes.
+"""Lays an agent's or a simulator's attributes out in one block of 8-byte slots, which compiled code reads and writes.
 
-A number takes a slot. An array stays where it is, and its slots hold its address and shape; so does a
-random generator. Text and tuples are compiled in as constants. Anything else is left out, so a hook that
-uses it does not compile, and runs on the reference engine.
+A number takes a slot. An array stays where it is: its slots hold its address, its shape, and its owner if compiled
+code has made it. A random generator stays too. Text and tuples are compiled in as constants. Anything else is left
+out, so a hook that uses it does not compile, and runs on the reference engine.
 """
 
+import contextlib
 import ctypes
 import inspect
 import random
 import types
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,10 +19,13 @@ import numpy as np
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import EnvReading, Reading
 from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.agents.td import TDAgent
+from rlsandbox.compiled.addresses import arrays_at
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.core.definitions import instructions, mentioned_names
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.sources_on_disk import own_source_digest
+from rlsandbox.envs.simulator import Simulator
 
 GENERATOR_SLOTS = ("state", "next_uint64", "next_uint32", "next_double")
 
@@ -30,7 +35,9 @@ _FIXED: tuple[object, ...] = (
     Agent.n_actions,
     Agent.state_shape,
     TabularAgent.n_states,
-    TabularAgent.next_value_reads_action,
+    TDAgent.next_value_reads_action,
+    Simulator.rng,
+    Simulator.np_random,
 )
 
 
@@ -49,67 +56,92 @@ class Layout:
     """Changes with anything that the compiled code depends on, the values of globals included."""
 
     @classmethod
-    def of(cls, agent: Any, *called: str) -> "Layout":
+    def of(cls, owner: Any, *called: str) -> "Layout":
         layout = cls()
         for name in called:
-            layout._add_method(agent, name)
-        schedules = agent.follow_schedules() if isinstance(agent, Agent) else {}
+            layout._add_method(owner, name)
+        schedules = owner.follow_schedules() if isinstance(owner, Agent) else {}
         for name, method in layout.methods.items():
             layout._inspect(name, method, set(schedules))
-        names = {"progress", "_has_masks", "_legal"}.union(
+        names = {"progress", "task", "_has_masks", "_legal"}.union(
             *(mentioned_names(m.__code__) for m in layout.methods.values())
         )
         for name in sorted(names - layout.methods.keys()):
-            if hasattr(agent, name):
-                layout._place(name, getattr(agent, name))
+            if hasattr(owner, name):
+                layout._place(name, getattr(owner, name))
         parts = layout.methods, layout.scalars, layout.arrays, layout.generators, layout.constants
         code = [method.__code__ for method in layout.methods.values()]
         layout.key = digest(own_source_digest(), code, *parts)
         return layout
 
-    def values(self, agent: Any) -> dict[str, Any]:
+    def values(self, owner: Any) -> dict[str, Any]:
         """A copy of all that compiled code can change."""
         return (
-            {name: getattr(agent, name) for name in self.scalars}
-            | {name: np.array(getattr(agent, name)) for name in self.arrays}
-            | {name: getattr(agent, name).bit_generator.state for name in self.generators}
+            {name: getattr(owner, name) for name in self.scalars}
+            | {name: np.array(getattr(owner, name)) for name in self.arrays}
+            | {name: getattr(owner, name).bit_generator.state for name in self.generators}
         )
 
-    def refill(self, agent: Any, values: dict[str, Any]) -> None:
-        """Put earlier `values` back into the arrays and the generators."""
-        for name in self.arrays:
-            getattr(agent, name)[...] = values[name]
-        for name in self.generators:
-            getattr(agent, name).bit_generator.state = values[name]
+    def bookmark(self, owner: Any) -> Callable[[], None]:
+        """A function that takes it back to now."""
+        attributes, values = dict(vars(owner)), self.values(owner)
 
-    def pack(self, agent: Any) -> np.ndarray:
+        def come_back() -> None:
+            vars(owner).clear()
+            vars(owner).update(attributes)
+            for name in self.arrays:
+                getattr(owner, name)[...] = values[name]
+            for name in self.generators:
+                getattr(owner, name).bit_generator.state = values[name]
+
+        return come_back
+
+    @contextlib.contextmanager
+    def packed(self, owner: Any) -> Iterator[np.ndarray]:
+        """Its slots, for a block. Afterwards it gets what compiled code has assigned."""
+        slots = self._pack(owner)
+        try:
+            yield slots
+        finally:
+            self._unpack(slots, owner)
+
+    def _pack(self, owner: Any) -> np.ndarray:
         slots = np.zeros(self.size, np.int64)
         for name, (slot, kind) in self.scalars.items():
-            (slots.view(float) if kind is float else slots)[slot] = kind(getattr(agent, name))
+            if kind is not float and kind(value := getattr(owner, name)) != value:
+                raise NotCompilableError(f"self.{name} starts as {kind.__name__}, so start it as a float, such as 0.0")
+            (slots.view(float) if kind is float else slots)[slot] = kind(getattr(owner, name))
         for name, (slot, dtype, ndim) in self.arrays.items():
-            array = getattr(agent, name)
-            if (array.dtype, array.ndim, array.flags.carray) != (dtype, ndim, True):
-                raise TypeError(f"{agent.name}.{name} changed its dtype or its dimensions during the run.")
+            array = getattr(owner, name)
+            if not (isinstance(array, np.ndarray) and array.flags.carray) or (array.dtype, array.ndim) != (dtype, ndim):
+                raise NotCompilableError(f"self.{name} changes its dtype or its dimensions during the run")
             slots[slot : slot + 1 + ndim] = array.ctypes.data, *array.shape
         for name, slot in self.generators.items():
-            interface = getattr(agent, name).bit_generator.ctypes
+            interface = getattr(owner, name).bit_generator.ctypes
             addresses = [ctypes.cast(getattr(interface, part), ctypes.c_void_p).value or 0 for part in GENERATOR_SLOTS]
             slots[slot : slot + len(addresses)] = addresses
         return slots
 
-    def unpack(self, slots: np.ndarray, agent: Any) -> None:
+    def _unpack(self, slots: np.ndarray, owner: Any) -> None:
         for name in self.assigned & self.scalars.keys():
             slot, kind = self.scalars[name]
-            setattr(agent, name, kind((slots.view(float) if kind is float else slots)[slot]))
-        generators = [getattr(agent, name) for name in self.generators]
+            setattr(owner, name, kind((slots.view(float) if kind is float else slots)[slot]))
+        places = {
+            name: (slots[slot : slot + 2 + ndim].tolist(), dtype)
+            for name, (slot, dtype, ndim) in self.arrays.items()
+            if name in self.assigned
+        }
+        for name, array in arrays_at(places, [getattr(owner, name) for name in self.arrays]).items():
+            setattr(owner, name, array)
+        generators = [getattr(owner, name) for name in self.generators]
         by_address = {each.bit_generator.ctypes.state_address: each for each in generators}
         for name in self.assigned & self.generators.keys():  # they may have changed places
-            setattr(agent, name, by_address[slots[self.generators[name]]])
+            setattr(owner, name, by_address[slots[self.generators[name]]])
 
-    def _add_method(self, agent: Any, name: str) -> None:
+    def _add_method(self, owner: Any, name: str) -> None:
         """And with it the methods and properties that it mentions."""
-        member = inspect.getattr_static(type(agent), name, None)
-        is_shadowed = name in vars(agent)
+        member = inspect.getattr_static(type(owner), name, None)
+        is_shadowed = name in vars(owner)
         if isinstance(member, property | Reading):
             if is_shadowed or member in _FIXED:
                 return
@@ -123,7 +155,7 @@ class Layout:
                 raise NotCompilableError(f"its {name} is replaced on the instance")
             self.methods[name] = member
             for mentioned in sorted(mentioned_names(member.__code__)):
-                self._add_method(agent, mentioned)
+                self._add_method(owner, mentioned)
 
     def _place(self, name: str, value: Any) -> None:
         kind = {"b": bool, "i": int, "f": float}.get(np.asarray(value).dtype.kind) if np.isscalar(value) else None
@@ -132,7 +164,7 @@ class Layout:
         elif kind and np.asarray(value).dtype in (np.bool_, np.int64, np.float64):
             self.scalars[name] = self._take(1), kind
         elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.flags.carray:
-            self.arrays[name] = self._take(1 + value.ndim), value.dtype, value.ndim
+            self.arrays[name] = self._take(2 + value.ndim), value.dtype, value.ndim
         elif isinstance(value, np.random.Generator):
             self.generators[name] = self._take(len(GENERATOR_SLOTS))
         elif _is_constant(value) and name not in self.assigned:

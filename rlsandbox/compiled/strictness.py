@@ -9,7 +9,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from numba import njit
+from numba import from_dtype, njit
 from numba.core import analysis, ir, types
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
@@ -17,6 +17,7 @@ from numba.core.errors import TypingError
 from numba.core.ir_utils import build_definitions, find_callname, get_definition, guard
 from numba.core.untyped_passes import IRProcessing
 
+from rlsandbox.compiled.layout import Layout
 from rlsandbox.compiled.numpy_methods import REPLACEMENTS
 
 _NEVER_RAISE = {"isnan", "isinf", "isfinite", "fabs", "copysign", "floor", "ceil", "trunc", "frexp", "gcd"}
@@ -100,15 +101,23 @@ def _require_finite(result: float) -> None:
         raise ArithmeticError("a function of math gave no finite number")
 
 
-def refuse_what_differs(annotation: Any, scalars: dict[str, tuple[int, type]]) -> None:
+def refuse_what_differs(annotation: Any, layout: Layout) -> None:
     """Looks through a method whose types are known, for what Numba would compute differently without a word."""
     type_of = annotation.typemap
     for block in annotation.blocks.values():
         for assignment in block.find_insts(ir.SetAttr):
-            kind, given = scalars.get(assignment.attr, (0, float))[1], types.unliteral(type_of[assignment.value.name])
+            kind, given = (
+                layout.scalars.get(assignment.attr, (0, float))[1],
+                types.unliteral(type_of[assignment.value.name]),
+            )
             if (kind is int and isinstance(given, types.Float)) or (kind is bool and given != types.boolean):
                 reason = f"self.{assignment.attr} starts as {kind.__name__}, so start it as a float, such as 0.0"
                 raise TypingError(reason, loc=assignment.loc)
+            if assignment.attr in layout.arrays:
+                _, dtype, ndim = layout.arrays[assignment.attr]
+                if given != types.Array(from_dtype(dtype), ndim, "C"):
+                    reason = f"self.{assignment.attr} starts as a {ndim}-D array of {dtype}, and is given {given}"
+                    raise TypingError(reason, loc=assignment.loc)
         for expression in block.find_exprs():
             inverts = expression.op == "unary" and expression.fn is operator.invert
             if inverts and isinstance(type_of[expression.value.name], types.Boolean):

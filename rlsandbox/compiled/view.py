@@ -1,8 +1,8 @@
-"""Teaches Numba what `self` is, so that an agent's own methods compile unchanged.
+"""Teaches Numba what `self` is, so that an agent's or a simulator's own methods compile unchanged.
 
 Neither of Numba's ready-made objects will do: a jitclass misses the disk cache, and a namedtuple cannot
-do `self.count += 1`. A view is a bare pointer to the slots of a `Layout`. The arrays that it hands out
-have no owner, so Numba drops their reference counting, while hooks stay free to allocate.
+do `self.count += 1`. A view is a bare pointer to the slots of a `Layout`. An array that is never assigned
+has no owner, so Numba drops its reference counting, while hooks stay free to allocate.
 
 Numba's extension API is untyped, hence the many `Any`.
 """
@@ -15,11 +15,10 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.errors import NumbaError, TypingError
-from numba.core.imputils import impl_ret_new_ref
+from numba.core.imputils import impl_ret_borrowed, impl_ret_new_ref
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import (
     infer_getattr,
-    intrinsic,
     lower_builtin,
     lower_getattr_generic,
     lower_setattr_generic,
@@ -27,6 +26,7 @@ from numba.extending import (
     register_model,
 )
 
+from rlsandbox.compiled.addresses import intrinsic
 from rlsandbox.compiled.layout import GENERATOR_SLOTS, Layout
 from rlsandbox.compiled.strictness import StrictCompiler, refuse_what_differs
 from rlsandbox.core.definitions import twin_of
@@ -56,27 +56,28 @@ class Program:
         try:
             plain = tuple(map(types.unliteral, arguments))
             signature: Any = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
-            refuse_what_differs(dispatcher.overloads[signature.args].type_annotation, self.layout.scalars)
+            refuse_what_differs(dispatcher.overloads[signature.args].type_annotation, self.layout)
         except Exception as error:
             self.failure = self.failure or self._explain(name, error)
             raise
         return signature
 
     def _explain(self, name: str, error: Exception) -> str:
-        text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-        lines = [line.strip() for line in text.splitlines()]
-        reason = next(
-            (line for line in lines if line and not line.startswith(("Failed in", "- Resolution"))),
-            type(error).__name__,
-        )
-        if found := re.search(r"(?:Unknown attribute|Cannot resolve setattr:) (?:'|\(Agent\w+\)\.)(\w+)", reason):
+        reason = first_reason(error)
+        if found := re.search(r"(?:Unknown attribute|Cannot resolve setattr:) (?:'|\(Self_\w+\)\.)(\w+)", reason):
             kind = self.layout.left_out.get(found[1])
-            if "Agent" in reason:
+            if "Self_" in reason:
                 reason = f"self.{found[1]} is a {kind}" if kind else f"setup() does not create self.{found[1]}"
         place = getattr(error, "loc", None) if isinstance(error, NumbaError) else None
         source = linecache.getline(place.filename, place.line).strip() if place and place.line else ""
         reason = re.sub(r" from '[^']*'| at 0x\w+", "", reason)[:120]
         return f"Numba cannot compile {f'`{source}` in ' if source else ''}its {name} ({reason})"
+
+
+def first_reason(error: Exception) -> str:
+    lines = [line.strip() for line in re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()]
+    reasons = (line for line in lines if line and not line.startswith(("Failed in", "- Resolution")))
+    return next(reasons, type(error).__name__)
 
 
 _programs: dict[str, Program] = {}
@@ -86,7 +87,7 @@ _lowered_methods: set[str] = set()
 class View(types.Type):
     def __init__(self, key: str) -> None:
         self.layout_key = key
-        super().__init__(name=f"Agent_{key}")
+        super().__init__(name=f"Self_{key}")
 
     @property
     def program(self) -> Program:
@@ -111,15 +112,14 @@ class View(types.Type):
 register_model(View)(models.OpaqueModel)
 
 
-@intrinsic(prefer_literal=True)
-def view_of(typing_context: Any, slots: Any, key: Any) -> Any:
-    """In compiled code: the agent whose layout has this key and was packed into these slots."""
+@intrinsic
+def view_at(typing_context: Any, address: Any, key: Any) -> Any:
+    """In compiled code: the object whose layout has this key, and was packed into the slots at this address."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(slots)(context, builder, arguments[0]).data
-        return builder.bitcast(data, cgutils.voidptr_t)
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
 
-    return View(key.literal_value)(slots, key), lower
+    return View(key.literal_value)(address, key), lower
 
 
 @infer_getattr
@@ -175,7 +175,9 @@ def _get(context: Any, builder: Any, view: View, pointer: Any, name: str) -> Any
         stored = builder.load(_slot(builder, pointer, slot, context.get_value_type(_STORED[kind])))
         return context.cast(builder, stored, _STORED[kind], data_type)
     if name in layout.arrays:
-        return _array(context, builder, data_type, pointer, layout.arrays[name][0])._getvalue()
+        return _array(
+            context, builder, data_type, pointer, layout.arrays[name][0], is_fixed=name not in layout.assigned
+        )
     if name in layout.generators:
         return _generator(context, builder, data_type, pointer, layout.generators[name])
     if name in layout.constants:
@@ -200,29 +202,28 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
         return
     if name not in layout.arrays:
         raise TypingError(f"self.{name} cannot be assigned")
-    # `self.traces *= 0.9` assigns the array to itself. A new array would have no owner.
-    old = _array(context, builder, given, pointer, layout.arrays[name][0])
-    new = context.make_array(given)(context, builder, value)
-    is_other = builder.or_(
-        builder.icmp_unsigned("!=", old.data, new.data), builder.icmp_signed("!=", old.nitems, new.nitems)
-    )
-    with builder.if_then(is_other, likely=False):
-        message = f"self.{name} is given a new array, where self.{name}[:] = ... would compile"
-        context.call_conv.return_user_exc(builder, TypeError, (message,))
+    held = view.data_type(context.typing_context, name)
+    context.nrt.incref(builder, given, value)
+    first, new = layout.arrays[name][0], context.make_array(given)(context, builder, value)
+    old_owner = builder.load(_slot(builder, pointer, first + 1 + held.ndim, new.meminfo.type))
+    for offset, part in enumerate([new.data, *cgutils.unpack_tuple(builder, new.shape), new.meminfo]):
+        builder.store(part, _slot(builder, pointer, first + offset, part.type))
+    context.nrt.decref(builder, types.MemInfoPointer(held.dtype), old_owner)
 
 
-def _array(context: Any, builder: Any, array_type: Any, pointer: Any, first: int) -> Any:
-    array = context.make_array(array_type)(context, builder)
+def _array(context: Any, builder: Any, array_type: Any, pointer: Any, first: int, *, is_fixed: bool) -> Any:
+    array, load = context.make_array(array_type)(context, builder), _load_fixed if is_fixed else type(builder).load
     item_size = _SLOT(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
-    shape = [_load_fixed(builder, _slot(builder, pointer, first + 1 + axis)) for axis in range(array_type.ndim)]
+    shape = [load(builder, _slot(builder, pointer, first + 1 + axis)) for axis in range(array_type.ndim)]
     strides: list[Any] = []
     stride = item_size
     for length in reversed(shape):
         strides.insert(0, stride)
         stride = builder.mul(stride, length)
-    data = _load_fixed(builder, _slot(builder, pointer, first, array.data.type))
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
-    return array
+    data = load(builder, _slot(builder, pointer, first, array.data.type))
+    owner = None if is_fixed else load(builder, _slot(builder, pointer, first + 1 + len(shape), array.meminfo.type))
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=owner)
+    return array._getvalue() if is_fixed else impl_ret_borrowed(context, builder, array_type, array._getvalue())
 
 
 def _generator(context: Any, builder: Any, generator_type: Any, pointer: Any, first: int) -> Any:

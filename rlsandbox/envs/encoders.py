@@ -15,6 +15,8 @@ from rlsandbox.envs.parts import Codes, Part, parts_of, require_finite
 Bins = int | Sequence[int]
 Bounds = Sequence[tuple[float, float]] | None
 
+LEFT_BOUNDS = "observations left the bounds of the env's Box, and fell into the outer bins. Set bounds."
+
 _UNBOUNDED = 1e30  # some envs write the largest float32 for infinity
 _ROUNDING = 1e-6
 
@@ -27,13 +29,12 @@ class IndexEncoder:
         self._plain = Part(space).plain_values if type(space) is spaces.Discrete else range(0)
         boxes = [part for part in self._parts if isinstance(part.space, spaces.Box)]
         box_edges = iter(_bin_edges(boxes, bins, bounds))
-        self._dimensions: list[tuple[Sequence[float], float, float]] = []
+        self.dimensions: list[tuple[Sequence[float], float, float]] = []
         for part in self._parts:
             for low, high in zip(part.low.tolist(), part.high.tolist(), strict=True):
                 edges = next(box_edges) if part in boxes else range(int(low) + 1, int(high) + 1)
-                slack = math.inf if bounds else _ROUNDING * max(abs(low), abs(high))
-                self._dimensions.append((edges, low - slack, high + slack))
-        self.size = math.prod(len(edges) + 1 for edges, _, _ in self._dimensions)
+                self.dimensions.append((edges, *expected_range(low, high, bounds)))
+        self.size = math.prod(len(edges) + 1 for edges, _, _ in self.dimensions)
         self.is_plain = not boxes
         self.note = ""
         """Set once an observation has left the env's own bounds, on which the bins rest."""
@@ -45,25 +46,36 @@ class IndexEncoder:
         if not all(map(math.isfinite, values)):
             raise NonFiniteError("the observation is not finite")
         index = 0
-        for value, (edges, low, high) in zip(values, self._dimensions, strict=True):
+        for value, (edges, low, high) in zip(values, self.dimensions, strict=True):
             index = index * (len(edges) + 1) + bisect_right(edges, value)
             if not low <= value <= high:
-                self.note = "observations left the bounds of the env's Box, and fell into the outer bins. Set bounds."
+                self.note = LEFT_BOUNDS
         return index
 
     def __str__(self) -> str:
-        counts = " x ".join(str(len(edges) + 1) for edges, _, _ in self._dimensions)
+        counts = " x ".join(str(len(edges) + 1) for edges, _, _ in self.dimensions)
         return f"{self.size:,} states" + ("" if self.is_plain else f", from {counts} bins")
+
+
+def expected_range(low: float, high: float, bounds: Bounds) -> tuple[float, float]:
+    """Beyond it, the env has broken its own bounds. The user's are meant to be left."""
+    slack = math.inf if bounds else _ROUNDING * max(abs(low), abs(high))
+    return low - slack, high + slack
 
 
 def _bin_edges(boxes: list[Part], bins: Bins, bounds: Bounds) -> list[list[float]]:
     """The inner edges for each Box dimension. Values beyond the bounds fall into the outer bins."""
+    return [np.linspace(low, high, count + 1)[1:-1].tolist() for low, high, count in cuts(boxes, "bins", bins, bounds)]
+
+
+def cuts(boxes: list[Part], setting: str, pieces: Bins, bounds: Bounds) -> list[tuple[float, float, int]]:
+    """For each Box dimension, the range that is cut, and into how many equal pieces. `setting` names `pieces`."""
     if not boxes:
         return []
     own = [pair for part in boxes for pair in zip(part.low.tolist(), part.high.tolist(), strict=True)]
     whole = [part.is_whole for part in boxes for _ in part.low]
-    counts = [bins] * len(own) if isinstance(bins, int) else bins
-    for name, given in (("bins", counts), ("bounds", bounds or own)):
+    counts = [pieces] * len(own) if isinstance(pieces, int) else pieces
+    for name, given in ((setting, counts), ("bounds", bounds or own)):
         if len(given) != len(own):
             raise InputError(f"{name} has {len(given)} entries, but observations have {len(own)} Box dimensions.")
     unbounded = [index for index, pair in enumerate(bounds or own) if max(map(abs, pair)) >= _UNBOUNDED]
@@ -72,17 +84,16 @@ def _bin_edges(boxes: list[Part], bins: Bins, bounds: Bounds) -> list[list[float
             "[-3,3]" if index in unbounded else f"[{low:.3g},{high:.3g}]" for index, (low, high) in enumerate(own)
         )
         raise InputError(
-            f"cannot bin observation dimensions {unbounded}, which have no finite bounds. "
+            f"cannot {setting.removesuffix('s')} observation dimensions {unbounded}, which have no finite bounds. "
             f"Set a [low, high] for every dimension, such as bounds=[{example}], or use dqn."
         )
     if any(low >= high for low, high in bounds or ()):
         raise InputError(f"each pair in bounds must be [low, high] with low below high, not {bounds}.")
-    edges = []
-    for (low, high), count, is_whole in zip(bounds or own, counts, whole, strict=True):
-        if is_whole:  # no more bins than values, and each value in the middle of its own
-            low, high, count = low - 0.5, high + 0.5, min(count, int(high - low) + 1)
-        edges.append(np.linspace(low, high, count + 1)[1:-1].tolist())
-    return edges
+    # Of whole numbers there are no more pieces than values, and each value is in the middle of its own.
+    return [
+        (low - 0.5, high + 0.5, min(count, int(high - low) + 1)) if is_whole else (low, high, count)
+        for (low, high), count, is_whole in zip(bounds or own, counts, whole, strict=True)
+    ]
 
 
 class Image(NamedTuple):
@@ -152,6 +163,17 @@ class ArrayEncoder:
         centre = np.zeros(self.shape, np.float32) if self._centre is None else self._centre
         return centre, np.ones(self.shape, np.float32) if self._scale is None else self._scale
 
+    @property
+    def hot_places(self) -> np.ndarray:
+        """For each discrete dimension, the input that stands for its value 0."""
+        starts = itertools.accumulate((piece.size for piece in self._pieces), initial=0)
+        hot = [
+            start + piece.offsets
+            for piece, start in zip(self._pieces, starts, strict=False)
+            if isinstance(piece, _OneHot)
+        ]
+        return np.concatenate([np.zeros(0, np.int64), *hot])
+
     def batch(self, observations: np.ndarray) -> np.ndarray:
         if self.float_vector and self._scale is None:
             return observations.astype(self.dtype).reshape(-1, *self.shape)
@@ -199,7 +221,7 @@ class _OneHot:
         self.part = part
         self._codes = part.space.counts if isinstance(part.space, Codes) else ()
         self._counts = np.resize(self._codes, len(part.low)) if self._codes else (part.high - part.low + 1).astype(int)
-        self._offsets = self._counts.cumsum() - self._counts - part.low.astype(int)
+        self.offsets = self._counts.cumsum() - self._counts - part.low.astype(int)
         self.size = int(self._counts.sum())
 
     def __call__(self, observation: Any) -> np.ndarray:
@@ -207,7 +229,7 @@ class _OneHot:
         values = self.part.read(observation).astype(int)
         if self._codes and (values >= self._counts).any():
             raise self.part.misfit(values.max(), "it is none of MiniGrid's codes, so set detect_images=False")
-        hot[self._offsets + values] = 1
+        hot[self.offsets + values] = 1
         return hot
 
     def __str__(self) -> str:

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 
-from rlsandbox.envs.driver import Driver, Step
-from rlsandbox.envs.finite import FiniteMDP
-from rlsandbox.envs.trust import layers
+from rlsandbox.envs.driver import Driver, Latest, Step
+from rlsandbox.envs.table import TransitionTable
+from rlsandbox.envs.trust import Env, clocks, simulator_of
 
 
 class ReplayMismatchError(RuntimeError):
@@ -19,29 +18,40 @@ class ReplayMismatchError(RuntimeError):
 
 
 class StoredEnv(Driver):
-    """A finite MDP: its state, its clock and its generator are all there is to it."""
+    """An env with a simulator: that one's state, the clocks and the generator are all there is to it."""
+
+    def __init__(self, env: Env, seed: int, latest: Latest, *, masks: bool, table: TransitionTable | None) -> None:
+        super().__init__(env, seed, latest, masks=masks)
+        self.simulator = simulator_of(env, table)
+
+    @property
+    def elapsed(self) -> int:
+        return next((getattr(*clock) for clock in clocks(self.env)), 0)
+
+    @elapsed.setter
+    def elapsed(self, steps: int) -> None:
+        for owner, name in clocks(self.env):
+            setattr(owner, name, steps)
 
     def state_dict(self) -> dict[str, Any]:
-        clocks = self._clocks()
-        return {
-            "state": int(self.env.unwrapped.s),  # type: ignore[attr-defined]
-            "elapsed": getattr(*clocks[0]) if clocks else 0,
-            "generator": self.env.np_random.bit_generator.state,
-            "score": self.score,
-            "info": dict(self.latest.info),
-        }
+        return {"simulator": self.simulator.state_dict()} | self.around_the_simulator()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        core: Any = self.env.unwrapped
-        core.s, self.score = state["state"], state["score"]
-        for owner, name in self._clocks():
-            setattr(owner, name, state["elapsed"])
+        self.simulator.load_state_dict(state["simulator"])
+        self.put_around_the_simulator(state)
+
+    def hear_simulator(self) -> None:
+        """After its simulator has taken steps in the env's place."""
+        self._hear(self.simulator.info(), False, False)
+
+    def around_the_simulator(self) -> dict[str, Any]:
+        generator = self.env.np_random.bit_generator.state
+        return {"elapsed": self.elapsed, "generator": generator, "score": self.score, "info": dict(self.latest.info)}
+
+    def put_around_the_simulator(self, state: dict[str, Any]) -> None:
+        self.elapsed, self.score = state["elapsed"], state["score"]
         self.env.np_random.bit_generator.state = state["generator"]
         self._hear(state["info"], False, False)
-
-    def _clocks(self) -> list[tuple[Any, str]]:
-        clocks = [(layer, "_elapsed_steps") for layer in layers(self.env) if isinstance(layer, TimeLimit)]
-        return [*clocks, (self.env.unwrapped, "elapsed")] if isinstance(self.env.unwrapped, FiniteMDP) else clocks
 
 
 class ReplayedEnv(Driver):

@@ -11,6 +11,7 @@ from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs import exact
 from rlsandbox.envs.families import EnvFamily, Role, Task
 from rlsandbox.envs.gridworld import GridWorld
+from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.envs.table import TransitionTable
 
@@ -44,32 +45,31 @@ def _table(goal: int) -> TransitionTable:
     return GridWorld(rows, step_reward=_STEP_REWARD).table
 
 
-class RoomsEnv(gymnasium.Env[np.ndarray, int]):
+class RoomsEnv(Simulator):
     """Reach `goal` from a random cell. The observation is tanh([x, y, four distractors] @ projection)."""
+
+    time_limit = _TIME_LIMIT
 
     def __init__(self, goal: int, projection: np.ndarray) -> None:
         self.observation_space = gymnasium.spaces.Box(-1, 1, (_FEATURES,))
-        self.action_space = gymnasium.spaces.Discrete(4)  # type: ignore[assignment]
-        self.goal, self.cell, self.elapsed = goal, 0, 0
-        self._moves = _table(goal).next_state[:, :, 0].tolist()
-        self._starts = _FREE[goal != _FREE]
-        self._signal, self._noise = _positions() @ projection[:2], projection[2:]
+        self.action_space = gymnasium.spaces.Discrete(4)
+        self.goal, self.cell = goal, 0
+        self.moves = _table(goal).next_state[:, :, 0].copy()
+        self.starts = _FREE[goal != _FREE]
+        self.signal, self.noise = _positions() @ projection[:2], projection[2:].copy()
 
-    def observe(self, cells: Any, distractors: np.ndarray) -> np.ndarray:
-        return np.tanh(self._signal[cells] + distractors @ self._noise, dtype=np.float32)  # type: ignore[no-any-return]
+    def start(self) -> None:
+        self.cell = self.rng.choice(self.starts)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        self.cell, self.elapsed = int(self.np_random.choice(self._starts)), 0
-        return self.observe(self.cell, self.np_random.standard_normal(_DISTRACTORS)), {}
+    def move(self, action: int) -> tuple[float, bool]:
+        self.cell = self.moves[self.cell, action]
+        return 1.0 if self.cell == self.goal else _STEP_REWARD, self.cell == self.goal
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self.cell, self.elapsed = self._moves[self.cell][action], self.elapsed + 1
-        arrived = self.cell == self.goal
-        observation = self.observe(self.cell, self.np_random.standard_normal(_DISTRACTORS))
-        return observation, 1.0 if arrived else _STEP_REWARD, arrived, self.elapsed == _TIME_LIMIT, {}
+    def observe(self) -> np.ndarray:
+        return self.sight(self.cell, self.rng.standard_normal(_DISTRACTORS))
+
+    def sight(self, cells: Any, distractors: np.ndarray) -> np.ndarray:
+        return np.tanh(self.signal[cells] + distractors @ self.noise)  # type: ignore[no-any-return]
 
 
 class _Score:
@@ -80,7 +80,7 @@ class _Score:
 
     def __init__(self, env: RoomsEnv, rng: np.random.Generator) -> None:
         cells = _FREE.repeat(_VIEWS_PER_CELL)
-        self._views = env.observe(cells, rng.standard_normal((len(cells), _DISTRACTORS)))
+        self._views = env.sight(cells, rng.standard_normal((len(cells), _DISTRACTORS))).astype(np.float32)
         self._table = _table(env.goal)
         self._never = _STEP_REWARD * (1 - _GAMMA**_TIME_LIMIT) / (1 - _GAMMA)
         self._best = exact.optimal_return(self._table, _TIME_LIMIT, _GAMMA)

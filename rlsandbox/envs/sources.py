@@ -26,6 +26,7 @@ from rlsandbox.envs.ids import find_spec, missing_dependency, specs_of_others
 from rlsandbox.envs.minigrid import described_space
 from rlsandbox.envs.protocol import checked_env, name_of, try_out
 from rlsandbox.envs.scoring import keeps_records
+from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.trust import Env
 
 _USE_A_FUNCTION = "Pass a function that makes the env instead."
@@ -63,10 +64,13 @@ class EnvSource:
         self.action_space = self.original.action_space
         self.time_limit = trust.time_limit(self.original)
         self.why_no_table = trust.why_no_table(self.original)
+        self.why_no_simulator = trust.why_no_simulator(self.original)
         self.is_as_shipped = trust.is_as_shipped(self.original)
         self.table = trust.transition_table(self.original)
         self.grid = trust.grid_layout(self.original)
         self._masks_by_default = masks.holds_by_default(self.original)
+        self.core_digest = _digest_of(core) if isinstance(core := self.original.unwrapped, Simulator) else ""
+        """Of a `Simulator` as it was built, without its wrappers."""
         self.announced: set[str] = set()
         """What the user has been told of it."""
 

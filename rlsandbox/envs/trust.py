@@ -1,5 +1,7 @@
-"""Decides when a transition table is the whole truth about an env, and may stand in for its `step`."""
+"""Decides when a table or a simulator is the whole truth about an env, and may stand in for its `step`."""
 
+import copy
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +10,15 @@ import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.definitions import mentioned_names, module_of
+from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.stock import first_changed
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.gridworld import MOVES, GridWorld
 from rlsandbox.envs.minigrid import is_minigrid
+from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.table import TransitionTable
+from rlsandbox.envs.twins import TWINS, TableTwin
 
 Env = gymnasium.Env[Any, Any]
 
@@ -29,34 +34,65 @@ def layers(env: Env) -> Iterator[Any]:
     yield env
 
 
+def clocks(env: Env) -> list[tuple[Any, str]]:
+    """Each layer that counts an episode's steps apart from a simulator, and the attribute that it counts in."""
+    wrappers = [(layer, "_elapsed_steps") for layer in layers(env) if isinstance(layer, TimeLimit)]
+    return [*wrappers, (env.unwrapped, "elapsed")] if isinstance(env.unwrapped, FiniteMDP) else wrappers
+
+
 def time_limit(env: Env) -> int:
     """The longest that an episode can last, or 0 where no limit is declared."""
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     if isinstance(env.unwrapped, FiniteMDP) and env.unwrapped.table.time_limit:
         limits.append(env.unwrapped.table.time_limit)
+    if isinstance(env.unwrapped, Simulator) and env.unwrapped.time_limit is not None:
+        limits.append(whole_number("time_limit", env.unwrapped.time_limit))
     if is_minigrid(env):
         limits.append(env.unwrapped.max_steps)  # type: ignore[attr-defined]
     return min(limits, default=0)
 
 
 def why_no_table(env: Env) -> str | None:
-    *wrappers, core = layers(env)
-    name = type(core).__name__
+    core = env.unwrapped
     if not isinstance(core, (FiniteMDP, *_TOY_TEXT)):
-        return f"{name} has no transition table"
+        return f"{type(core).__name__} has no transition table"
     if isinstance(core, _TOY_TEXT) and type(core) not in _TOY_TEXT:
-        return f"{name} is a subclass, so its table may not be the whole truth"
+        return f"{type(core).__name__} is a subclass, so its table may not be the whole truth"
+    if getattr(core, "fickle_passenger", False):
+        return "fickle_passenger is not in Taxi's table"
+    return _why_more_than_its_dynamics(env)
+
+
+def why_no_simulator(env: Env) -> str | None:
+    """None where the env is a `Simulator`, or has a twin, that compiled code may step in its place."""
+    core, name = env.unwrapped, type(env.unwrapped).__name__
+    if isinstance(core, (FiniteMDP, *_TOY_TEXT)):
+        return why_no_table(env)
+    if not isinstance(core, (Simulator, *TWINS)):
+        return f"{name} is no Simulator, and has no twin or transition table"
+    if not (isinstance(core, Simulator) or type(core) in TWINS):
+        return f"{name} is a subclass, so its twin may not be the whole truth"
+    try:
+        simulator_of(env, None)
+    except (AttributeError, TypeError, ValueError) as error:
+        return f"{name} has constants that its twin cannot take ({error})"
+    return _why_more_than_its_dynamics(env)
+
+
+def simulator_of(env: Env, table: TransitionTable | None) -> Simulator:
+    core = env.unwrapped
+    return core if isinstance(core, Simulator) else TableTwin(core, table) if table else TWINS[type(core)](core)
+
+
+def _why_more_than_its_dynamics(env: Env) -> str | None:
+    *wrappers, core = layers(env)
     for wrapper in wrappers:
         if type(wrapper) not in _HARMLESS_WRAPPERS:
-            return f"the wrapper {type(wrapper).__name__} may change what {name} does"
+            return f"the wrapper {type(wrapper).__name__} may change what {type(core).__name__} does"
     for layer in (*wrappers, core):
         if method := _own_dynamics(layer):
             return f"{type(layer).__name__} has its own {method}"
-    if getattr(core, "fickle_passenger", False):
-        return "fickle_passenger is not in Taxi's table"
-    if core.render_mode == "human":
-        return "the env renders each step"
-    return None
+    return "the env renders each step" if core.render_mode == "human" else None
 
 
 def is_as_shipped(env: Env) -> bool:
@@ -70,8 +106,23 @@ def _own_dynamics(layer: Any) -> str | None:
         return "action_masks"
     if isinstance(layer, FiniteMDP):
         return first_changed(layer, "FiniteMDP.step", "FiniteMDP.reset", "FiniteMDP._draw", "FiniteMDP._info")
-    homes = {method: getattr(getattr(layer, method), "__module__", None) for method in ("step", "reset")}
-    return next((method for method, home in homes.items() if home != type(layer).__module__), None)
+    if isinstance(layer, Simulator):
+        if "action_mask" in repr(getattr(getattr(layer.info, "__code__", None), "co_consts", None)):
+            return "action masks"
+        return first_changed(layer, "Simulator.step", "Simulator.reset", "Simulator._observation")
+    return _first_not_by_gymnasium(layer)
+
+
+def _first_not_by_gymnasium(layer: Any) -> str | None:
+    """Among `step`, `reset`, and the methods and the module's functions that those come to call."""
+    names, helpers = ["step", "reset"], getattr(inspect.getmodule(type(layer)), "__dict__", {})
+    for name in names:  # it grows on the way
+        member = inspect.getattr_static(layer, name, helpers.get(name))
+        if inspect.isfunction(member) and module_of(member).startswith("gymnasium."):
+            names += sorted(mentioned_names(member.__code__) - {*names, "render"})
+        elif callable(member) and not isinstance(member, type | np.ufunc) and member is not copy.deepcopy:
+            return name
+    return None
 
 
 def transition_table(env: Env) -> TransitionTable | None:

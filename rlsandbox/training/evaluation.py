@@ -2,33 +2,37 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular import TabularAgent
 from rlsandbox.core.accelerator import accelerator
-from rlsandbox.core.errors import notices, whole_number
+from rlsandbox.core.errors import InputError, notices, whole_number
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_env_seed, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs import exact, normalisation
 from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.generators import generators_seeded
+from rlsandbox.envs.resumable import StoredEnv
+from rlsandbox.envs.simulator import Simulator, held_still
 from rlsandbox.envs.sources import EnvLike, EnvSource, opened
-from rlsandbox.envs.trust import Env
+from rlsandbox.envs.trust import Env, why_no_simulator
 from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.training.copies import require_fit, working_copy
 from rlsandbox.training.episodes import EvalMetrics, checked_eval_metrics, means
-from rlsandbox.training.playing import Game
+from rlsandbox.training.loop import Loop
+from rlsandbox.training.playing import Game, Played
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
 _PREDICT = ("Agent.predict", "Agent.env_action")
-_AT_RANDOM = ("RandomAgent.greedy", "RandomAgent.choose", "TabularAgent._random_legal_action", "Agent.random_index")
+_AT_RANDOM = ("RandomAgent.greedy", "RandomAgent.choose", "TDAgent._random_legal_action", "Agent.random_index")
 
 
 class EvaluationPlan(NamedTuple):
@@ -76,15 +80,18 @@ def evaluate(
     task: int = 0,
     cap: int = EPISODE_CAP,
     eval_metrics: EvalMetrics | None = None,
+    engine: Literal["auto", "reference"] = "auto",
 ) -> Evaluation:
     """Play `episodes` greedily. Without that number: the exact expectation where it is known, or else 100."""
     count = 100 if episodes is None else whole_number("episodes", episodes, most=LIMITS["eval_episodes"])
     seed, cap = whole_number("seed", seed, least=0), whole_number("cap", cap, most=LIMITS["eval_cap"])
+    if engine not in ("auto", "reference"):
+        raise InputError(f'an evaluation\'s engine is "auto" or "reference", not {engine!r}.')
     with opened(env) as (source, played_on), repeatable(seed):
         require_fit(agent, source, task)
         evaluator = Evaluator(source, seed, cap, task, checked_eval_metrics(eval_metrics))
-        if engine := accelerator():
-            evaluator.speed_up = engine.speed_up
+        if engine == "auto" and (compiled := accelerator()):
+            evaluator.speed_up, evaluator.may_compile = compiled.speed_up, True
         if normalisation.lacks_statistics(played_on, agent.statistics_for(task)):
             notices.warning("%s: this agent has no statistics for NormalizeObservation, so none are used.", source.name)
         result = (evaluator.__call__ if episodes is None else evaluator.by_playing)(agent, task, count, played_on)
@@ -108,8 +115,17 @@ class Evaluator:
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.speed_up: Callable[[Agent], None] = lambda _: None
         """Is shown each copy of an agent before it plays."""
-        self.watch: Callable[[], None] = lambda: None
+        self.watch: Callable[[], None] | None = None
         """Is called after each reset and each step."""
+        self.may_compile = False
+        self.training_seed = derive_env_seed(seed, Stream.TRAINING_ENV, stream)
+        """What sets a `Simulator` up that has never been reset."""
+        self._trained_on: Env | None = None
+
+    def follow(self, loop: Loop, env: int | None) -> None:
+        """Use the engine of this loop. With the number of one of its envs, meet that one's world as it is now."""
+        self.speed_up, self.may_compile = loop.speed_up, loop.is_compiled and not loop.stepped_aside
+        self._trained_on = None if env is None else loop.envs[env].env
 
     @functools.cached_property
     def optimum(self) -> float | None:
@@ -125,25 +141,55 @@ class Evaluator:
         return replace(result, metrics=played.metrics) if result else played
 
     def by_playing(self, agent: Agent, task: int, episodes: int, env: Env) -> Evaluation:
-        with GlobalRandomness(self._agent_seed), normalisation.frozen(env, agent.statistics_for(task)) as seen:
-            player = self.player(agent)
-            player.task, masks = task, self.source.may_give_masks(agent.action_masks)
-            driver = Driver(seen, self._env_seed, player.latest_by_task[task], masks=masks)
-            # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
-            begin = (lambda: None) if _looks_up(agent) else player.begin_episode
-            game = Game(player, task, driver, self._most_steps, begin, self._eval_metrics, self.watch)
-            try:
-                played = [game.play(is_first=index == 0) for index in range(episodes)]
-            finally:
-                driver.release()
+        statistics = agent.statistics_for(task)
+        with (
+            self._world(env) as notes,
+            GlobalRandomness(self._agent_seed),
+            normalisation.frozen(env, statistics) as seen,
+        ):
+            played = self._play(agent, task, episodes, seen, notes)
         scores, were_capped, measures = zip(*played, strict=True)
-        returns, notes = np.array(scores), driver.scoring.notes()
+        returns = np.array(scores)
         successes = [each["success"] for each in measures if "success" in each]
         if np.isnan(successes).any():
             notes.append("the success in its info is not always one number, and such episodes are left out of it.")
         elif successes:  # some envs only speak of it when it is so
             measures = tuple({"success": 0.0} | each for each in measures)
         return Evaluation(float(returns.mean()), sum(were_capped) / episodes, None, returns, means(measures), notes)
+
+    def _play(self, agent: Agent, task: int, episodes: int, env: Env, notes: list[str]) -> list[Played]:
+        player = self.player(agent)
+        player.task, masks = task, self.source.may_give_masks(agent.action_masks)
+        compiled = (
+            self.may_compile and not (self._eval_metrics or self.watch or why_no_simulator(env)) and accelerator()
+        )
+        kind = functools.partial(StoredEnv, table=self.source.table) if compiled else Driver
+        driver = kind(env, self._env_seed, player.latest_by_task[task], masks=masks)
+        # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
+        game = Game(player, task, driver, self._most_steps, not _looks_up(agent), self._eval_metrics, self.watch)
+        try:
+            first = driver.start()
+            played = compiled.play(game, first, episodes) if compiled else None
+            played = played or [game.play(driver.restart() if index else first) for index in range(episodes)]
+        finally:
+            driver.release()
+        notes += driver.scoring.notes()
+        return played
+
+    @contextlib.contextmanager
+    def _world(self, env: Env) -> Iterator[list[str]]:
+        """Holds a `Simulator` still, as training has left it. Gives what a reader must know of that."""
+        if not isinstance(core := env.unwrapped, Simulator):
+            yield []
+            return
+        trained_on: Any = self._trained_on.unwrapped if self._trained_on else core
+        with held_still(core, like=trained_on):
+            is_new = not trained_on._is_set_up
+            if is_new:
+                with generators_seeded(env, self.training_seed):
+                    core.reset(seed=self.training_seed)
+            misses_drift = is_new and not is_stock(core, "Simulator.drift")
+            yield ["its world drifts in training, but is evaluated as it is before any step."] if misses_drift else []
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table

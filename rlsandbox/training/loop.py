@@ -17,6 +17,8 @@ class EnginesDisagreeError(Exception):
 
 
 class Loop(ABC):
+    is_compiled = False
+
     def __init__(self, agent: Agent, budget: Budget) -> None:
         self.agent, self.budget = agent, budget
         self.step = 0
@@ -24,7 +26,7 @@ class Loop(ABC):
         self.episode = 0
         self.episodes = EpisodeLog()
         self.envs: list[Driver] = []
-        """The real envs that it steps, if any."""
+
         self.stepped_aside = ""
         """Why a compiled loop has left the rest of the run to the reference engine, if it has."""
         self._first_weights = agent.weights_before_any_update()

@@ -22,15 +22,16 @@ class Game:
     task: int
     env: Driver
     horizon: int
-    begin_episode: Callable[[], None]
+    begins_episodes: bool
+    """Whether the player's `begin_episode` is called."""
     eval_metrics: EvalMetrics | None
-    watch: Callable[[], None]
+    watch: Callable[[], None] | None
     """Is called after each reset and each step."""
 
-    def play(self, *, is_first: bool) -> Played:
+    def play(self, observation: Any) -> Played:
+        """One episode, from what its reset gave."""
         env, episode, success, has_ended = self.env, Episode(), None, False
-        observation = env.start() if is_first else env.restart()
-        self.begin_episode()
+        self._begin_episode()
         self._see(observation, episode)
         for _ in range(self.horizon):
             action = self.player.predict(observation, self.task)
@@ -44,15 +45,20 @@ class Game:
                 observation = env.next_life()
                 if has_ended := observation is None:
                     break
-                self.begin_episode()
+                self._begin_episode()
         episode.truncated |= not has_ended
         score, measures = sum(episode.rewards), {} if success is None else {"success": success}
         if self.eval_metrics:
             measures |= measure(episode, self.eval_metrics)
         return Played(score, not has_ended, measures)
 
+    def _begin_episode(self) -> None:
+        if self.begins_episodes:
+            self.player.begin_episode()
+
     def _see(self, observation: Any, episode: Episode) -> None:
-        self.watch()
+        if self.watch:
+            self.watch()
         if self.eval_metrics:  # copies, as envs may reuse their arrays and dicts
             episode.observations.append(copy.deepcopy(observation))
             episode.infos.append({name: copy.copy(value) for name, value in self.env.latest.info.items()})

@@ -12,7 +12,7 @@ from rlsandbox.training.loop import Loop
 class SideBySide(Loop):
     def __init__(self, loops: Sequence[Loop], seed: int) -> None:
         super().__init__(loops[0].agent, loops[0].budget)
-        self.loops = loops
+        self.loops, self.is_compiled = loops, loops[0].is_compiled
         self.envs = [env for loop in loops for env in loop.envs]
         # With one stream for all, a dropout mask would depend on where the loops were paused.
         self._global_streams = []

@@ -1,7 +1,8 @@
 """From an agent, envs and a seed to a loop that is ready to run."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.accelerator import accelerator
@@ -9,8 +10,9 @@ from rlsandbox.core.randomness import Stream, derive_env_seed
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.normalisation import go_on_from
 from rlsandbox.envs.resumable import ReplayedEnv, StoredEnv
+from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.sources import EnvSource
-from rlsandbox.envs.trust import Env
+from rlsandbox.envs.trust import Env, why_no_simulator
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.python_loop import PythonLoop
@@ -37,9 +39,11 @@ def started_loop(
     def drive(task: int) -> Driver:
         source = sources[task]
         env = envs[task] if envs else afterwards.enter_context(contextlib.closing(source.make()))
-        kind = Driver if agent.trained_by else StoredEnv if source.table else Driver if envs else ReplayedEnv
-        env, masks = go_on_from(env, agent.statistics_for(task)), source.may_give_masks(agent.action_masks)
-        driver = kind(env, seeds[task], agent.latest_by_task[task], masks=masks)
+        env = go_on_from(env, agent.statistics_for(task))
+        kind: Callable[..., Driver] = Driver if envs or agent.trained_by else ReplayedEnv
+        if not agent.trained_by and _is_stored(env, source, engine):
+            kind = functools.partial(StoredEnv, table=source.table)
+        driver = kind(env, seeds[task], agent.latest_by_task[task], masks=source.may_give_masks(agent.action_masks))
         afterwards.callback(driver.release)
         return driver
 
@@ -55,3 +59,9 @@ def started_loop(
             yield compiled.start_loop(agent, sources, seeds, drivers, budget)
         else:
             yield PythonLoop(agent, drivers(), budget)
+
+
+def _is_stored(env: Env, source: EnvSource, engine: str) -> bool:
+    """The reference engine does not take a twin's word even for what the real env's state is."""
+    is_twin = not (source.table or isinstance(env.unwrapped, Simulator))
+    return not why_no_simulator(env) and (engine == "compiled" or not is_twin)

@@ -8,11 +8,10 @@ import math
 from typing import Any, cast
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 from numba.np.numpy_support import carray
 
 from rlsandbox.agents.replay import RUNNING, TERMINATED
+from rlsandbox.compiled.addresses import pointer_to
 from rlsandbox.compiled.caches import cached_njit
 
 SQUARED, HUBER, CROSS_ENTROPY = range(3)
@@ -33,17 +32,9 @@ YES, NO = cast(tuple[bool, bool], (np.True_, np.False_))  # for a literal, Numba
 kernel = cached_njit(error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-@intrinsic
-def _pointer(typing_context: Any, address: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.float32)(address), lower
-
-
 @kernel
 def floats_at(address: int, count: int) -> np.ndarray:
-    return carray(_pointer(address), count)  # type: ignore[call-arg]
+    return carray(pointer_to(address), count, np.float32)
 
 
 @kernel
@@ -106,6 +97,11 @@ def forward(layers: np.ndarray, x: np.ndarray) -> np.ndarray:
     for index in range(len(layers)):
         x = _layer_outputs(layers[index], x, index < len(layers) - 1)
     return _dueling_values(x) if layers[-1, DUELING] else x
+
+
+@kernel
+def values_of(layers: np.ndarray, state: np.ndarray) -> np.ndarray:
+    return forward(layers, state.reshape((1, -1))).reshape(-1)
 
 
 @kernel
@@ -293,11 +289,10 @@ def clip_and_adam(
 
 
 @kernel
-def copy_layers(source: np.ndarray, destination: np.ndarray) -> None:
-    for index in range(len(source)):
-        outputs = source[index, OUTPUTS]
-        for column, size in ((WEIGHTS, outputs * source[index, INPUTS]), (BIASES, outputs)):
-            copy(floats_at(source[index, column], size), floats_at(destination[index, column], size))
+def copy_all(table: np.ndarray) -> None:
+    """Each row has the address of a source, that of a destination, and their size."""
+    for row in table:
+        copy(floats_at(row[0], row[2]), floats_at(row[1], row[2]))
 
 
 @kernel

@@ -86,11 +86,18 @@ def linear_layers(parts: Iterable[Leaf]) -> list[Layer]:
     return [*hidden_layers(hidden), _checked(head)]
 
 
-def holds_only(network: nn.Module, layers: Sequence[Layer]) -> bool:
-    """Whether to copy these layers is to copy its `state_dict`."""
-    tables = (table for part in network.modules() for name, table in vars(part).items() if "state_dict" in name)
-    has_extras = any(tables) or any(True for _ in network.buffers())
-    return not has_extras and len(list(network.parameters())) == 2 * len(layers)
+def copy_table(source: nn.Module, destination: nn.Module) -> np.ndarray | None:
+    """The addresses and sizes for what `destination.load_state_dict(source.state_dict())` does, if it only copies."""
+    parts = [*source.modules(), *destination.modules()]
+    if any(table for part in parts for name, table in vars(part).items() if "state_dict" in name):
+        return None
+    ours, theirs = (network.state_dict(keep_vars=True) for network in (source, destination))
+    if ours.keys() != theirs.keys() or not all(map(is_plain, [*ours.values(), *theirs.values()])):
+        return None
+    if any(tensor.shape != theirs[name].shape for name, tensor in ours.items()):
+        return None
+    rows = {(tensor.data_ptr(), theirs[name].data_ptr(), tensor.numel()): None for name, tensor in ours.items()}
+    return np.array(list(rows), np.int64)
 
 
 def trainable(layers: Iterable[Layer]) -> list[Tensor]:

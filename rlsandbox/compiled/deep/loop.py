@@ -1,21 +1,35 @@
 """The Python loop with stand-ins at work in the agent. Where all is stock, the steps between audits are fused."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from rlsandbox.agents.dqn import DQN
-from rlsandbox.compiled.audits import NotCompilableError, earliest, next_audit
+from rlsandbox.compiled.audits import AUDIT_STEPS, NotCompilableError, earliest, next_audit
 from rlsandbox.compiled.deep.crew import Crew
-from rlsandbox.compiled.deep.fused_steps import fused_steps
+from rlsandbox.compiled.deep.fused_dqn import FusedDQN
+from rlsandbox.compiled.deep.fused_steps import StepsOnRealEnv
+from rlsandbox.compiled.deep.fusing import fuse, layout_of
 from rlsandbox.compiled.deep.stand_in import STRIKES
+from rlsandbox.compiled.steps import CompiledSteps
+from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.driver import Driver
+from rlsandbox.envs.resumable import StoredEnv
 from rlsandbox.training.budget import Budget, Stop
+from rlsandbox.training.loop import EnginesDisagreeError
 from rlsandbox.training.python_loop import PythonLoop
+
+_STEPS_PER_CALL = 2_000
 
 
 class DQNLoop(PythonLoop):
     agent: DQN
+    is_compiled = True
 
     def __init__(self, agent: DQN, envs: Sequence[Driver], budget: Budget) -> None:
         super().__init__(agent, envs, budget)
@@ -36,15 +50,66 @@ class DQNLoop(PythonLoop):
             audit = next_audit(self, self._audit_steps)
             if self.step < self._audit_ends:
                 self._run_with_crew(earliest(stop, audit, Stop(self._audit_ends)))
-            elif fused := fused_steps(self, self.crew):
-                fused.run_to(earliest(stop, audit))
+            elif self._may_fuse() and (fused := fuse(self.crew)):
+                self._run_fused(fused, earliest(stop, audit))
             else:
                 self._run_with_crew(earliest(stop, audit))
             if self.crew.why_stepped_aside and not self.stepped_aside:
                 self.stepped_aside = f"from step {self.crew.stepped_aside_at:,}: {self.crew.why_stepped_aside}"
             if self.reached(audit):
+                self._audit_envs()
                 self.crew.call_for_audits()
                 self._audit_ends = self.step + self._audit_steps
+
+    def _may_fuse(self) -> bool:
+        is_mirrored = is_stock(self, "PythonLoop._take_step", "PythonLoop.learn_from")
+        return is_mirrored and not any(env.has_masks for env in self.envs) and self._steps is not None
+
+    @functools.cached_property
+    def _steps(self) -> CompiledSteps | StepsOnRealEnv | None:
+        """What a fused agent takes its steps with."""
+        if self.crew.why_not_kernels or self.crew.runs_users_code():
+            return None
+        if all(isinstance(env, StoredEnv) for env in self.envs):
+            widest = max(task.state.size for task in self.tasks)
+            with contextlib.suppress(NotCompilableError):
+                return CompiledSteps(self, np.zeros((len(self.tasks), widest), np.float32))
+        is_one_vector = len(self.tasks) == 1 and self.agent.encoders[0].float_vector  # type: ignore[attr-defined]
+        with contextlib.suppress(NotCompilableError):
+            return StepsOnRealEnv(self) if is_one_vector else None
+        return None
+
+    def _run_fused(self, fused: FusedDQN, stop: Stop) -> None:
+        masked_step = None
+        if isinstance(self._steps, CompiledSteps):
+            self._run_compiled(self._steps, fused, stop)
+        elif self._steps:
+            masked_step = self._steps.run(fused, stop)
+        fused.write_back(self.agent)
+        self.agent.task = len(self.tasks) - 1
+        if masked_step:
+            with self.crew.at_work():
+                self.learn_from(self.tasks[0], *masked_step)
+            self.step += 1
+            self.follow_progress()
+
+    def _run_compiled(self, steps: CompiledSteps, fused: FusedDQN, stop: Stop) -> None:
+        try:
+            while not self.reached(stop):
+                steps.run(fused, layout_of(fused), stop, _STEPS_PER_CALL)
+        except NonFiniteError:
+            self.step = steps.steps_before_error
+            raise
+        except OSError:
+            raise
+        except Exception as error:  # compiled code has no traceback, and a network has no cheap way back
+            fault = f"the compiled env raises {type(error).__name__} ({error})"
+            raise EnginesDisagreeError(f"at step {steps.steps_before_error + 1:,}, {fault}") from None
+
+    def _audit_envs(self) -> None:
+        for env in self._steps.envs if isinstance(self._steps, CompiledSteps) and self._may_fuse() else ():
+            if difference := env.audit(AUDIT_STEPS, seed=self.step):
+                raise EnginesDisagreeError(f"at step {self.step:,}, {difference}")
 
     def _run_with_crew(self, stop: Stop) -> None:
         with self.crew.at_work():

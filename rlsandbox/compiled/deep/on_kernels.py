@@ -13,7 +13,7 @@ from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.replay import Batch
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import kernels, stock_parts
-from rlsandbox.compiled.deep.layers import holds_only, layer_table, leaves, linear_layers, trainable
+from rlsandbox.compiled.deep.layers import layer_table, leaves, linear_layers, trainable
 from rlsandbox.compiled.deep.stand_in import StandIn
 from rlsandbox.compiled.deep.stock_parts import Gradients
 from rlsandbox.compiled.deep.watch import Watch
@@ -71,15 +71,15 @@ class KernelValues(ValuesStandIn):
         agent = self.agent
         require_stock(agent, *_PATHS)
         paths = task_paths(agent, "online")
-        self._tables = [layer_table(linear_layers(leaves(path))) for path in paths]
+        self.tables = [layer_table(linear_layers(leaves(path))) for path in paths]
         if any(len(shape) > 1 for shape in agent._task_shapes()):
             raise NotCompilableError("its observations are images")
         is_plain = is_stock(agent, "DQN.action_values", "DQN._checked_values")
-        self.gives_values = is_plain and _have_an_output_for_each_action(self._tables, agent)
+        self.gives_values = is_plain and _have_an_output_for_each_action(self.tables, agent)
         self.watch = _renewed(self, ["network"], paths, hooks=["action_values"])
 
     def fast(self, states: np.ndarray) -> np.ndarray:
-        return kernels.forward(self._tables[self.agent.task], states)
+        return kernels.forward(self.tables[self.agent.task], states)
 
 
 class KernelBackward(StandIn):
@@ -121,10 +121,6 @@ class KernelBackward(StandIn):
         self.target = [layer_table(layers) for layers in target]
         if not all(_have_an_output_for_each_action(tables, agent) for tables in (self.online, self.target)):
             raise NotCompilableError("its network does not give a value for each action")
-        self.holds_only_layers = all(
-            holds_only(network, layers[0])
-            for network, layers in ((agent.network, online), (agent.target_network, target))
-        )
         self.has_stock_next_value = is_stock(agent, "DQN.next_value", "DQN.mask_next")
         hooks = [method.rpartition(".")[2] for method in ("next_value", "mask_next", *_LOSS)]
         self.watch = _renewed(self, ["network", "target_network", "_task_paths", "learner"], hooks=hooks)

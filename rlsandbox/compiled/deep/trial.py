@@ -9,12 +9,13 @@ import numpy as np
 
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.hooks import names_reached
-from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.audits import TRIAL_STEPS, NotCompilableError
+from rlsandbox.compiled.compiled_env import CompiledEnv, spare_driver
 from rlsandbox.compiled.deep.backup import Backup
 from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.compiled.deep.inductor import require_compiler
 from rlsandbox.compiled.deep.stand_in import STRIKES
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.errors import InputError, notices
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
@@ -30,6 +31,9 @@ _STEPS, _EPISODE_LENGTH = 24, 8
 def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, insist: bool) -> None:
     agent.start_training()
     crew = Crew.for_training(agent)
+    if not (crew.why_not_kernels or crew.runs_users_code()):
+        for task, source in enumerate(sources):
+            _try_env(agent, task, source)
     if crew.why_not_kernels:
         length = 1 if budget.unit == "step" else sources[0].time_limit or _TYPICAL_EPISODE
         if not insist and budget.total * length * len(sources) < WORTH_COMPILING:
@@ -57,6 +61,28 @@ def put_on_trial(agent: DQN, sources: Sequence[EnvSource], budget: Budget, *, in
         globals_and_closures.restore()
     if crew.why_stepped_aside:
         raise NotCompilableError(crew.why_stepped_aside)
+
+
+def _try_env(agent: DQN, task: int, source: EnvSource) -> None:
+    """An env that does not compile is stepped in Python. One that compiles to something else is not trusted at all."""
+    reason = source.why_no_simulator
+    if not (reason or source.table):
+        try:
+            with contextlib.closing((driver := spare_driver(agent, source, 0, task)).env):
+                state = agent.encoders[task](driver.start()).astype(np.float32)
+                env = None if driver.has_masks else CompiledEnv(driver, agent.encoders[task], state)
+                difference = env and env.audit(TRIAL_STEPS, seed=0)
+                driver.release()
+        except NotCompilableError as error:
+            reason = str(error)
+        except Exception:  # a fault of the env, for the run to report
+            return
+        else:
+            if difference:
+                raise EnginesDisagreeError(f"in {source.name}, {difference}")
+    if reason and source.core_digest and reason not in source.announced:
+        source.announced.add(reason)
+        notices.warning("%s is stepped in Python: %s.", source.name, reason)
 
 
 def _listen_to_copies(agent: DQN, sources: Sequence[EnvSource]) -> None:

@@ -64,6 +64,11 @@ class Setup:
         with contextlib.closing(self.source.make()) as env, contextlib.closing(self.eval_source.make()) as eval_env:
             with_normalisers(eval_env, statistics_of(env))
 
+    @property
+    def evaluates_where_it_trains(self) -> bool:
+        """Wrappers aside. It matters only for a `Simulator`."""
+        return (self.eval_source or self.source).core_digest == self.source.core_digest
+
     @functools.cached_property
     def bounds(self) -> dict[str, tuple[float | None, float | None]]:
         return known_bounds(self.source, self.eval_source or self.source, self.plan.cap)
@@ -131,7 +136,7 @@ class _AgentRun:
         def evaluate(loop: Loop) -> dict[str, float]:
             if self.setup.keep == "all" and loop.position < budget.total:
                 save_agents(run, loop, loop.step)
-            evaluator.speed_up = loop.speed_up
+            evaluator.follow(loop, 0 if self.setup.evaluates_where_it_trains else None)
             result = evaluator(loop.agent, 0, plan.episodes_at(is_last=loop.position == budget.total))
             run.notes += result.notes
             measures = {"return": result.mean, "regret": result.regret, **result.metrics}

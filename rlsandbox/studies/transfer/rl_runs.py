@@ -61,7 +61,7 @@ class EnvArmRun:
                         player = players[id(agent)] = players.get(id(agent)) or evaluator.player(agent)
                         scores[task_tag(task.name)] = task.score(_greedy_policy(player, head))
                 else:
-                    evaluator.speed_up = loop.speed_up
+                    evaluator.follow(loop, index)
                     low, high = task.score_range
                     played = evaluator(agent, head, self.plan.episodes or 10)
                     run.notes += played.notes

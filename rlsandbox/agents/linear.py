@@ -1,0 +1,132 @@
+"""Temporal-difference control with a linear function of tiles (Sutton and Barto, 2018, sections 10.1 and 12.7)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rlsandbox.agents.schedules import Linear
+from rlsandbox.agents.settings import Learned, Probability, Size
+from rlsandbox.agents.td import NO_ACTION, TDAgent
+from rlsandbox.core.errors import require_memory
+from rlsandbox.envs.tiles import TileEncoder
+
+_NEGLIGIBLE_TRACE = 1e-6
+
+
+class TileSarsa(TDAgent):
+    """Semi-gradient SARSA. A state is its tiles, one in each tiling, and an action's value the sum of their weights."""
+
+    learning_rate = Linear(0.5, 0.0)
+    """The share of the error that one update removes. Each tile's weight moves by this over `tilings`."""
+    epsilon = Linear(0.1, 0.0)
+    tilings: Size = 8
+    tiles: Size | tuple[Size, ...] = 8
+    """How many tiles span each Box dimension. A tiling has one more, as it is shifted."""
+    bounds: tuple[tuple[float, float], ...] | None = None
+    """A (low, high) for each Box dimension, in place of the env's own."""
+    trace_decay: Probability = 0.0
+    """Lambda, for replacing traces. At 0 there are none."""
+
+    fixed_after_setup = frozenset({"initial_value", "tilings", "tiles", "bounds"})
+
+    weights: Learned[np.ndarray]
+    """[tiles, actions]"""
+    traces: Learned[np.ndarray]
+    trail: Learned[np.ndarray]
+    """The first `trail_length` rows are the (tile, action) pairs whose trace is not 0."""
+    trail_length: Learned[int] = 0
+
+    def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
+        return TileEncoder(observations, self.tilings, self.tiles, self.bounds)
+
+    def setup(self) -> None:
+        super().setup()
+        shape = self.encoders[0].size, self.n_actions  # type: ignore[attr-defined]
+        require_memory(16 * shape[0] * shape[1], f"the weights of {shape[0]:,} tiles", "Lower tilings.")
+        self.weights, self.traces = np.full(shape, self.initial_value / self.tilings), np.zeros(shape)
+        self.trail = np.zeros((self.tilings, 2), np.int64)
+
+    def value(self, state: np.ndarray, action: int) -> float:
+        total = 0.0
+        for tile in state:  # in a fixed order, which `sum` does not promise
+            total += self.weights[tile, action]
+        return total
+
+    def values(self, state: np.ndarray) -> np.ndarray:
+        """Of each action."""
+        return np.array([self.value(state, action) for action in range(self._action_count())])
+
+    def next_value(self, state: np.ndarray, action: int) -> float:
+        return self.value(state, action)
+
+    def update(self, state: np.ndarray, action: int, target: float) -> None:
+        change = self.learning_rate / len(state) * (target - self.value(state, action))
+        if self.trace_decay > 0:
+            self._update_along_trail(state, action, change)
+        else:
+            for tile in state:
+                self.weights[tile, action] += change
+
+    def _update_along_trail(self, state: np.ndarray, action: int, change: float) -> None:
+        if self.trail_length + len(state) > len(self.trail):
+            self.trail = np.concatenate((self.trail, self.trail))
+        for tile in state:
+            if self.traces[tile, action] == 0:
+                self._extend_trail(tile, action)
+            self.traces[tile, action] = 1.0
+        length, self.trail_length = self.trail_length, 0
+        for index in range(length):
+            tile, taken = self.trail[index, 0], self.trail[index, 1]
+            self.weights[tile, taken] += change * self.traces[tile, taken]
+            self.traces[tile, taken] *= self.gamma * self.trace_decay
+            if self.traces[tile, taken] > _NEGLIGIBLE_TRACE:
+                self._extend_trail(tile, taken)
+            else:
+                self.traces[tile, taken] = 0.0
+
+    def _extend_trail(self, tile: int, action: int) -> None:
+        self.trail[self.trail_length, 0], self.trail[self.trail_length, 1] = tile, action
+        self.trail_length += 1
+
+    def greedy(self, state: np.ndarray) -> int:
+        return int(np.where(self.legal_in(state), self.values(state), -np.inf).argmax())
+
+    def legal_in(self, state: np.ndarray) -> np.ndarray:
+        """The mask that came with the latest observation."""
+        return self._legal[0]  # type: ignore[no-any-return]
+
+    # For loops and studies
+
+    def enter_episode(self) -> None:
+        for index in range(self.trail_length):
+            self.traces[self.trail[index, 0], self.trail[index, 1]] = 0.0
+        self.trail_length, self.next_action = 0, NO_ACTION
+        self.begin_episode()
+
+    def remember_mask(self, state: np.ndarray, mask: np.ndarray | None) -> None:
+        self._legal[0], self._has_masks = True if mask is None else mask, True
+
+    def forget_masks(self) -> None:
+        self._legal[0], self._has_masks = True, False
+
+    def greedy_among(self, state: np.ndarray, mask: np.ndarray) -> int:
+        latest, had_masks = self._legal[0].copy(), self._has_masks
+        self.remember_mask(state, mask)
+        try:
+            return super().greedy_among(state, mask)
+        finally:  # to predict is not to learn
+            self._legal[0], self._has_masks = latest, had_masks
+
+    def stop_training(self) -> None:
+        self.forget_masks()
+
+    def _value(self, state: np.ndarray, action: int) -> float:
+        return self.value(state, action)
+
+    def _is_legal(self, state: np.ndarray, action: int) -> bool:
+        return not self._has_masks or self._legal[0, action]
+
+    def _action_count(self) -> int:
+        return self.weights.shape[1]  # type: ignore[no-any-return]
