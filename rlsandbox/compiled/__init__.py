@@ -64,10 +64,19 @@ def play(game: Game, first: Any, episodes: int) -> list[Played] | None:
 
     if not _is_dqn(game.player):
         return play_compiled(game, game.player, first, episodes)
-    from rlsandbox.compiled.deep.greedy_network import greedy_network
+    networks = _greedy_networks(game.player)
+    return play_compiled(game, networks[game.task], first, episodes) if networks else None
 
-    network = greedy_network(game.player)
-    return play_compiled(game, network, first, episodes) if network else None
+
+def acts_without_effect(agent: Agent) -> bool:
+    """Whether it is a DQN whose greedy action is known to change nothing, and not to depend on its mode."""
+    return _is_dqn(agent) and bool(_greedy_networks(agent))
+
+
+def _greedy_networks(agent: Any) -> list[Any]:
+    from rlsandbox.compiled.deep.greedy_network import greedy_networks
+
+    return greedy_networks(agent)
 
 
 def speed_up(player: Any) -> None:

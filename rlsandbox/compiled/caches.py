@@ -15,6 +15,8 @@ from unittest import mock
 
 import numba
 
+from rlsandbox.core.sources_on_disk import own_source_digest
+
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 
@@ -22,6 +24,8 @@ def cached_njit(**options: Any) -> Callable[[FunctionT], FunctionT]:
     """`njit(cache=True)`, which also works where neither the install nor the home folder can be written to."""
 
     def decorate(function: FunctionT) -> FunctionT:
+        # Numba notices an edit only in the function's own file, and not in those of the functions that it calls.
+        function.__qualname__ += f"_{own_source_digest('compiled')}"
         jit = numba.njit(cache=True, **options)
         try:
             return cast(FunctionT, jit(function))

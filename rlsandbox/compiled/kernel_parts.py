@@ -1,11 +1,13 @@
 """What the compiled loops share: their place in Numba's disk cache, and schedules."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit, typeof
+from numba import from_dtype, njit, typeof
+from numba.core import types
 from numba.core.errors import NumbaWarning
 
 from rlsandbox.agents.base import Agent
@@ -47,7 +49,15 @@ def kernel_for(make: Callable[..., Callable[..., Any]], layouts: Sequence[Layout
 
 
 def types_of(*arguments: Any) -> tuple[Any, ...]:
-    return tuple(map(typeof, arguments))
+    """Arrays must be contiguous and writable."""
+    return tuple(
+        _array_type(each.dtype, each.ndim) if isinstance(each, np.ndarray) else typeof(each) for each in arguments
+    )
+
+
+@functools.cache
+def _array_type(dtype: np.dtype[Any], ndim: int) -> Any:
+    return types.Array(from_dtype(dtype), ndim, "C")
 
 
 def schedule_table(agent: Agent, layout: Layout) -> np.ndarray:

@@ -170,7 +170,9 @@ class Evaluator:
         try:
             first = driver.start()
             played = compiled.play(game, first, episodes) if compiled else None
-            played = played or [game.play(driver.restart() if index else first) for index in range(episodes)]
+            if not played:
+                self.speed_up(player)
+                played = [game.play(driver.restart() if index else first) for index in range(episodes)]
         finally:
             driver.release()
         notes += driver.scoring.notes()
@@ -212,7 +214,7 @@ class Evaluator:
                 values = agent.legal_values() if legal is None else np.where(legal, agent.q, -np.inf)
                 return np.asarray(np.eye(n_actions)[values.argmax(axis=1)])
         with GlobalRandomness(self._agent_seed) as randomness:
-            player = self.player(agent)
+            self.speed_up(player := self.player(agent))
             player.task, latest, actions = task, player.latest_by_task[task], []
             before = _memory(player, randomness)
             try:
@@ -227,10 +229,11 @@ class Evaluator:
 
     def player(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
+        if (compiled := self.may_compile and accelerator()) and compiled.acts_without_effect(agent):
+            return working_copy(agent, self._agent_seed, "task")  # a network takes longer to copy than to evaluate
         # A look-up needs no copy of what it never reads, such as a replay buffer.
         player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if _looks_up(agent) else ()))
         player.stop_training()
-        self.speed_up(player)
         return player
 
 

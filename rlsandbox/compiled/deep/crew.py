@@ -24,6 +24,7 @@ from rlsandbox.networks.shared_trunk import TaskPath
 
 _ACTING = ("Agent.act", "Agent.random_index", "Agent.enter_episode", "Agent.begin_episode", "DQN.choose")
 _VALUES = ("DQN.values", "DQN._legal_values")
+PLAYING = ("Agent.predict", "Agent.env_action", "DQN.greedy", *_VALUES)
 _LEARNING = ("DQN.learn", "DQN.update", "DQN.update_target", "DQN.draw_batch")
 
 
@@ -61,7 +62,7 @@ class Crew:
         crew = cls(player)
         if player.device == "cpu" and is_stock(player, "DQN.values"):
             crew._enlist(KernelValues(player), TracedValues(player, crew.graphs) if may_trace else None)
-        crew._take_places(wary=not is_stock(player, "Agent.predict", "Agent.env_action", "DQN.greedy", *_VALUES))
+        crew._take_places(wary=not is_stock(player, *PLAYING))
         return crew
 
     @contextlib.contextmanager

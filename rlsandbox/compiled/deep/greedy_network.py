@@ -1,11 +1,15 @@
 """A stock DQN's greedy policy, for compiled evaluation."""
 
-from typing import Any
+import contextlib
 
 import numpy as np
 
+from rlsandbox.agents.dqn import DQN
+from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import kernels
-from rlsandbox.compiled.deep.on_kernels import KernelValues
+from rlsandbox.compiled.deep.crew import PLAYING
+from rlsandbox.compiled.deep.on_kernels import value_tables
+from rlsandbox.core.stock import is_stock
 
 
 class GreedyNetwork:
@@ -16,9 +20,10 @@ class GreedyNetwork:
         return int(kernels.values_of(self.layers, state).argmax())
 
 
-def greedy_network(player: Any) -> GreedyNetwork | None:
-    """For a player that has been sped up. None where any of the user's code runs when it acts."""
-    values = vars(player).get("values")
-    if isinstance(values, KernelValues) and not values.is_wary and values.is_ready() and values.gives_values:
-        return GreedyNetwork(values.tables[player.task])
-    return None
+def greedy_networks(agent: DQN) -> list[GreedyNetwork]:
+    """One for each task, on the agent's own weights. There are none where acting runs any of the user's code."""
+    if agent.device == "cpu" and is_stock(agent, *PLAYING):
+        with contextlib.suppress(NotCompilableError):
+            tables, gives_values = value_tables(agent)
+            return list(map(GreedyNetwork, tables)) if gives_values else []
+    return []

@@ -13,6 +13,7 @@ from numba.np.numpy_support import carray
 from rlsandbox.agents.replay import RUNNING, TERMINATED
 from rlsandbox.compiled.addresses import pointer_to
 from rlsandbox.compiled.caches import cached_njit
+from rlsandbox.compiled.deep.products import multiply, multiply_rows, transposed
 
 SQUARED, HUBER, CROSS_ENTROPY = range(3)
 
@@ -24,8 +25,9 @@ INPUTS, OUTPUTS, DUELING = range(9, 12)
 # The columns of `moments`, which has a row for each parameter that Adam moves.
 PARAMETER, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, STEP, SIZE = range(6)
 
+_FEW = 4
 _TINY = np.float32(1e-30)  # moments of idle units decay into denormals, which are very slow
-_ZERO = np.float32(0)
+_ZERO, _NO_FLOOR = np.float32(0), np.float32(-np.inf)
 YES, NO = cast(tuple[bool, bool], (np.True_, np.False_))  # for a literal, Numba would compile the callee once more
 
 # Sums may be reordered, so that they vectorise. NaN must still propagate, to be noticed.
@@ -63,21 +65,19 @@ def _layer_outputs(layer: np.ndarray, x: np.ndarray, relu: bool) -> np.ndarray:
     weights, biases = _weights(layer), _with_own(layer, layer[BIASES], layer[OWN_BIASES], layer[OUTPUTS])
     if x.shape[1] != layer[INPUTS]:
         raise ValueError("the input does not have as many columns as the layer takes")
-    y = np.empty((len(x), len(biases)), np.float32)
-    if len(x) == 1:  # one state: a call into BLAS would cost more than the sums
-        for j in range(len(biases)):
-            total = _ZERO
-            for k in range(x.shape[1]):
-                total += weights[j, k] * x[0, k]
-            y[0, j] = total
+    y, floor = np.empty((len(x), len(biases)), np.float32), _ZERO if relu else _NO_FLOOR
+    if len(x) > 1 and len(biases) > _FEW:
+        multiply(x, transposed(weights), biases.reshape((1, -1)), floor, y)
     else:
-        np.dot(x, weights.T, y)
-    floor = _ZERO if relu else np.float32(-np.inf)
-    for i in range(len(y)):
-        for j in range(len(biases)):
-            value = y[i, j] + biases[j]
-            y[i, j] = floor if value < floor else value
+        multiply_rows(x, weights, biases, floor, y)
     return y
+
+
+@kernel
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    out = np.empty((len(a), b.shape[1]), np.float32)
+    multiply(a, b, np.zeros((1, b.shape[1]), np.float32), _NO_FLOOR, out)
+    return out
 
 
 @kernel
@@ -175,11 +175,10 @@ def _add_to_both(layer: np.ndarray, common: int, own: int, gradient: np.ndarray)
 @kernel
 def _add_layer_gradient(layer: np.ndarray, x: np.ndarray, delta: np.ndarray) -> None:
     if layer[WEIGHT_GRADIENT] or layer[OWN_WEIGHT_GRADIENT]:
-        _add_to_both(layer, layer[WEIGHT_GRADIENT], layer[OWN_WEIGHT_GRADIENT], np.dot(delta.T, x).reshape(-1))
-    sums = np.zeros(delta.shape[1], np.float32)
-    for i in range(len(delta)):
-        for j in range(len(sums)):
-            sums[j] += delta[i, j]
+        # Vectors run along the second matrix's rows, so the wider one goes there.
+        gradient = transposed(_product(x.T, delta)) if 2 * x.shape[1] < delta.shape[1] else _product(delta.T, x)
+        _add_to_both(layer, layer[WEIGHT_GRADIENT], layer[OWN_WEIGHT_GRADIENT], gradient.reshape(-1))
+    sums = _product(np.ones((1, len(delta)), np.float32), delta).reshape(-1)
     _add_to_both(layer, layer[BIAS_GRADIENT], layer[OWN_BIAS_GRADIENT], sums)
 
 
@@ -209,7 +208,7 @@ def backpropagate(layers: np.ndarray, activations: list[np.ndarray], delta: np.n
     for index in range(len(layers) - 1, lowest - 1, -1):
         _add_layer_gradient(layers[index], activations[index], delta)
         if index > lowest or to_input:
-            delta = np.dot(delta, _weights(layers[index]))
+            delta = _product(delta, _weights(layers[index]))
         if index > lowest:
             through_relu(delta, activations[index])
     return delta

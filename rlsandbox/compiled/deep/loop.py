@@ -25,6 +25,8 @@ from rlsandbox.training.loop import EnginesDisagreeError
 from rlsandbox.training.python_loop import PythonLoop
 
 _STEPS_PER_CALL = 2_000
+_STOCK_AUDIT_GROWTH = 3
+"""With none of the user's code in it, an agent has no late branch to find."""
 
 
 class DQNLoop(PythonLoop):
@@ -47,17 +49,20 @@ class DQNLoop(PythonLoop):
 
     def _run_to(self, stop: Stop) -> None:
         while not self.reached(stop):
-            audit = next_audit(self, self._audit_steps)
+            of_envs = next_audit(self, self._audit_steps)
+            of_crew = next_audit(self, self._audit_steps, _STOCK_AUDIT_GROWTH) if self._may_fuse() else of_envs
+            pause = earliest(stop, of_envs, of_crew)
             if self.step < self._audit_ends:
-                self._run_with_crew(earliest(stop, audit, Stop(self._audit_ends)))
+                self._run_with_crew(earliest(pause, Stop(self._audit_ends)))
             elif self._may_fuse() and (fused := fuse(self.crew)):
-                self._run_fused(fused, earliest(stop, audit))
+                self._run_fused(fused, pause)
             else:
-                self._run_with_crew(earliest(stop, audit))
+                self._run_with_crew(pause)
             if self.crew.why_stepped_aside and not self.stepped_aside:
                 self.stepped_aside = f"from step {self.crew.stepped_aside_at:,}: {self.crew.why_stepped_aside}"
-            if self.reached(audit):
+            if self.reached(of_envs):
                 self._audit_envs()
+            if self.reached(of_crew):
                 self.crew.call_for_audits()
                 self._audit_ends = self.step + self._audit_steps
 
@@ -116,10 +121,11 @@ class DQNLoop(PythonLoop):
             super()._run_to(stop)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"graphs": asdict(self.crew.graphs)}
+        return super().state_dict() | {"graphs": asdict(self.crew.graphs), "audit ends": self._audit_ends}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         vars(self.crew.graphs).update(state["graphs"])
+        self._audit_ends = state["audit ends"]
         if self.stepped_aside:
             self.crew.step_aside(self.stepped_aside)

@@ -66,17 +66,20 @@ class ValuesStandIn(StandIn):
             return self.agent._checked_values(outputs) if self.gives_values else outputs
 
 
+def value_tables(agent: DQN) -> tuple[list[np.ndarray], bool]:
+    """Each task's layers, and whether their outputs are the action values."""
+    require_stock(agent, *_PATHS)
+    tables = [layer_table(linear_layers(leaves(path))) for path in task_paths(agent, "online")]
+    if any(len(shape) > 1 for shape in agent._task_shapes()):
+        raise NotCompilableError("its observations are images")
+    is_plain = is_stock(agent, "DQN.action_values", "DQN._checked_values")
+    return tables, is_plain and _have_an_output_for_each_action(tables, agent)
+
+
 class KernelValues(ValuesStandIn):
     def prepare(self) -> None:
-        agent = self.agent
-        require_stock(agent, *_PATHS)
-        paths = task_paths(agent, "online")
-        self.tables = [layer_table(linear_layers(leaves(path))) for path in paths]
-        if any(len(shape) > 1 for shape in agent._task_shapes()):
-            raise NotCompilableError("its observations are images")
-        is_plain = is_stock(agent, "DQN.action_values", "DQN._checked_values")
-        self.gives_values = is_plain and _have_an_output_for_each_action(self.tables, agent)
-        self.watch = _renewed(self, ["network"], paths, hooks=["action_values"])
+        self.tables, self.gives_values = value_tables(self.agent)
+        self.watch = _renewed(self, ["network"], task_paths(self.agent, "online"), hooks=["action_values"])
 
     def fast(self, states: np.ndarray) -> np.ndarray:
         return kernels.forward(self.tables[self.agent.task], states)

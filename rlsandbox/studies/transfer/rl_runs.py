@@ -56,12 +56,12 @@ class EnvArmRun:
             scores, players = {}, dict[int, Agent]()
             for index, (task, evaluator) in enumerate(zip(tasks, evaluators, strict=True)):
                 agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
+                evaluator.follow(loop, index)
                 if task.score:
                     with GlobalRandomness(derive_seed(run.seed, Stream.EVALUATION, 2 * index + 1)):
                         player = players[id(agent)] = players.get(id(agent)) or evaluator.player(agent)
                         scores[task_tag(task.name)] = task.score(_greedy_policy(player, head))
                 else:
-                    evaluator.follow(loop, index)
                     low, high = task.score_range
                     played = evaluator(agent, head, self.plan.episodes or 10)
                     run.notes += played.notes
