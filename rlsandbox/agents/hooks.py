@@ -21,7 +21,9 @@ def names_reached(owner: object, *methods: str) -> set[str]:
         if (name := pending.pop()) not in reached:
             reached.add(name)
             for function in definitions(owner, name) if name in defined else ():
-                pending += (mentioned := _names_in(function))
+                pending += (
+                    mentioned := _names_in_library(function) if is_library_code(function) else _names_in(function)
+                )
                 if name not in mentioned:  # it never calls the method that it overrides
                     break
     return reached
@@ -90,3 +92,6 @@ def _names_in(function: types.FunctionType) -> set[str]:
             members = map(_function_behind, vars(helper).values() if isinstance(helper, type) else [helper])
             functions += [found for found in members if found and found not in functions and not is_library_code(found)]
     return names
+
+
+_names_in_library = functools.lru_cache(maxsize=1024)(_names_in)

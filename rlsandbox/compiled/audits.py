@@ -19,9 +19,9 @@ class NotCompilableError(Exception):
     """Says in one line why an agent needs the reference engine."""
 
 
-def next_audit(loop: Loop, steps_needed: int, growth: float = 0.25) -> Stop:
+def next_audit(loop: Loop, steps_needed: int, first: int = 0, growth: float = 0.25) -> Stop:
     """Audits fall on the same steps wherever a run pauses. Each is `growth` further on, and one is at the end."""
-    step = _SHORTEST_GAP
+    step = max(first, _SHORTEST_GAP)
     while step <= loop.step:
         step += max(_SHORTEST_GAP, int(step * growth))
     closing = loop.budget.total - (steps_needed if loop.budget.unit == "step" else 1)

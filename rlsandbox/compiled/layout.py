@@ -7,6 +7,7 @@ out, so a hook that uses it does not compile, and runs on the reference engine.
 
 import contextlib
 import ctypes
+import functools
 import inspect
 import random
 import types
@@ -117,9 +118,7 @@ class Layout:
                 raise NotCompilableError(f"self.{name} changes its dtype or its dimensions during the run")
             slots[slot : slot + 1 + ndim] = array.ctypes.data, *array.shape
         for name, slot in self.generators.items():
-            interface = getattr(owner, name).bit_generator.ctypes
-            addresses = [ctypes.cast(getattr(interface, part), ctypes.c_void_p).value or 0 for part in GENERATOR_SLOTS]
-            slots[slot : slot + len(addresses)] = addresses
+            slots[slot : slot + len(GENERATOR_SLOTS)] = _addresses_of(getattr(owner, name).bit_generator)
         return slots
 
     def _unpack(self, slots: np.ndarray, owner: Any) -> None:
@@ -131,10 +130,10 @@ class Layout:
             for name, (slot, dtype, ndim) in self.arrays.items()
             if name in self.assigned
         }
-        for name, array in arrays_at(places, [getattr(owner, name) for name in self.arrays]).items():
-            setattr(owner, name, array)
+        if places:
+            vars(owner).update(arrays_at(places, [getattr(owner, name) for name in self.arrays]))
         generators = [getattr(owner, name) for name in self.generators]
-        by_address = {each.bit_generator.ctypes.state_address: each for each in generators}
+        by_address = {_addresses_of(each.bit_generator)[0]: each for each in generators}
         for name in self.assigned & self.generators.keys():  # they may have changed places
             setattr(owner, name, by_address[slots[self.generators[name]]])
 
@@ -195,6 +194,11 @@ class Layout:
                 loaded = None
             if loaded is random or loaded is np.random:
                 raise NotCompilableError(f"its {name} draws from a global generator instead of self.rng")
+
+
+@functools.lru_cache(maxsize=64)
+def _addresses_of(bits: np.random.BitGenerator) -> list[int]:
+    return [ctypes.cast(getattr(bits.ctypes, part), ctypes.c_void_p).value or 0 for part in GENERATOR_SLOTS]
 
 
 def _is_constant(value: Any) -> bool:

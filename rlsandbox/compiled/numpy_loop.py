@@ -29,7 +29,7 @@ from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.loop import EnginesDisagreeError
 from rlsandbox.training.python_loop import PythonLoop
 
-_STEPS_PER_CALL = 200_000
+_STEPS_PER_CALL = 200_000  # Ctrl-C is only noticed between calls
 
 
 def put_on_trial(agent: Agent, sources: Sequence[EnvSource]) -> None:
@@ -60,9 +60,8 @@ class NumpyLoop(PythonLoop):
         super().__init__(agent, [env], budget)
         self._legal = self._masks_of(env)
         (self._task,) = self.tasks
-        self._steps = CompiledSteps(self, np.array([self._task.state]), self._legal)
         self._layout = Layout.of(agent, "act", "learn", "enter_episode")
-        self._steps.kernel(self._layout)
+        self._steps = CompiledSteps(self, self._layout, np.array([self._task.state]), self._legal)
 
     def _masks_of(self, env: Any) -> np.ndarray | None:
         if not env.has_masks:
@@ -92,7 +91,7 @@ class NumpyLoop(PythonLoop):
 
     def advance_compiled(self, stop: Stop) -> None:
         while not self.reached(stop):
-            self._steps.run(self.agent, self._layout, stop, _STEPS_PER_CALL)
+            self._steps.run(self, self.agent, stop)
 
     def _advance(self, stop: Stop) -> None:
         """Compiled code has no traceback. After an error, go back to just before it, and take that step in Python.

@@ -12,7 +12,6 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from rlsandbox.compiled.audits import earliest
 from rlsandbox.compiled.compiled_env import LANE, CompiledEnv, begin_episode, take_step
 from rlsandbox.compiled.kernel_parts import follow_schedules, kernel_for, schedule_table, types_of
 from rlsandbox.compiled.layout import Layout
@@ -26,44 +25,37 @@ _NO_MASKS = np.ones((0, 0), bool)
 
 
 class CompiledSteps:
-    def __init__(self, loop: PythonLoop, states: np.ndarray, legal: np.ndarray | None = None) -> None:
-        """`states` has room for each task's state. `legal` is a table's masks, where they hold."""
-        self._loop, self._states, self._legal = loop, states, _NO_MASKS if legal is None else legal
+    def __init__(self, loop: PythonLoop, layout: Layout, states: np.ndarray, legal: np.ndarray | None = None) -> None:
+        """For agents of this layout. `states` has room for each task's. `legal` is a table's masks, where they hold."""
+        self._layout, self._states, self._legal = layout, states, _NO_MASKS if legal is None else legal
         self._rooms = [room_for(task.state, states, task.index) for task in loop.tasks]
         drivers: list[Any] = loop.envs
         self.envs = list(map(CompiledEnv, drivers, loop.agent.encoders, self._rooms))
         self._lanes, self._cursor = np.zeros(len(loop.tasks), LANE), np.zeros(1, _CURSOR)
         self._log = np.empty((_EPISODES_PER_CALL, 4))
+        self._kernel = kernel_for(_make_kernel, [layout], types_of(*self._arguments(loop, np.zeros(0, int), Stop(0))))
 
     @property
     def steps_before_error(self) -> int:
         return int(self._cursor["step"][0])
 
-    def kernel(self, layout: Layout) -> Callable[..., None]:
-        arguments = self._arguments(np.zeros(0, np.int64), layout, Stop(0))
-        return kernel_for(_make_kernel, [layout], types_of(*arguments))  # type: ignore[no-any-return]
-
-    def run(self, agent: Any, layout: Layout, stop: Stop, most_steps: int) -> None:
-        """`agent` is the loop's own, or stands in for it. Ctrl-C is only noticed afterwards, hence `most_steps`."""
-        loop, kernel = self._loop, self.kernel(layout)
+    def run(self, loop: PythonLoop, agent: Any, stop: Stop) -> None:
+        """To `stop`, or until the log is full. `agent` is the loop's own, or stands in for it."""
         self._cursor[0] = loop.step, loop.episode, 0
         with contextlib.ExitStack() as stack:
             for task, env, room in zip(loop.tasks, self.envs, self._rooms, strict=True):
                 room[...] = task.state
                 stack.enter_context(env.lane(self._lanes, task.index, task.episode_length))
-            slots = stack.enter_context(layout.packed(agent))
-            kernel(*self._arguments(slots, layout, earliest(stop, Stop(loop.step + most_steps))))
+            self._kernel(*self._arguments(loop, stack.enter_context(self._layout.packed(agent)), stop))
         for task, room, length in zip(loop.tasks, self._rooms, self._lanes["length"].tolist(), strict=True):
             task.state, task.episode_length = state_in(room, like=task.state), length
         loop.step, loop.episode, logged = self._cursor.item()
         loop.episodes.extend(*self._log[:logged].T)
         loop.follow_progress()
 
-    def _arguments(self, slots: np.ndarray, layout: Layout, stop: Stop) -> tuple[Any, ...]:
-        budget = self._loop.budget
-        envs = self._lanes, self._states, self._legal
-        schedules = schedule_table(self._loop.agent, layout)
-        return slots, schedules, *envs, self._cursor, self._log, *stop, budget.total, budget.unit == "step"
+    def _arguments(self, loop: PythonLoop, slots: np.ndarray, stop: Stop) -> tuple[Any, ...]:
+        envs, budget = (self._lanes, self._states, self._legal), (loop.budget.total, loop.budget.unit == "step")
+        return slots, schedule_table(loop.agent, self._layout), *envs, self._cursor, self._log, *stop, *budget
 
 
 def room_for(state: Any, states: np.ndarray, task: int) -> np.ndarray:

@@ -53,6 +53,15 @@ def module_of(definition: types.FunctionType | type) -> str:
     return str(getattr(definition, "__module__", "builtins"))
 
 
+def is_wholly_library(value: object) -> bool:
+    """Whether neither its class, nor a patch, nor an attribute of its own gives it any of the user's functions."""
+    members = [member for holder in (value, *type(value).__mro__) for member in vars(holder).values()]
+    own = [each for each in members if isinstance(each, types.FunctionType | types.MethodType | functools.partial)]
+    return is_library_code(type(value)) and all(
+        isinstance(each, types.FunctionType) and is_library_code(each) for each in own
+    )
+
+
 def is_library_module(module_name: str) -> bool:
     if module_name.partition(".")[0] in sys.stdlib_module_names:
         return True

@@ -76,8 +76,7 @@ class GlobalRandomness:
                 random.setstate(python.getstate())
 
     def state_dict(self) -> dict[str, Any]:
-        version, words, spare_normal = random.getstate()
-        state = {"python": (version, np.array(words), spare_normal), "numpy": np.random.get_state()}
+        state: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}
         if torch := sys.modules.get("torch"):
             state["torch"] = torch.get_rng_state().numpy()
             if torch.cuda.is_initialized():
@@ -86,7 +85,7 @@ class GlobalRandomness:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         version, words, spare_normal = state["python"]
-        random.setstate((version, tuple(words.tolist()), spare_normal))
+        random.setstate((version, tuple(words), spare_normal))
         np.random.set_state(state["numpy"])
         if "torch" in state and (torch := sys.modules.get("torch")):
             torch.set_rng_state(torch.from_numpy(state["torch"]))

@@ -1,9 +1,11 @@
 """A process that does runs: it uses one thread, and ends with its launcher."""
 
 import contextlib
+import gc
 import os
 import signal
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -17,6 +19,15 @@ def pool_of_one() -> Any:
     return loky.ProcessPoolExecutor(1, initializer=_become_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
 
 
+def and_tidy_up(work: Callable[..., Any], *arguments: Any) -> Any:
+    """What is left after a run, PyTorch above all, stays for good, so the collector need not look through it again."""
+    try:
+        return work(*arguments)
+    finally:
+        gc.collect()
+        gc.freeze()
+
+
 def _become_worker(launcher: int) -> None:
     def exit_with_launcher() -> None:
         _wait_for_end(launcher)
@@ -24,6 +35,7 @@ def _become_worker(launcher: int) -> None:
 
     # Loky restarts a worker that has grown by 300 MB, which importing torch alone does.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = 2**31
+    gc.set_threshold(100_000)  # at the default, the collector takes a quarter of an import or a compilation
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
     threading.Thread(target=exit_with_launcher, daemon=True).start()
 

@@ -18,7 +18,7 @@ from rlsandbox.core.patches import Patch, applied, find_patches
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.runner.job import Attempt, Job, Run, perform
 from rlsandbox.runner.repeat import Extent, repeat
-from rlsandbox.runner.worker_process import pool_of_one
+from rlsandbox.runner.worker_process import and_tidy_up, pool_of_one
 
 POLL_SECONDS = 0.25
 
@@ -100,7 +100,7 @@ class LocalProcesses(Remote):
             while waiting and len(busy) < self._count:
                 run, pool = waiting.popleft(), idle.pop() if idle else self._new_pool()
                 try:
-                    busy[pool.submit(perform_sent, *self._arguments(root, run))] = run, pool
+                    busy[pool.submit(and_tidy_up, perform_sent, *self._arguments(root, run))] = run, pool
                 except loky.BrokenProcessPool:  # it died between runs
                     waiting.appendleft(run)
             ended, _ = concurrent.futures.wait(busy, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)

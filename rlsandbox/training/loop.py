@@ -1,8 +1,10 @@
 """What all training loops share: they pause at step boundaries, and pausing never changes the result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.driver import Driver
@@ -42,6 +44,10 @@ class Loop(ABC):
 
     def speed_up(self, player: Agent) -> None:  # noqa: B027
         """Let a copy of the agent that is about to be evaluated act as quickly as this loop's own."""
+
+    def quick_values(self, task: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        """From a batch of float32 states to the values that the greedy policy goes by, where that takes no copy."""
+        return None
 
     def follow_progress(self) -> None:
         """For a loop that takes many steps at once: bring the agent's clock and schedules up to date."""

@@ -1,7 +1,9 @@
 """Separate agents, one for each task, driven as one loop: the baseline for a shared trunk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
@@ -26,6 +28,9 @@ class SideBySide(Loop):
 
     def speed_up(self, player: Agent) -> None:
         self.loops[0].speed_up(player)
+
+    def quick_values(self, task: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        return self.loops[task].quick_values(0)
 
     def hand_over_statistics(self) -> None:
         for loop in self.loops:

@@ -5,7 +5,6 @@ the methods that it mirrors are as core/stock.json records them, and a test hold
 """
 
 import math
-from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -33,10 +32,7 @@ class FusedDQN:
     value_sum: float
 
     def __init__(self, agent: Any, backward: KernelBackward, step: KernelStep, target_copies: np.ndarray) -> None:
-        vars(self).update(asdict(agent._tally))
-        self.rng, self.task, self.progress = agent.rng, 0, agent.progress
-        self.epsilon, self.gamma = float(agent.epsilon), float(agent.gamma)
-        self.learning_rate, self.max_grad_norm = float(agent.learning_rate), float(agent.max_grad_norm)
+        self.rng, self.task, self.progress = agent.rng, 0, 0.0
         self.n_steps, self.double, self.batch_size = agent.n_steps, agent.double, agent.batch_size
         self.train_freq, self.gradient_steps = agent.train_freq, agent.gradient_steps
         self.learning_starts, self.target_update_interval = agent.learning_starts, agent.target_update_interval
@@ -52,9 +48,16 @@ class FusedDQN:
         self.task_weights = np.array(agent.learner.weights, float)
         self.loss_kind = kernels.HUBER if agent.loss == "huber" else kernels.SQUARED
         self.moments, (self.beta1, self.beta2, self.adam_epsilon) = step.moments, step.adam
+        self.catch_up(agent)
+
+    def catch_up(self, agent: Any) -> None:
+        """With what logging and schedules change in a pause."""
+        vars(self).update(vars(agent._tally))
+        self.epsilon, self.gamma = float(agent.epsilon), float(agent.gamma)
+        self.learning_rate, self.max_grad_norm = float(agent.learning_rate), float(agent.max_grad_norm)
 
     def write_back(self, agent: Any) -> None:
-        vars(agent._tally).update({field.name: getattr(self, field.name) for field in fields(agent._tally)})
+        vars(agent._tally).update({name: getattr(self, name) for name in vars(agent._tally)})
         for replay, added in zip(agent.replays, self.replays[:, _ADDED].tolist(), strict=True):
             replay.added = added
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from rlsandbox.compiled.deep import kernels
 from rlsandbox.compiled.deep.fused_dqn import FusedDQN
-from rlsandbox.compiled.deep.fusing import layout_of
 from rlsandbox.compiled.encoding import mirror_of
 from rlsandbox.compiled.kernel_parts import follow_schedules, kernel_for, schedule_table, types_of
 from rlsandbox.compiled.layout import Layout
@@ -24,28 +23,30 @@ _NO_ACTION = -1
 class StepsOnRealEnv:
     """For observations that are a vector of floats."""
 
-    def __init__(self, loop: PythonLoop) -> None:
-        self._loop, (self._task,) = loop, loop.tasks
+    def __init__(self, loop: PythonLoop, layout: Layout) -> None:
+        (self._task,) = loop.tasks
         self._part: Any = self._task.encode.float_vector  # type: ignore[attr-defined]
         self._states = np.zeros((2, len(self._task.state)), np.float32)
         self._mirror = mirror_of(self._task.encode, self._part.space, self._states[1])
-        self._mirror_layout = Layout.of(self._mirror, "encode")
+        self._layouts = layout, Layout.of(self._mirror, "encode")
 
-    def run(self, fused: FusedDQN, stop: Stop) -> tuple[int, Step] | None:
+    def run(self, loop: PythonLoop, fused: FusedDQN, stop: Stop) -> tuple[int, Step] | None:
         """Or to the env's first mask, which only the agent's own methods heed. That step is returned unlearned."""
-        layouts, state = (layout_of(fused), self._mirror_layout), self._states[0]
+        layouts, state = self._layouts, self._states[0]
         state[:] = self._task.state
         with layouts[0].packed(fused) as slots, layouts[1].packed(self._mirror) as mirror:
-            fixed = slots, mirror.ctypes.data, schedule_table(self._loop.agent, layouts[0]), self._states
+            fixed = slots, mirror.ctypes.data, schedule_table(loop.agent, layouts[0]), self._states
             kernel = kernel_for(_make_kernel, layouts, types_of(*fixed, 0, 0.0, state, False, False, 0.0, False))
-            masked_step = self._advance(stop, functools.partial(kernel, *fixed), state)
+            masked_step = self._advance(loop, stop, functools.partial(kernel, *fixed), state)
         self._task.state = state.copy()
-        self._loop.follow_progress()
+        loop.follow_progress()
         return masked_step
 
-    def _advance(self, stop: Stop, learn_and_choose: Callable[..., int], state: np.ndarray) -> tuple[int, Step] | None:
+    def _advance(
+        self, loop: PythonLoop, stop: Stop, learn_and_choose: Callable[..., int], state: np.ndarray
+    ) -> tuple[int, Step] | None:
         """An action is chosen along with the step before it, unless a pause or a reset comes between them."""
-        loop, task, env = self._loop, self._task, self._task.env
+        task, env = self._task, self._task.env
         total, counts_steps = loop.budget.total, loop.budget.unit == "step"
         action = None
         while loop.step < stop.step and loop.episode < stop.episode and not env.has_masks:

@@ -17,7 +17,7 @@ _layouts: dict[np.dtype[Any], Layout] = {}
 
 
 def fuse(crew: Crew) -> FusedDQN | None:
-    """It is good for one stretch, as the agent is in others' hands during a pause."""
+    """It is good until any of the agent's own methods runs."""
     agent = crew.agent
     match crew.members:
         case [KernelBackward() as backward, KernelValues(), KernelStep() as step, KernelDraw()]:

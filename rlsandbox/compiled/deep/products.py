@@ -17,7 +17,7 @@ from rlsandbox.compiled.caches import cached_njit
 _HAS_WIDE_VECTORS = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 _LANES = 16 if _HAS_WIDE_VECTORS else 8
 # A tile's sums stay in registers, of which there are 32 or 16.
-_ROWS, _VECTORS, _NARROW_ROWS = 6, 4 if _HAS_WIDE_VECTORS else 2, 8
+_ROWS, _VECTORS, _NARROW_ROWS = 8 if _HAS_WIDE_VECTORS else 4, 2, 8
 
 _INDEX, _VECTOR, _MASK = ir.IntType(64), ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(ir.IntType(1), _LANES)
 _LANE_NUMBERS = ir.VectorType(ir.IntType(32), _LANES)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlsandbox.agents.base import Agent
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.textbook import RandomAgent
+from rlsandbox.core.definitions import is_wholly_library
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.core.tensors import as_array
@@ -52,20 +52,21 @@ class EnvArmRun:
             self.budget.grid(self.plan.evaluations)[:: -max(1, self.plan.evaluations // _COSINE_MEASUREMENTS)]
         )
 
+        def score(loop: Loop, index: int) -> float:
+            task, evaluator = tasks[index], evaluators[index]
+            agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
+            evaluator.follow(loop, index)
+            if task.score:
+                values = loop.quick_values(index)
+                return task.score(_greedy_policy(agent if values else evaluator.player(agent), head, values))
+            low, high = task.score_range
+            played = evaluator(agent, head, self.plan.episodes or 10)
+            run.notes += played.notes
+            return (played.mean - low) / (high - low)
+
         def evaluate(loop: Loop) -> dict[str, float]:
-            scores, players = {}, dict[int, Agent]()
-            for index, (task, evaluator) in enumerate(zip(tasks, evaluators, strict=True)):
-                agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
-                evaluator.follow(loop, index)
-                if task.score:
-                    with GlobalRandomness(derive_seed(run.seed, Stream.EVALUATION, 2 * index + 1)):
-                        player = players[id(agent)] = players.get(id(agent)) or evaluator.player(agent)
-                        scores[task_tag(task.name)] = task.score(_greedy_policy(player, head))
-                else:
-                    low, high = task.score_range
-                    played = evaluator(agent, head, self.plan.episodes or 10)
-                    run.notes += played.notes
-                    scores[task_tag(task.name)] = (played.mean - low) / (high - low)
+            with GlobalRandomness(derive_seed(run.seed, Stream.EVALUATION, 1)):
+                scores = {task_tag(task.name): score(loop, index) for index, task in enumerate(tasks)}
             values = {"eval/return": float(np.mean(list(scores.values()))), **scores}
             if self.arm.shared and len(tasks) > 1 and loop.step and loop.step in cosines_at:
                 values |= _cosines(loop.agent, run.seed, loop.step)
@@ -111,12 +112,18 @@ class EnvArmRun:
             yield loops[0] if self.arm.shared else SideBySide(loops, run.seed)
 
 
-def _greedy_policy(player: Any, task: int) -> Callable[[np.ndarray], np.ndarray]:
+def _greedy_policy(
+    player: Any, task: int, quick_values: Callable[[np.ndarray], np.ndarray] | None
+) -> Callable[[np.ndarray], np.ndarray]:
     def greedy(observations: np.ndarray) -> np.ndarray:
         if not is_stock(player, "Agent.predict", "Agent.env_action", "DQN.greedy", "DQN._legal_values"):
             return np.array([player.predict(observation, task) for observation in observations])
-        player.task = task
-        values = player.values(player.encoders[task].batch(observations))
+        states = player.encoders[task].batch(observations)
+        if quick_values:
+            values = quick_values(np.ascontiguousarray(states, np.float32))
+        else:
+            player.task = task
+            values = player.values(states)
         return np.asarray(values.argmax(axis=1) + player.spaces[task].actions.start)
 
     return greedy
@@ -138,8 +145,11 @@ def _features(agent: Any) -> np.ndarray | None:
 def _cosines(agent: Any, seed: int, step: int) -> dict[str, float]:
     """Measured on a copy, with streams of its own, so that training goes on as if nothing had happened."""
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
+    only_read = [replay for replay in agent.replays if is_wholly_library(replay) and is_wholly_library(agent)]
     with GlobalRandomness(own_seed):
-        twin: Any = working_copy(agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
+        twin: Any = working_copy(
+            agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training", sharing=only_read
+        )
         twin.stop_training()
         losses = [twin._weighted_loss(twin.draw_batch(task)) for task in range(len(twin.spaces))]
         matrix = twin.learner.gradient_cosines(losses)
