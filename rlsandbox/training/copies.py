@@ -59,14 +59,14 @@ def first_misfit(known: TaskSpaces, source: EnvSource) -> tuple[Space[Any], Spac
     return None
 
 
-def working_copy(agent: AgentT, seed: int, *methods: str, sharing: Sequence[object] = ()) -> AgentT:
+def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
     """A copy to call hooks on, with a stream of its own. Given `methods`, it shares what they never mention."""
     twin = copy.deepcopy(agent) if agent.trained_by else copy.copy(agent)
     if not agent.trained_by:
         used = names_reached(agent, *methods) - {"spaces"} if methods else vars(agent).keys()
         own = {name: value for name, value in vars(agent).items() if name in used}
         # A tensor in an autograd graph cannot be copied, and no hook changes one.
-        shared: dict[int, Any] = {id(each): each for each in (*_graph_tensors(own), *sharing)}
+        shared: dict[int, Any] = {id(tensor): tensor for tensor in _graph_tensors(own)}
         shared |= {id(space): space for task in agent.spaces for space in task}
         if "target_network" in vars(agent).keys() - used:  # the tasks' paths lead to it
             shared[id(vars(agent)["target_network"])] = vars(agent)["target_network"]

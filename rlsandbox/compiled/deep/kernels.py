@@ -13,7 +13,7 @@ from numba.np.numpy_support import carray
 from rlsandbox.agents.replay import RUNNING, TERMINATED
 from rlsandbox.compiled.addresses import pointer_to
 from rlsandbox.compiled.caches import cached_njit
-from rlsandbox.compiled.deep.products import multiply, multiply_rows, transposed
+from rlsandbox.compiled.deep.products import column_sums, multiply, multiply_rows, transposed
 
 SQUARED, HUBER, CROSS_ENTROPY = range(3)
 
@@ -67,7 +67,7 @@ def _layer_outputs(layer: np.ndarray, x: np.ndarray, relu: bool) -> np.ndarray:
         raise ValueError("the input does not have as many columns as the layer takes")
     y, floor = np.empty((len(x), len(biases)), np.float32), _ZERO if relu else _NO_FLOOR
     if len(x) > 1 and len(biases) > _FEW:
-        multiply(x, transposed(weights), biases.reshape((1, -1)), floor, y)
+        multiply(x, transposed(weights), biases.reshape((1, len(biases))), floor, y)
     else:
         multiply_rows(x, weights, biases, floor, y)
     return y
@@ -76,7 +76,7 @@ def _layer_outputs(layer: np.ndarray, x: np.ndarray, relu: bool) -> np.ndarray:
 @kernel
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     out = np.empty((len(a), b.shape[1]), np.float32)
-    multiply(a, b, np.zeros((1, b.shape[1]), np.float32), _NO_FLOOR, out)
+    multiply(a, b, None, _NO_FLOOR, out)
     return out
 
 
@@ -101,7 +101,7 @@ def forward(layers: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 @kernel
 def values_of(layers: np.ndarray, state: np.ndarray) -> np.ndarray:
-    return forward(layers, state.reshape((1, -1))).reshape(-1)
+    return forward(layers, state.reshape((1, len(state))))[0]  # type: ignore[no-any-return]
 
 
 @kernel
@@ -174,12 +174,15 @@ def _add_to_both(layer: np.ndarray, common: int, own: int, gradient: np.ndarray)
 
 @kernel
 def _add_layer_gradient(layer: np.ndarray, x: np.ndarray, delta: np.ndarray) -> None:
-    if layer[WEIGHT_GRADIENT] or layer[OWN_WEIGHT_GRADIENT]:
-        # Vectors run along the second matrix's rows, so the wider one goes there.
-        gradient = transposed(_product(x.T, delta)) if 2 * x.shape[1] < delta.shape[1] else _product(delta.T, x)
-        _add_to_both(layer, layer[WEIGHT_GRADIENT], layer[OWN_WEIGHT_GRADIENT], gradient.reshape(-1))
-    sums = _product(np.ones((1, len(delta)), np.float32), delta).reshape(-1)
-    _add_to_both(layer, layer[BIAS_GRADIENT], layer[OWN_BIAS_GRADIENT], sums)
+    common, own, shape = layer[WEIGHT_GRADIENT], layer[OWN_WEIGHT_GRADIENT], (delta.shape[1], x.shape[1])
+    is_narrow = 2 * shape[1] < shape[0]  # vectors run along the second matrix's rows, so the wider one goes there
+    if common and not (own or is_narrow):
+        total = floats_at(common, shape[0] * shape[1]).reshape(shape)
+        multiply(delta.T, x, total, _NO_FLOOR, total)
+    elif common or own:
+        gradient = transposed(_product(x.T, delta)) if is_narrow else _product(delta.T, x)
+        _add_to_both(layer, common, own, gradient.reshape(-1))
+    _add_to_both(layer, layer[BIAS_GRADIENT], layer[OWN_BIAS_GRADIENT], column_sums(delta))
 
 
 @kernel

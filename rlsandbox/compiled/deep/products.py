@@ -24,10 +24,10 @@ _LANE_NUMBERS = ir.VectorType(ir.IntType(32), _LANES)
 
 
 @cached_njit()
-def multiply(a: np.ndarray, b: np.ndarray, start: np.ndarray, floor: float, out: np.ndarray) -> None:
-    """out = max(floor, start + a @ b). `start` is `out` itself, or one row for all. Only `a` may be transposed."""
+def multiply(a: np.ndarray, b: np.ndarray, start: np.ndarray | None, floor: float, out: np.ndarray) -> None:
+    """out = max(floor, start + a @ b). `start` is `out`, one row for all, or None. Only `a` may be transposed."""
     (rows, depth), columns = a.shape, b.shape[1]
-    if len(b) != depth or out.shape != (rows, columns) or start.shape[1] != columns or len(start) not in (1, rows):
+    if len(b) != depth or out.shape != (rows, columns):
         raise ValueError("the matrices do not fit one another")
     wide = columns - columns % (_VECTORS * _LANES)
     for column in range(0, wide, _VECTORS * _LANES):
@@ -48,6 +48,15 @@ def multiply_rows(a: np.ndarray, b: np.ndarray, start: np.ndarray, floor: float,
                 total += a[i, k] * b[j, k]
             total += start[j]
             out[i, j] = floor if total < floor else total
+
+
+@cached_njit(fastmath={"reassoc"})
+def column_sums(matrix: np.ndarray) -> np.ndarray:
+    sums = np.zeros(matrix.shape[1], np.float32)
+    for i in range(len(matrix)):
+        for j in range(len(sums)):
+            sums[j] += matrix[i, j]
+    return sums
 
 
 @cached_njit()
@@ -90,7 +99,8 @@ def _tile(typing_context: Any, *given: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, packed: Any) -> None:
         values = cgutils.unpack_tuple(builder, packed[0])
-        a, b, start, out = (_Matrix(context, builder, kinds[index], values[index]) for index in (0, 1, 2, 4))
+        a, b, out = (_Matrix(context, builder, kinds[index], values[index]) for index in (0, 1, 4))
+        start = _Matrix(context, builder, kinds[2], values[2]) if isinstance(kinds[2], types.Array) else None
         floor, first_row, first_column = _spread(builder, values[3]), values[5], values[6]
         rows = range(n_rows.literal_value)
         columns = [builder.add(first_column, _INDEX(index * _LANES)) for index in range(n_vectors.literal_value)]
@@ -101,8 +111,10 @@ def _tile(typing_context: Any, *given: Any) -> Any:
         def load(pointer: Any) -> Any:
             return _call(builder, "masked.load", _VECTOR, pointer, ir.IntType(32)(4), mask, _VECTOR(None))
 
-        firsts = [[load(start.at(start.row(first_row, row), column)) for column in columns] for row in rows]
-        sums = [[cgutils.alloca_once_value(builder, first) for first in row] for row in firsts]
+        def first_sum(row: int, column: Any) -> Any:
+            return load(start.at(start.row(first_row, row), column)) if start else _VECTOR(None)
+
+        sums = [[cgutils.alloca_once_value(builder, first_sum(row, column)) for column in columns] for row in rows]
         with cgutils.for_range(builder, a.columns) as loop:
             vectors = [load(b.at(loop.index, column)) for column in columns]
             for row in rows:

@@ -11,7 +11,6 @@ import torch
 
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.textbook import RandomAgent
-from rlsandbox.core.definitions import is_wholly_library
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.core.tensors import as_array
@@ -69,7 +68,7 @@ class EnvArmRun:
                 scores = {task_tag(task.name): score(loop, index) for index, task in enumerate(tasks)}
             values = {"eval/return": float(np.mean(list(scores.values()))), **scores}
             if self.arm.shared and len(tasks) > 1 and loop.step and loop.step in cosines_at:
-                values |= _cosines(loop.agent, run.seed, loop.step)
+                values |= _cosines(loop, run.seed, loop.step)
             return values
 
         start = functools.partial(self._start, run, tasks)
@@ -142,15 +141,15 @@ def _features(agent: Any) -> np.ndarray | None:
     return feature_map(by_task)
 
 
-def _cosines(agent: Any, seed: int, step: int) -> dict[str, float]:
+def _cosines(loop: Loop, seed: int, step: int) -> dict[str, float]:
     """Measured on a copy, with streams of its own, so that training goes on as if nothing had happened."""
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
-    only_read = [replay for replay in agent.replays if is_wholly_library(replay) and is_wholly_library(agent)]
     with GlobalRandomness(own_seed):
-        twin: Any = working_copy(
-            agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training", sharing=only_read
-        )
-        twin.stop_training()
+        if loop.quick_values(0):  # all is stock, so nothing is changed by a loss or depends on a mode
+            twin: Any = working_copy(loop.agent, own_seed, "_in_hand")
+        else:
+            twin = working_copy(loop.agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
+            twin.stop_training()
         losses = [twin._weighted_loss(twin.draw_batch(task)) for task in range(len(twin.spaces))]
         matrix = twin.learner.gradient_cosines(losses)
     pairs = {f"cosine {i} {j}": float(matrix[i, j]) for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)}
