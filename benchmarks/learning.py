@@ -13,6 +13,8 @@ TABULAR = ("q-learning", "sarsa")
 ROWS = [
     *((agent, "Taxi-v4", 1_000_000, 7.93 - 0.05) for agent in TABULAR),
     *((agent, "FrozenLake-v1", 1_000_000, 0.72) for agent in TABULAR),
+    ("tile-sarsa", "MountainCar-v0", 200_000, -110),
+    ("tile-sarsa", "Acrobot-v1", 1_000_000, -100),
     ("dqn", "CartPole-v1", 100_000, 475),
     ("dqn", "Acrobot-v1", 100_000, -100),
     ("dqn-plus", "CartPole-v1", 100_000, 475),

@@ -1,6 +1,6 @@
 """Speed, side by side in one run on one core, as medians. Run it with nothing else going on.
 
-Usage: python benchmarks/speed.py [tabular] [dqn] [images] [runner] [scale]
+Usage: python benchmarks/speed.py [tabular] [simulators] [dqn] [seeds] [images] [runner] [scale]
 """
 
 import os
@@ -24,7 +24,7 @@ import gymnasium
 import numpy as np
 
 from rlsandbox import Experiment, Linear, train
-from rlsandbox.agents import Agent, QLearning, Sarsa
+from rlsandbox.agents import Agent, QLearning, Sarsa, TileSarsa
 
 REPEATS = 5
 SAME: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
@@ -89,6 +89,17 @@ def tabular() -> None:
             )
 
 
+def simulators() -> None:
+    print("| work | compiled steps/s | the reference engine's | ratio | first call |\n|---|---|---|---|---|")
+    for kind, env in ((QLearning, "Blackjack-v1"), (Sarsa, "MountainCar-v0"), (TileSarsa, "MountainCar-v0")):
+        ours, theirs = (functools.partial(train, kind(), env, engine=engine) for engine in ("compiled", "reference"))
+        compare(f"{kind.__name__}, {env}", ours, 5_000_000, theirs, 30_000)
+
+
+def without_a_twin() -> Any:
+    return gymnasium.Wrapper(gymnasium.make("CartPole-v1"))
+
+
 def dqn() -> None:
     from agents.layer_norm_dqn import LayerNormDQN
     from agents.munchausen import Munchausen
@@ -100,11 +111,32 @@ def dqn() -> None:
         pass
 
     print("| work | our steps/s | Stable-Baselines3's | ratio | first call |\n|---|---|---|---|---|")
-    for kind, width in ((DQN, 64), (DQN, 256), (SoftDQN, 64), (LayerNormMunchausen, 64), (QRDQN, 64)):
+    rows: list[tuple[type[DQN], int, Any]] = [(DQN, 64, env) for env in ("CartPole-v1", "Acrobot-v1", without_a_twin)]
+    rows += [(DQN, 256, "CartPole-v1"), *((kind, 64, "CartPole-v1") for kind in (SoftDQN, LayerNormMunchausen, QRDQN))]
+    for kind, width, env in rows:
         agent = kind(**SAME, **OURS, hidden=[width, width], **({} if kind is QRDQN else {"loss": "huber"}))
-        ours = functools.partial(train, agent, "CartPole-v1", engine="compiled")
-        theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [width, width]})
-        compare(f"{kind.__name__}, {width}x{width}", ours, 100_000 if width == 64 else 20_000, theirs, 6_000)
+        ours = functools.partial(train, agent, env, engine="compiled")
+        theirs = functools.partial(their_dqn, env() if callable(env) else env, {"net_arch": [width, width]})
+        name = f"{kind.__name__}, {width}x{width}, {getattr(env, '__name__', env)}"
+        compare(name, ours, 100_000 if width == 64 else 20_000, theirs, 6_000)
+
+
+def seeds() -> None:
+    """Ours is the whole command, from the start of Python to the report. Theirs is training alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "rlsandbox", "run", "--env=CartPole-v1", "--agent=dqn-plus", "--workers=2"]
+
+        def ours(steps: int, count: int) -> None:
+            options = [f"--steps={steps}", f"--seeds={count}", f"--out={tempfile.mkdtemp(dir=folder)}"]
+            subprocess.run([*command, *options], capture_output=True, check=True)
+
+        theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [64, 64]})
+        ours(2_000, 2), theirs(1_100)
+        for _ in range(3):
+            our, their = seconds(ours, 100_000, 30), seconds(theirs, 100_000)
+            print(
+                f"30 seeds of DQNPlus take {our:.1f} s, and one of theirs {their:.1f} s: {our / their:.2f}", flush=True
+            )
 
 
 def images() -> None:
@@ -192,7 +224,7 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    for part in (tabular, dqn, images, runner, scale):
+    for part in (tabular, simulators, dqn, seeds, images, runner, scale):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
             print()

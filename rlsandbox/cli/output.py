@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +29,9 @@ def run_study(study: "Study[Any]", out: Path | None, **options: Any) -> None:
 
 
 def print_board_command(folder: Path) -> None:
-    print(printable(f"Curves: rlsandbox board {shlex.quote(str(folder))}"))
+    """As it can be typed: `make demo` runs the program from an environment that is not activated."""
+    is_off_the_path = Path(sys.argv[0]).stem == "rlsandbox" and not shutil.which("rlsandbox")
+    print(printable(f"Curves: {shlex.join([sys.argv[0] if is_off_the_path else 'rlsandbox', 'board', str(folder)])}"))
 
 
 def exit_on_failure(*all_results: "StudyResults") -> None:
