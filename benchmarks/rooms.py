@@ -16,7 +16,16 @@ ARMS = ("shared", "unrelated-shared", "fine-tuned", "frozen", "unrelated-fine-tu
 def seconds(checkout: Path, *options: str) -> float:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "rlsandbox", "transfer", "rooms", "--workers=2", f"--out={folder}", *options]
+        command = [
+            sys.executable,
+            "-m",
+            "rlsandbox",
+            "transfer",
+            "rooms",
+            "--workers=2",
+            f"--out={folder}/new",
+            *options,
+        ]
         started = time.perf_counter()
         subprocess.run(
             [*command, *(f"--arm={arm}" for arm in ARMS)], cwd=checkout, env=variables, capture_output=True, check=True

@@ -127,11 +127,12 @@ def seeds() -> None:
         command = [sys.executable, "-m", "rlsandbox", "run", "--env=CartPole-v1", "--agent=dqn-plus", "--workers=2"]
 
         def ours(steps: int, count: int) -> None:
-            options = [f"--steps={steps}", f"--seeds={count}", f"--out={tempfile.mkdtemp(dir=folder)}"]
+            options = [f"--steps={steps}", f"--seeds={count}", f"--out={tempfile.mkdtemp(dir=folder)}/new"]
             subprocess.run([*command, *options], capture_output=True, check=True)
 
         theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [64, 64]})
-        ours(2_000, 2), theirs(1_100)
+        ours(2_000, 2)
+        theirs(1_100)
         for _ in range(3):
             our, their = seconds(ours, 100_000, 30), seconds(theirs, 100_000)
             print(

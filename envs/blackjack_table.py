@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections import Counter
+from collections import defaultdict
 
 from rlsandbox.envs import FiniteMDP, Outcome
 
@@ -24,9 +24,10 @@ def dealers_ends(total: int, has_ace: int) -> dict[int, float]:
     """The chance of each final sum, with 0 for a bust."""
     if total >= 17:
         return {total if total <= 21 else 0: 1.0}
-    ends: Counter[int] = Counter()
+    ends: dict[int, float] = defaultdict(float)
     for card, chance in CARDS.items():
-        ends.update({end: chance * p for end, p in dealers_ends(*with_card(total, has_ace, card)).items()})
+        for end, then in dealers_ends(*with_card(total, has_ace, card)).items():
+            ends[end] += chance * then
     return ends
 
 

@@ -11,7 +11,7 @@ MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 
 
 class BlockingMaze(Simulator):
-    """Sutton and Barto (2018), example 8.2. The wall's gap moves from right to left, and the way from 10 steps to 16."""
+    """Sutton and Barto (2018), example 8.2. The wall's gap moves, and the way grows from 10 steps to 16."""
 
     observation_space, action_space = Discrete(ROWS * COLUMNS), Discrete(4)
 

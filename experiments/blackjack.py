@@ -1,5 +1,7 @@
 """How near does Monte Carlo control come to the best way to play Blackjack? Sutton and Barto (2018), figure 5.2."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -22,7 +24,7 @@ if __name__ == "__main__":
     table = BlackjackTable()
     best = table.optimal_q(gamma=1, horizon=25)[:NATURAL].argmax(axis=1).reshape(32, 11, 2)
     results = Experiment("Blackjack-v1", {"monte-carlo": MonteCarlo()}, episodes=EPISODES, seeds=SEEDS).run()
-    agents = [results.agent("Blackjack-v1", "monte-carlo", seed) for seed in range(SEEDS)]
+    agents: list[Any] = [results.agent("Blackjack-v1", "monte-carlo", seed) for seed in range(SEEDS)]
     learned = np.array([agent.q.argmax(axis=1).reshape(best.shape) for agent in agents])
 
     returns = [exact_return(table, hits) for hits in learned]

@@ -1,5 +1,6 @@
 """The command line: parse, call a study, print. Commands import what they need, so that start-up is quick."""
 
+import gc
 import sys
 
 import typer
@@ -28,6 +29,7 @@ app.command("list")(reading.list_names)
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a run failed, 2 on bad usage or input, and 130 when interrupted."""
+    gc.set_threshold(100_000)  # at the default, the collector takes a quarter of an import or a compilation
     try:
         app(arguments, prog_name="rlsandbox")
     except (InputError, OSError) as error:

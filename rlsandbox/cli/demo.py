@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from rlsandbox.cli import options
+from rlsandbox.cli.head_start import start_workers_early
 from rlsandbox.cli.output import exit_on_failure, interruptible, print_board_command
 
 
 def demo(
+    context: typer.Context,
     out: options.Out = None,
     workers: options.Workers = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each agent.")] = 20,
@@ -18,6 +20,7 @@ def demo(
     accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Three agents on the cliff, one of them in five lines; DQN on CartPole; a shared trunk against separate ones."""
+    start_workers_early(context, [], seeds, workers, out)
     from rlsandbox import Experiment, Linear, TransferStudy
     from rlsandbox.agents import QLearning, Sarsa
     from rlsandbox.cli.demo_variant import Cautious

@@ -7,11 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from rlsandbox.cli import options
+from rlsandbox.cli.head_start import start_workers_early
 from rlsandbox.cli.output import run_study
 from rlsandbox.core.errors import InputError
 
 
 def run(
+    context: typer.Context,
     env: Annotated[list[str], typer.Option(metavar="ID", help=f"{options.ENV_HELP} Repeat for more.")],
     agent: Annotated[
         list[str], typer.Option(metavar="NAME", help="A name from `list`, sb3:PPO or file.py:Class. Repeat for more.")
@@ -44,6 +46,10 @@ def run(
     accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Train agents on envs over several seeds. A --set or --grid key such as sarsa.gamma is for one agent."""
+    if {"dqn", "dqn-plus"} & set(agent) and not scheduler:
+        start_workers_early(
+            context, [*agent, *env, *(eval_env or ()), *(settings or ())], options.seeds_of(seeds), workers, out
+        )
     from rlsandbox.envs import EnvSource
     from rlsandbox.studies.experiment.study import Experiment
 

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 import typer
 
 from rlsandbox.cli import options, tables
+from rlsandbox.cli.head_start import start_workers_early
 from rlsandbox.core.errors import InputError
 
 Sizes = Annotated[str | None, typer.Option(metavar="LIST", help="Samples for each supervised task, such as 8,16,32.")]
 
 
 def transfer(
+    context: typer.Context,
     family: Annotated[
         str,
         typer.Argument(metavar="FAMILY|TABLE", help="rooms, cartpole, minigrid, teacher, digits, or a table's file."),
@@ -60,6 +62,8 @@ def transfer(
     accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Measure whether sharing helps, and which way of it, against matched baselines and controls."""
+    if not scheduler:
+        start_workers_early(context, [family, agent, *(settings or ())], options.seeds_of(seeds), workers, out)
     from rlsandbox.agents.names import as_agent
     from rlsandbox.envs.families import Family
     from rlsandbox.studies.transfer.given_tasks import built_in_family

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
 
@@ -44,6 +45,23 @@ def pointer_to(typing_context: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], cgutils.voidptr_t)
 
     return types.voidptr(address), lower
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, row: Any) -> Any:
+    """A hint that the row will soon be read. It does no harm past the array's end."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = context.make_array(array)(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(values.strides, 0))
+        place = builder.gep(builder.bitcast(values.data, cgutils.voidptr_t), [offset])
+        to_read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+        kind = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *to_read_and_keep]
+        )
+
+    return types.none(array, types.int64), lower
 
 
 def address_of(kernel: Any) -> int:

@@ -19,6 +19,9 @@ from rlsandbox.core.sources_on_disk import own_source_digest
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
+NO_NEW_ARRAYS = {"_nrt": False}
+"""For a function that makes none. It then counts no references, which would take a tenth of a small update."""
+
 
 def cached_njit(**options: Any) -> Callable[[FunctionT], FunctionT]:
     """`njit(cache=True)`, which also works where neither the install nor the home folder can be written to."""

@@ -2,10 +2,11 @@
 
 import contextlib
 import gc
+import importlib
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psutil
@@ -15,7 +16,31 @@ _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", 
 _ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"  # Apple's Accelerate, which threadpoolctl cannot limit
 
 
+_started_early: list[Any] = []
+
+
+def start_early(count: int, *modules: str) -> None:
+    """The next launch gets these workers, with the modules imported."""
+    for _ in range(count):
+        _started_early.append(pool := _new_pool())
+        pool.submit(and_tidy_up, _import_all, modules)
+
+
+def stop_unused() -> None:
+    while _started_early:
+        _started_early.pop().shutdown(kill_workers=True)
+
+
+def _import_all(modules: Sequence[str]) -> None:
+    for module in modules:
+        importlib.import_module(module)
+
+
 def pool_of_one() -> Any:
+    return _started_early.pop() if _started_early else _new_pool()
+
+
+def _new_pool() -> Any:
     return loky.ProcessPoolExecutor(1, initializer=_become_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
 
 

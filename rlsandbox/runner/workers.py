@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import gc
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -58,6 +59,7 @@ class InProcess(Workers):
     ) -> Iterator[tuple[Pending, Attempt]]:
         for run in runs:
             yield run, _do(run.job, root, run.seed, run.extent, functools.partial(on_progress, run))
+            gc.collect(generation=1)  # a finished agent may hold a large replay, in a cycle
 
 
 class Remote(Workers):

@@ -20,6 +20,8 @@ class EnginesDisagreeError(Exception):
 
 class Loop(ABC):
     is_compiled = False
+    may_draw_globally = True
+    """Whether its steps may draw from the generators of `random`, NumPy or torch."""
 
     def __init__(self, agent: Agent, budget: Budget) -> None:
         self.agent, self.budget = agent, budget

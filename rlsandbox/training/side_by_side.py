@@ -44,9 +44,11 @@ class SideBySide(Loop):
         for stop in stops:
             for index, loop in enumerate(self.loops):
                 earlier = loop.episode
-                randomness.load_state_dict(self._global_streams[index])
+                if loop.may_draw_globally:
+                    randomness.load_state_dict(self._global_streams[index])
                 loop.run([stop])
-                self._global_streams[index] = randomness.state_dict()
+                if loop.may_draw_globally:
+                    self._global_streams[index] = randomness.state_dict()
                 self._collect(index, earlier)
             self.step = stop.step
             self.stepped_aside = next((loop.stepped_aside for loop in self.loops if loop.stepped_aside), "")

@@ -11,8 +11,8 @@ import numpy as np
 from numba.np.numpy_support import carray
 
 from rlsandbox.agents.replay import RUNNING, TERMINATED
-from rlsandbox.compiled.addresses import pointer_to
-from rlsandbox.compiled.caches import cached_njit
+from rlsandbox.compiled.addresses import pointer_to, prefetch
+from rlsandbox.compiled.caches import NO_NEW_ARRAYS, cached_njit
 from rlsandbox.compiled.deep.products import column_sums, multiply, multiply_rows, transposed
 
 SQUARED, HUBER, CROSS_ENTROPY = range(3)
@@ -31,21 +31,23 @@ _ZERO, _NO_FLOOR = np.float32(0), np.float32(-np.inf)
 YES, NO = cast(tuple[bool, bool], (np.True_, np.False_))  # for a literal, Numba would compile the callee once more
 
 # Sums may be reordered, so that they vectorise. NaN must still propagate, to be noticed.
-kernel = cached_njit(error_model="numpy", fastmath={"reassoc", "contract"})
+_LOOSE = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+kernel, inlined = cached_njit(**_LOOSE), cached_njit(**_LOOSE, forceinline=True)
+in_place = cached_njit(**_LOOSE, **NO_NEW_ARRAYS)
 
 
-@kernel
+@inlined
 def floats_at(address: int, count: int) -> np.ndarray:
     return carray(pointer_to(address), count, np.float32)
 
 
-@kernel
+@in_place
 def add_scaled(total: np.ndarray, scale: float, values: np.ndarray) -> None:
     for k in range(len(total)):
         total[k] += np.float32(scale) * values[k]
 
 
-@kernel
+@inlined
 def _with_own(layer: np.ndarray, common: int, own: int, count: int) -> np.ndarray:
     values = floats_at(common, count)
     if own:
@@ -54,7 +56,7 @@ def _with_own(layer: np.ndarray, common: int, own: int, count: int) -> np.ndarra
     return values
 
 
-@kernel
+@inlined
 def _weights(layer: np.ndarray) -> np.ndarray:
     flat = _with_own(layer, layer[WEIGHTS], layer[OWN_WEIGHTS], layer[OUTPUTS] * layer[INPUTS])
     return flat.reshape((layer[OUTPUTS], layer[INPUTS]))
@@ -73,7 +75,7 @@ def _layer_outputs(layer: np.ndarray, x: np.ndarray, relu: bool) -> np.ndarray:
     return y
 
 
-@kernel
+@inlined
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     out = np.empty((len(a), b.shape[1]), np.float32)
     multiply(a, b, None, _NO_FLOOR, out)
@@ -164,7 +166,7 @@ def _dueling_gradient(gradient: np.ndarray) -> np.ndarray:
     return before
 
 
-@kernel
+@in_place
 def _add_to_both(layer: np.ndarray, common: int, own: int, gradient: np.ndarray) -> None:
     if common:
         add_scaled(floats_at(common, len(gradient)), 1.0, gradient)
@@ -194,7 +196,7 @@ def activations_of(layers: np.ndarray, x: np.ndarray, ends_in_relu: bool) -> lis
     return activations
 
 
-@kernel
+@in_place
 def through_relu(delta: np.ndarray, outputs: np.ndarray) -> None:
     flat, active = delta.reshape(-1), outputs.reshape(-1)
     for k in range(len(flat)):
@@ -261,7 +263,7 @@ def add_td_gradient(
     return loss, value_sum / len(errors), errors
 
 
-@kernel
+@in_place
 def clip_and_adam(
     moments: np.ndarray, beta1: float, beta2: float, epsilon: float, learning_rate: float, max_norm: float
 ) -> float:
@@ -290,21 +292,21 @@ def clip_and_adam(
     return norm
 
 
-@kernel
+@in_place
 def copy_all(table: np.ndarray) -> None:
     """Each row has the address of a source, that of a destination, and their size."""
     for row in table:
         copy(floats_at(row[0], row[2]), floats_at(row[1], row[2]))
 
 
-@kernel
+@in_place
 def copy(source: np.ndarray, destination: np.ndarray) -> None:
     """Numba's own slice assignment takes seconds to compile, and runs slower than this loop."""
     for index in range(len(source)):
         destination[index] = source[index]
 
 
-@cached_njit(boundscheck=True)  # with exact arithmetic, so that its bits are NumPy's
+@cached_njit(boundscheck=True, **NO_NEW_ARRAYS)  # with exact arithmetic, so that its bits are NumPy's
 def fill_batch(
     replay: tuple[np.ndarray, ...], added: int, n_steps: int, gamma: float, rows: np.ndarray, batch: tuple[Any, ...]
 ) -> None:
@@ -312,6 +314,9 @@ def fill_batch(
     states, next_states, actions, rewards, endings = replay
     batch_obs, batch_next_obs, batch_actions, returns, discounts = batch
     newest = (added - 1) % len(rewards)
+    for row in rows:  # they lie all over a buffer that is far larger than the processor's cache
+        prefetch(states, row), prefetch(next_states, row + n_steps - 1)
+        prefetch(actions, row), prefetch(rewards, row), prefetch(endings, row)
     for index, first in enumerate(rows):
         last, total, discount = first, np.float64(rewards[first]), gamma
         for _ in range(n_steps - 1):

@@ -49,6 +49,7 @@ class DQNLoop(PythonLoop):
         self._steps = self._fused and self._steps_for(layout_of(self._fused))
         self._is_out_of_reach = is_wholly_library(agent)
         """Whether none of the user's code can get at the agent in a pause, so that it need not be fused anew."""
+        self.may_draw_globally = not (self._is_out_of_reach and isinstance(self._steps, CompiledSteps))
 
     def _steps_for(self, layout: Layout) -> CompiledSteps | StepsOnRealEnv | None:
         if not is_stock(self, "PythonLoop._take_step", "PythonLoop.learn_from"):

@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 
 from rlsandbox.compiled.addresses import intrinsic
-from rlsandbox.compiled.caches import cached_njit
+from rlsandbox.compiled.caches import NO_NEW_ARRAYS, cached_njit
 
 _HAS_WIDE_VECTORS = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 _LANES = 16 if _HAS_WIDE_VECTORS else 8
@@ -23,8 +23,8 @@ _INDEX, _VECTOR, _MASK = ir.IntType(64), ir.VectorType(ir.FloatType(), _LANES), 
 _LANE_NUMBERS = ir.VectorType(ir.IntType(32), _LANES)
 
 
-@cached_njit()
-def multiply(a: np.ndarray, b: np.ndarray, start: np.ndarray | None, floor: float, out: np.ndarray) -> None:
+@cached_njit(**NO_NEW_ARRAYS)
+def multiply(a: np.ndarray, b: np.ndarray, start: np.ndarray | None, floor: np.float32, out: np.ndarray) -> None:
     """out = max(floor, start + a @ b). `start` is `out`, one row for all, or None. Only `a` may be transposed."""
     (rows, depth), columns = a.shape, b.shape[1]
     if len(b) != depth or out.shape != (rows, columns):
@@ -32,14 +32,14 @@ def multiply(a: np.ndarray, b: np.ndarray, start: np.ndarray | None, floor: floa
     wide = columns - columns % (_VECTORS * _LANES)
     for column in range(0, wide, _VECTORS * _LANES):
         for row in range(0, rows, _ROWS):
-            _tile(a, b, start, np.float32(floor), out, row, column, _ROWS, _VECTORS)
+            _tile(a, b, start, floor, out, row, column, _ROWS, _VECTORS)
     for column in range(wide, columns, _LANES):
         for row in range(0, rows, _NARROW_ROWS):
-            _tile(a, b, start, np.float32(floor), out, row, column, _NARROW_ROWS, 1)
+            _tile(a, b, start, floor, out, row, column, _NARROW_ROWS, 1)
 
 
-@cached_njit(fastmath={"reassoc", "contract"})
-def multiply_rows(a: np.ndarray, b: np.ndarray, start: np.ndarray, floor: float, out: np.ndarray) -> None:
+@cached_njit(fastmath={"reassoc", "contract"}, **NO_NEW_ARRAYS)
+def multiply_rows(a: np.ndarray, b: np.ndarray, start: np.ndarray, floor: np.float32, out: np.ndarray) -> None:
     """out = max(floor, start + a @ b.T), where `a` or `b` has too few rows to be worth transposing or tiling."""
     for i in range(len(a)):
         for j in range(len(b)):
