@@ -46,8 +46,8 @@ def agent_with(kind, q, **settings):
 
 
 def weights(agent):
-    if hasattr(agent, "q"):
-        return agent.q.ravel()
+    if hasattr(agent, "q") or hasattr(agent, "weights"):
+        return (agent.q if hasattr(agent, "q") else agent.weights).ravel()
     network = agent.model.policy if hasattr(agent, "model") else getattr(agent, "network", None) or agent.policy
     return np.concatenate([value.numpy().ravel() for value in network.state_dict().values()])
 
