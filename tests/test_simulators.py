@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 from envs.blocking_maze import BlockingMaze
 from envs.testbed import TenArmedTestbed
-from rlsandbox import Experiment, InputError, evaluate, train
+from rlsandbox import Experiment, InputError, evaluate, load_agent, train
 from rlsandbox.agents import DQN, SB3, Agent, DynaQ, QLearning, Sarsa, TileSarsa
 from rlsandbox.envs import Simulator
 from rlsandbox.envs.rooms import Rooms
@@ -191,12 +191,14 @@ def test_evaluation_meets_the_seeds_world_as_it_is_and_leaves_it_so(agent, env, 
     assert (results.episodes()["return"] % 1e6).tolist() == 2 * list(range(40))
 
 
-def test_evaluate_meets_an_instance_as_training_left_it_and_a_new_env_as_the_seed_begins(caplog):
-    agent = train(Sarsa(), env := Drifting(), 30, seed=4)
-    world = env.pay - 30
+def test_evaluate_meets_an_instance_as_it_is_and_a_new_env_as_training_began(caplog, tmp_path):
+    train(Sarsa(), env := Drifting(), 30, seed=4).save(tmp_path / "agent")
+    agent, world = load_agent(tmp_path / "agent"), env.pay - 30
     assert (evaluate(agent, env).mean, env.pay) == (world + 30, world + 30)
+    env.reset(seed=0)
+    assert evaluate(agent, env).mean == env.pay != world
     assert not caplog.messages
-    assert evaluate(agent, Drifting, seed=4).mean == world
+    assert evaluate(agent, Drifting).mean == world
     assert "drifts in training" in caplog.text
 
 
@@ -303,3 +305,39 @@ def test_a_name_that_is_taken_is_refused(name, message):
 
     with pytest.raises(InputError, match=message):
         train(Sarsa(), Clashing, 10)
+
+
+def test_a_move_that_returns_its_two_results_the_other_way_round_is_refused():
+    class Swapped(InATuple):
+        def move(self, action):
+            return self.count == 3, -1.0
+
+    with pytest.raises(InputError, match=r"Swapped.move gave -1.0 for terminated"):
+        train(Sarsa(), Swapped, 10)
+
+
+def test_pythons_types_as_dtypes_and_a_clipped_number_compile():
+    class Usual(InATuple):
+        def move(self, action):
+            steps = np.zeros(2, dtype=int) + np.ones(2, bool).astype(int)
+            self.count = np.clip(self.count + steps.sum() * (2 * action - 1), 0, 4)
+            return np.clip(float(self.count), 0.5, 3), False
+
+    assert np.array_equal(*(train(Sarsa(), Usual, 200, engine=engine).q for engine in ENGINES))
+
+
+def test_an_array_of_another_dtype_is_named():
+    class Narrowing(Puck):
+        def drift(self):
+            self.state = self.state.astype(np.float32)
+
+    with pytest.raises(InputError, match=r"self\.state starts as a 1-D array of float64, and is given .*float32"):
+        train(Sarsa(), Narrowing, 10, engine="compiled")
+
+
+def test_a_difference_of_one_hot_states_does_not_wrap_around():
+    class Differences(Linear):
+        def learn(self, state, action, reward, next_state, terminated, truncated):
+            self.q[0] = np.minimum(self.q[0], next_state - state)
+
+    assert train(Differences(), "FrozenLake-v1", 50, engine="reference").q.min() == -1

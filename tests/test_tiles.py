@@ -114,3 +114,18 @@ def test_it_learns_mountain_car_and_is_saved_whole(agent, tmp_path):
 def test_what_cannot_be_tiled_is_refused(settings, env, message):
     with pytest.raises(InputError, match=message):
         train(TileSarsa(**settings), gymnasium.make(env), 10)
+
+
+def test_an_own_value_holds_in_training_and_evaluation_and_own_values_are_refused():
+    class Leftward(TileSarsa):
+        def value(self, state, action):
+            return self.weights[state[0], action] - 1e9 * action
+
+    class Idle(TileSarsa):
+        def values(self, state):
+            return np.zeros(3)
+
+    agent = train(Leftward(epsilon=0), "MountainCar-v0", 300, engine="reference")
+    assert (agent.weights.any(axis=0).tolist(), agent.predict([-0.5, 0])) == ([True, False, False], 0)
+    with pytest.raises(InputError, match="Override value"):
+        Idle()

@@ -170,6 +170,13 @@ def test_a_patch_is_noticed_however_deep_and_well_disguised(name, owner, member,
     assert EnvSource(name).why_no_simulator.endswith(f"has its own {member}")
 
 
+def test_a_constant_that_is_computed_anew_in_each_step_is_no_constant(monkeypatch):
+    varying = property(lambda env: 0.001 * env.state[0], lambda env, value: None)
+    monkeypatch.setattr(MountainCarEnv, "state", (1, 0), raising=False)
+    monkeypatch.setattr(MountainCarEnv, "force", varying, raising=False)
+    assert EnvSource("MountainCar-v0").why_no_simulator == "MountainCarEnv has its own force"
+
+
 def test_another_deck_is_dealt_from(monkeypatch):
     monkeypatch.setattr(blackjack, "deck", [10])
     agent = train(QLearning(), "Blackjack-v1", 3_000, engine="compiled")

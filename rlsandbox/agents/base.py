@@ -59,6 +59,8 @@ class Agent(Configurable, ABC):
     task: Learned[int] = 0
     observation_statistics: Learned[tuple[Statistics, ...]] = ()
     """For each task, those of the `NormalizeObservation` that it learned under."""
+    world_seeds: Learned[tuple[int, ...]] = ()
+    """For each task, what set up the `Simulator` that it learned on."""
     latest_by_task: Learned[list[Latest]]
 
     # Hooks
@@ -86,8 +88,8 @@ class Agent(Configurable, ABC):
         return {}
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], Any]:
-        """How observations become states: by default, flat arrays with discrete parts one-hot."""
-        return ArrayEncoder(observations, stretch=False)
+        """How observations become states: by default, flat float32 arrays with discrete parts one-hot."""
+        return ArrayEncoder(observations, stretch=False, compact=False)
 
     # For users
 

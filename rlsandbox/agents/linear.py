@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rlsandbox.agents.hooks import definitions, names_reached
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Learned, Probability, Size
 from rlsandbox.agents.td import NO_ACTION, TDAgent
-from rlsandbox.core.errors import require_memory
+from rlsandbox.agents.traces import Traces
+from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.envs.tiles import TileEncoder
 
 _NEGLIGIBLE_TRACE = 1e-6
 
 
-class TileSarsa(TDAgent):
+class TileSarsa(TDAgent, Traces):
     """Semi-gradient SARSA. A state is its tiles, one in each tiling, and an action's value the sum of their weights."""
 
     learning_rate = Linear(0.5, 0.0)
@@ -33,10 +35,6 @@ class TileSarsa(TDAgent):
 
     weights: Learned[np.ndarray]
     """[tiles, actions]"""
-    traces: Learned[np.ndarray]
-    trail: Learned[np.ndarray]
-    """The first `trail_length` rows are the (tile, action) pairs whose trace is not 0."""
-    trail_length: Learned[int] = 0
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
         return TileEncoder(observations, self.tilings, self.tiles, self.bounds)
@@ -55,7 +53,7 @@ class TileSarsa(TDAgent):
         return total
 
     def values(self, state: np.ndarray) -> np.ndarray:
-        """Of each action."""
+        """`value` for each action."""
         return np.array([self.value(state, action) for action in range(self._action_count())])
 
     def next_value(self, state: np.ndarray, action: int) -> float:
@@ -64,34 +62,19 @@ class TileSarsa(TDAgent):
     def update(self, state: np.ndarray, action: int, target: float) -> None:
         change = self.learning_rate / len(state) * (target - self.value(state, action))
         if self.trace_decay > 0:
-            self._update_along_trail(state, action, change)
+            for tile in state:
+                self._renew_trace(tile, action)
+            self._spread(change, self.weights, self.gamma * self.trace_decay, _NEGLIGIBLE_TRACE)
         else:
             for tile in state:
                 self.weights[tile, action] += change
 
-    def _update_along_trail(self, state: np.ndarray, action: int, change: float) -> None:
-        if self.trail_length + len(state) > len(self.trail):
-            self.trail = np.concatenate((self.trail, self.trail))
-        for tile in state:
-            if self.traces[tile, action] == 0:
-                self._extend_trail(tile, action)
-            self.traces[tile, action] = 1.0
-        length, self.trail_length = self.trail_length, 0
-        for index in range(length):
-            tile, taken = self.trail[index, 0], self.trail[index, 1]
-            self.weights[tile, taken] += change * self.traces[tile, taken]
-            self.traces[tile, taken] *= self.gamma * self.trace_decay
-            if self.traces[tile, taken] > _NEGLIGIBLE_TRACE:
-                self._extend_trail(tile, taken)
-            else:
-                self.traces[tile, taken] = 0.0
-
-    def _extend_trail(self, tile: int, action: int) -> None:
-        self.trail[self.trail_length, 0], self.trail[self.trail_length, 1] = tile, action
-        self.trail_length += 1
-
     def greedy(self, state: np.ndarray) -> int:
-        return int(np.where(self.legal_in(state), self.values(state), -np.inf).argmax())
+        best = self.best_value(state)
+        for action in range(self._action_count()):
+            if self.value(state, action) == best and self._is_legal(state, action):
+                return action
+        raise NonFiniteError("an action value is NaN")
 
     def legal_in(self, state: np.ndarray) -> np.ndarray:
         """The mask that came with the latest observation."""
@@ -99,10 +82,14 @@ class TileSarsa(TDAgent):
 
     # For loops and studies
 
+    def check_settings(self) -> None:
+        super().check_settings()
+        if len([*definitions(self, "values")]) > 1 and "values" not in names_reached(self, "act", "learn", "greedy"):
+            raise InputError(f"{self.name}: its own values would do nothing. Override value(state, action).")
+
     def enter_episode(self) -> None:
-        for index in range(self.trail_length):
-            self.traces[self.trail[index, 0], self.trail[index, 1]] = 0.0
-        self.trail_length, self.next_action = 0, NO_ACTION
+        self._clear_traces()
+        self.next_action = NO_ACTION
         self.begin_episode()
 
     def remember_mask(self, state: np.ndarray, mask: np.ndarray | None) -> None:

@@ -8,6 +8,7 @@ from gymnasium import Space
 
 from rlsandbox.agents.settings import Learned, Probability, SizeFromZero
 from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.agents.traces import Traces
 from rlsandbox.envs.encoders import IndexEncoder
 from rlsandbox.envs.parts import is_countable
 
@@ -76,17 +77,13 @@ class DoubleQLearning(TabularAgent):
         self.side = self.random_index(2)
 
 
-class SarsaLambda(Sarsa):
+class SarsaLambda(Sarsa, Traces):
     """SARSA with replacing eligibility traces (Singh and Sutton, 1996)."""
 
     trace_decay: Probability = 0.5
     """Lambda. At 0 this is SARSA."""
 
     tables = 4
-    traces: Learned[np.ndarray]
-    trail: Learned[np.ndarray]
-    """The first `trail_length` rows are the (state, action) pairs whose trace is not 0."""
-    trail_length: Learned[int] = 0
 
     def setup(self) -> None:
         super().setup()
@@ -94,29 +91,12 @@ class SarsaLambda(Sarsa):
         self.trail = np.zeros((self.q.size, 2), dtype=np.int64)
 
     def begin_episode(self) -> None:
-        for index in range(self.trail_length):
-            self.traces[self.trail[index, 0], self.trail[index, 1]] = 0.0
-        self.trail_length = 0
+        self._clear_traces()
 
     def update(self, state: int, action: int, target: float) -> None:
         change = self.learning_rate * (target - self.q[state, action])
-        if self.traces[state, action] == 0:
-            self._extend_trail(state, action)
-        self.traces[state, action] = 1.0
-        length, self.trail_length = self.trail_length, 0
-        for index in range(length):
-            s, a = self.trail[index, 0], self.trail[index, 1]
-            self.q[s, a] += change * self.traces[s, a]
-            self.traces[s, a] *= self.gamma * self.trace_decay
-            if self.traces[s, a] > _NEGLIGIBLE_TRACE:
-                self._extend_trail(s, a)
-            else:
-                self.traces[s, a] = 0.0
-
-    def _extend_trail(self, state: int, action: int) -> None:
-        self.trail[self.trail_length, 0] = state
-        self.trail[self.trail_length, 1] = action
-        self.trail_length += 1
+        self._renew_trace(state, action)
+        self._spread(change, self.q, self.gamma * self.trace_decay, _NEGLIGIBLE_TRACE)
 
 
 class DynaQ(QLearning):

@@ -133,6 +133,13 @@ class CompiledEnv:
             raise NotCompilableError(f"in {type(self.driver.env.unwrapped).__name__}, {error}") from None
 
 
+@contextlib.contextmanager
+def driver_on_trial(agent: Agent, source: EnvSource, task: int = 0) -> Iterator[StoredEnv]:
+    with contextlib.closing((driver := spare_driver(agent, source, 0, task)).env), contextlib.ExitStack() as stack:
+        stack.callback(driver.release)
+        yield driver
+
+
 def spare_driver(agent: Agent, source: EnvSource, seed: int, task: int = 0) -> StoredEnv:
     """Of a copy of the env. From a table it is made far sooner than Gymnasium makes Taxi."""
     env = FiniteMDP.from_table(source.table) if source.table else source.spare_copy()

@@ -108,10 +108,11 @@ class Layout:
 
     def _pack(self, owner: Any) -> np.ndarray:
         slots = np.zeros(self.size, np.int64)
+        floats = slots.view(float)
         for name, (slot, kind) in self.scalars.items():
-            if kind is not float and kind(value := getattr(owner, name)) != value:
+            if kind(value := getattr(owner, name)) != value and kind is not float:
                 raise NotCompilableError(f"self.{name} starts as {kind.__name__}, so start it as a float, such as 0.0")
-            (slots.view(float) if kind is float else slots)[slot] = kind(getattr(owner, name))
+            (floats if kind is float else slots)[slot] = value
         for name, (slot, dtype, ndim) in self.arrays.items():
             array = getattr(owner, name)
             if not (isinstance(array, np.ndarray) and array.flags.carray) or (array.dtype, array.ndim) != (dtype, ndim):

@@ -1,6 +1,5 @@
 """For agents whose own methods compile. It audits compiled steps, and hands any that fails to the Python loop."""
 
-import contextlib
 import copy
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from rlsandbox.compiled.audits import (
     next_audit,
     together,
 )
-from rlsandbox.compiled.compiled_env import spare_driver
+from rlsandbox.compiled.compiled_env import driver_on_trial
 from rlsandbox.compiled.layout import Layout
 from rlsandbox.compiled.steps import CompiledSteps
 from rlsandbox.envs.driver import Driver
@@ -40,7 +39,7 @@ def put_on_trial(agent: Agent, sources: Sequence[EnvSource]) -> None:
         raise NotCompilableError(source.why_no_simulator)
     agent.start_training()
     try:
-        with contextlib.closing((env := spare_driver(agent, source, 0)).env):
+        with driver_on_trial(agent, source) as env:
             loop = NumpyLoop(agent, env, Budget.of(TRIAL_STEPS, None))
             # Its first values show how ties and zeros are handled, and random ones show wrong arithmetic.
             loop.audit(TRIAL_STEPS, loop.advance_compiled)

@@ -42,6 +42,19 @@ REPLACEMENTS = {
 """By a method's name and its number of arguments: the function to call in its place, on the same object."""
 
 
+DTYPES = {"int": np.int64, "bool": np.bool_, "float": np.float64}
+"""What Python's types stand for as arguments, as in `astype(int)`."""
+
+
+@overload(np.clip)
+def _clip_a_number(a: Any, a_min: Any, a_max: Any) -> Any:
+    def clip(a: Any, a_min: Any, a_max: Any) -> Any:
+        raised = a_min if a < a_min else a
+        return a_max if raised > a_max else raised
+
+    return clip if all(isinstance(each, types.Integer | types.Float) for each in (a, a_min, a_max)) else None
+
+
 @overload_method(types.NumPyRandomGeneratorType, "choice")
 def _choice(rng: Any, a: Any, p: Any = None) -> Any:
     """One draw, made as NumPy makes it. Numba has none."""

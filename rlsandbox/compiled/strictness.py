@@ -4,6 +4,7 @@ Where Python raises, Numba may go on with an infinity or a zero. A pass of ours 
 takes that step in Python. What cannot be mended so is refused. Numba's compiler API is untyped, hence the many `Any`.
 """
 
+import builtins
 import math
 import operator
 from collections.abc import Iterator
@@ -15,10 +16,10 @@ from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
 from numba.core.ir_utils import build_definitions, find_callname, get_definition, guard
+from numba.core.typed_passes import NopythonTypeInference
 from numba.core.untyped_passes import IRProcessing
 
-from rlsandbox.compiled.layout import Layout
-from rlsandbox.compiled.numpy_methods import REPLACEMENTS
+from rlsandbox.compiled.numpy_methods import DTYPES, REPLACEMENTS
 
 _NEVER_RAISE = {"isnan", "isinf", "isfinite", "fabs", "copysign", "floor", "ceil", "trunc", "frexp", "gcd"}
 
@@ -27,6 +28,7 @@ class StrictCompiler(CompilerBase):
     def define_pipelines(self) -> list[Any]:
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_ActAsPython, IRProcessing)
+        passes.add_pass_after(_RefuseWhatDiffers, NopythonTypeInference)
         passes.finalize()
         return [passes]
 
@@ -81,6 +83,11 @@ def _rewritten(statement: Any, function: Any, scope: Any, flags: dict[str, Any])
     if is_method and (replacement := REPLACEMENTS.get((method.attr, len(value.args)))):
         yield ir.Assign(ir.Global(method.attr, replacement, place), callee := scope.make_temp(place), place)
         statement.value = ir.Expr.call(callee, [method.value, *value.args], (), place)
+    if is_call and guard(find_callname, function, value) != ("isinstance", "builtins"):
+        for variable in [*value.args, *dict(value.kws).values()]:
+            given: Any = guard(get_definition, function, variable)
+            if isinstance(given, ir.Global) and given.name in DTYPES and given.value is getattr(builtins, given.name):
+                given.value = DTYPES[given.name]
     yield statement
     if is_assignment and statement.target.name in flags:
         yield ir.Assign(ir.Const(True, place), flags[statement.target.name], place)
@@ -101,10 +108,22 @@ def _require_finite(result: float) -> None:
         raise ArithmeticError("a function of math gave no finite number")
 
 
-def refuse_what_differs(annotation: Any, layout: Layout) -> None:
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _RefuseWhatDiffers(FunctionPass):
     """Looks through a method whose types are known, for what Numba would compute differently without a word."""
-    type_of = annotation.typemap
-    for block in annotation.blocks.values():
+
+    _name = "refuse_what_differs"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        _refuse_what_differs(state.func_ir.blocks, state.typemap, state.args[0].program.layout)
+        return False
+
+
+def _refuse_what_differs(blocks: Any, type_of: Any, layout: Any) -> None:
+    for block in blocks.values():
         for assignment in block.find_insts(ir.SetAttr):
             kind, given = (
                 layout.scalars.get(assignment.attr, (0, float))[1],

@@ -28,7 +28,7 @@ from numba.extending import (
 
 from rlsandbox.compiled.addresses import intrinsic
 from rlsandbox.compiled.layout import GENERATOR_SLOTS, Layout
-from rlsandbox.compiled.strictness import StrictCompiler, refuse_what_differs
+from rlsandbox.compiled.strictness import StrictCompiler
 from rlsandbox.core.definitions import twin_of
 
 _SLOT = ir.IntType(64)
@@ -56,7 +56,6 @@ class Program:
         try:
             plain = tuple(map(types.unliteral, arguments))
             signature: Any = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
-            refuse_what_differs(dispatcher.overloads[signature.args].type_annotation, self.layout)
         except Exception as error:
             self.failure = self.failure or self._explain(name, error)
             raise

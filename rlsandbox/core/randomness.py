@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import RandomState
 from threadpoolctl import ThreadpoolController
 
 from rlsandbox.core.bystanders import diverted
 
 one_thread_at_a_time = threading.RLock()
+_spares: list[RandomState] = []  # to make one takes longer than a small evaluation
 
 
 class Stream(enum.IntEnum):
@@ -65,7 +67,7 @@ class GlobalRandomness:
 
     @contextlib.contextmanager
     def _callers_streams_aside(self) -> Iterator[None]:
-        callers, python, numpy = self.state_dict(), random.Random(0), np.random.RandomState(0)
+        callers, python, numpy = self.state_dict(), random.Random(0), _spares.pop() if _spares else RandomState(0)
         python.setstate(random.getstate())
         numpy.set_state(callers["numpy"])
         with diverted(python, numpy):
@@ -74,6 +76,7 @@ class GlobalRandomness:
             finally:
                 self.load_state_dict(callers | {"numpy": numpy.get_state()})
                 random.setstate(python.getstate())
+                _spares.append(numpy)
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}

@@ -109,10 +109,13 @@ class ArrayEncoder:
 
     A lone image keeps its shape and dtype. All else becomes one vector, with discrete parts one-hot. With `stretch`,
     dimensions narrower than [-1, 1] are stretched to it, or a network would barely see them. With `codes`, a grid of
-    codes is one-hot too. With `images`, the attribute of that name says where the vector holds any.
+    codes is one-hot too. With `images`, the attribute of that name says where the vector holds any. With `compact`,
+    a vector of bytes stays one, for a replay's sake; a difference of two would wrap around.
     """
 
-    def __init__(self, space: Space[Any], *, stretch: bool, codes: bool = False, images: bool = False) -> None:
+    def __init__(
+        self, space: Space[Any], *, stretch: bool, codes: bool = False, images: bool = False, compact: bool = True
+    ) -> None:
         self._pieces = pieces = [_piece_for(part, codes=codes, images=images) for part in parts_of(space)]
         if not pieces:
             raise InputError(f"there is nothing to observe in {space}.")
@@ -132,7 +135,7 @@ class ArrayEncoder:
             self.shape, self.dtype = self._lone.shape, self._lone.dtype
             return
         are_bytes = all(box.dtype in (np.uint8, np.bool_) for box in boxes)
-        is_compact = are_bytes and (self._lone or self.images or not boxes)
+        is_compact = compact and are_bytes and (self._lone or self.images or not boxes)
         self.shape, self.dtype = (size,), np.dtype(np.uint8 if is_compact else np.float32)
         if stretch:
             self._plan_stretch()

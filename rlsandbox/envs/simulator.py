@@ -62,6 +62,8 @@ class Simulator(gymnasium.Env[Any, Any], ABC):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         _require_hooks(self)
+        if options:
+            raise InputError(f"a Simulator's reset takes no options, such as {options}. Pass them to its constructor.")
         if not self._is_set_up or (seed is not None and not self._is_held_still):
             self.setup()
             self._is_set_up = True
@@ -70,6 +72,10 @@ class Simulator(gymnasium.Env[Any, Any], ABC):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         reward, terminated, truncated = self._advance(int(action))
+        if isinstance(terminated, float | np.floating):
+            raise EnvError(
+                f"{type(self).__name__}.move gave {terminated} for terminated", "Return (reward, terminated)."
+            )
         return self._observation(), reward, bool(terminated), truncated, self.info()
 
     def _observation(self) -> Any:

@@ -1,6 +1,5 @@
 """Decides when a table or a simulator is the whole truth about an env, and may stand in for its `step`."""
 
-import copy
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -118,9 +117,10 @@ def _first_not_by_gymnasium(layer: Any) -> str | None:
     names, helpers = ["step", "reset"], getattr(inspect.getmodule(type(layer)), "__dict__", {})
     for name in names:  # it grows on the way
         member = inspect.getattr_static(layer, name, helpers.get(name))
+        member = member.fget if isinstance(member, property) else member
         if inspect.isfunction(member) and module_of(member).startswith("gymnasium."):
-            names += sorted(mentioned_names(member.__code__) - {*names, "render"})
-        elif callable(member) and not isinstance(member, type | np.ufunc) and member is not copy.deepcopy:
+            names += sorted(mentioned_names(member.__code__) - {*names, "render", "deepcopy", "spec"})
+        elif (callable(member) or hasattr(member, "__get__")) and not isinstance(member, type | np.ufunc):
             return name
     return None
 

@@ -6,6 +6,7 @@ writes the state back afterwards. Sums are in the real env's order, as Acrobot w
 
 import copy
 import math
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -26,7 +27,7 @@ class Twin(Simulator):
         self.read_constants()
 
     def read_constants(self) -> None:
-        vars(self).update({name: float(getattr(self.real, theirs)) for name, theirs in self.numbers.items()})
+        vars(self).update({name: _number(getattr(self.real, theirs)) for name, theirs in self.numbers.items()})
 
     def read(self) -> None:
         """All that it needs to go on from where the real env stands."""
@@ -54,6 +55,12 @@ class Twin(Simulator):
     if TYPE_CHECKING:
 
         def __getattr__(self, number: str) -> float: ...
+
+
+def _number(constant: object) -> float:
+    if not isinstance(constant, Real):
+        raise TypeError(f"{constant!r} is no plain number")
+    return float(constant)
 
 
 class CartPoleTwin(Twin):

@@ -31,6 +31,7 @@ from rlsandbox.training.playing import Game, Played
 
 EPISODE_CAP = 1_000
 """Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
+MISSES_DRIFT = "its world drifts in training, but is played as it is before any step."
 _PREDICT = ("Agent.predict", "Agent.env_action")
 _AT_RANDOM = ("RandomAgent.greedy", "RandomAgent.choose", "TDAgent._random_legal_action", "Agent.random_index")
 
@@ -118,8 +119,7 @@ class Evaluator:
         self.watch: Callable[[], None] | None = None
         """Is called after each reset and each step."""
         self.may_compile = False
-        self.training_seed = derive_env_seed(seed, Stream.TRAINING_ENV, stream)
-        """What sets a `Simulator` up that has never been reset."""
+        self._world_seed = derive_env_seed(seed, Stream.TRAINING_ENV, stream)
         self._trained_on: Env | None = None
 
     def follow(self, loop: Loop, env: int | None) -> None:
@@ -142,8 +142,9 @@ class Evaluator:
 
     def by_playing(self, agent: Agent, task: int, episodes: int, env: Env) -> Evaluation:
         statistics = agent.statistics_for(task)
+        world = agent.world_seeds[task] if agent.world_seeds else self._world_seed
         with (
-            self._world(env) as notes,
+            self._world(env, world) as notes,
             GlobalRandomness(self._agent_seed),
             normalisation.frozen(env, statistics) as seen,
         ):
@@ -179,8 +180,8 @@ class Evaluator:
         return played
 
     @contextlib.contextmanager
-    def _world(self, env: Env) -> Iterator[list[str]]:
-        """Holds a `Simulator` still, as training has left it. Gives what a reader must know of that."""
+    def _world(self, env: Env, seed: int) -> Iterator[list[str]]:
+        """Holds a `Simulator` still, as training has left it, or else as `seed` begins it. Gives notes on that."""
         if not isinstance(core := env.unwrapped, Simulator):
             yield []
             return
@@ -188,10 +189,10 @@ class Evaluator:
         with held_still(core, like=trained_on):
             is_new = not trained_on._is_set_up
             if is_new:
-                with generators_seeded(env, self.training_seed):
-                    core.reset(seed=self.training_seed)
+                with generators_seeded(env, seed):
+                    core.reset(seed=seed)
             misses_drift = is_new and not is_stock(core, "Simulator.drift")
-            yield ["its world drifts in training, but is evaluated as it is before any step."] if misses_drift else []
+            yield [MISSES_DRIFT] if misses_drift else []
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table

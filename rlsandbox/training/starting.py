@@ -36,6 +36,9 @@ def started_loop(
     agent.start_training()
     seeds = [derive_env_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
 
+    if any(source.core_digest for source in sources):
+        agent.world_seeds = tuple(seeds)
+
     def drive(task: int) -> Driver:
         source = sources[task]
         env = envs[task] if envs else afterwards.enter_context(contextlib.closing(source.make()))

@@ -10,7 +10,7 @@ import numpy as np
 from rlsandbox.agents.dqn import DQN
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.compiled.audits import TRIAL_STEPS, NotCompilableError
-from rlsandbox.compiled.compiled_env import CompiledEnv, spare_driver
+from rlsandbox.compiled.compiled_env import CompiledEnv, driver_on_trial
 from rlsandbox.compiled.deep.backup import Backup
 from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.compiled.deep.inductor import require_compiler
@@ -68,11 +68,10 @@ def _try_env(agent: DQN, task: int, source: EnvSource) -> None:
     reason = source.why_no_simulator
     if not (reason or source.table):
         try:
-            with contextlib.closing((driver := spare_driver(agent, source, 0, task)).env):
+            with driver_on_trial(agent, source, task) as driver:
                 state = agent.encoders[task](driver.start()).astype(np.float32)
                 env = None if driver.has_masks else CompiledEnv(driver, agent.encoders[task], state)
                 difference = env and env.audit(TRIAL_STEPS, seed=0)
-                driver.release()
         except NotCompilableError as error:
             reason = str(error)
         except Exception:  # a fault of the env, for the run to report

@@ -16,7 +16,7 @@ from PIL import Image
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import load_agent
-from rlsandbox.core.errors import InputError, missing_extra, whole_number
+from rlsandbox.core.errors import InputError, missing_extra, notices, whole_number
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.plain import holds_object
 from rlsandbox.core.privacy import with_texts
@@ -27,7 +27,7 @@ from rlsandbox.records.files import write_whole
 from rlsandbox.records.manifest import MANIFEST, Group, Manifest
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.training.copies import require_fit
-from rlsandbox.training.evaluation import EPISODE_CAP, Evaluator
+from rlsandbox.training.evaluation import EPISODE_CAP, MISSES_DRIFT, Evaluator
 
 _MOST_FRAMES = 300
 _SHORTEST_SIDE, _LONGEST_SIDE = 200, 480
@@ -53,7 +53,9 @@ def play(agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed
         require_fit(agent, source, task)
         evaluator = Evaluator(source, seed, EPISODE_CAP)
         evaluator.watch = draw
-        evaluator.by_playing(agent, task, episodes, shown)
+        for note in evaluator.by_playing(agent, task, episodes, shown).notes:
+            if note == MISSES_DRIFT:
+                notices.warning("%s: %s", source.name, note)
     buffer = io.BytesIO()
     durations = [max(20, 1000 * stride // fps)] * (len(frames) - 1) + [1000]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

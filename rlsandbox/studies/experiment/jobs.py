@@ -11,6 +11,7 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.agents.td import TDAgent
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.plain import concealed
@@ -113,7 +114,7 @@ def agent_job(
     )
     steps = budget.total * (1 if budget.unit == "step" else _TYPICAL_EPISODE)
     work = _AgentRun(agent, setup, chosen)
-    if isinstance(agent, TabularAgent) and chosen == "compiled":
+    if isinstance(agent, TDAgent) and chosen == "compiled":
         weight = seconds = 0.03 + steps * 2e-7
     else:  # too rough a guess for more than the bar
         weight, seconds = steps * _SECONDS_PER_STEP[chosen], math.inf
