@@ -16,5 +16,7 @@ print("Mean steps in the 50 episodes from", lengths.loc[[1, 101, 451]].round().t
 
 figure = results.plot("train/episode_length")
 figure.axes[0].set(yscale="log", ylim=(100, 1000))
+figure.axes[0].minorticks_off()
+figure.axes[0].set_yticks([100, 200, 400, 1000], ["100", "200", "400", "1000"])
 figure.savefig(results.folder / "mountain_car.png", dpi=200)
 print(f"\nFigure: {results.folder / 'mountain_car.png'}")

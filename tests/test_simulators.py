@@ -221,7 +221,8 @@ def test_the_testbeds_success_is_to_pull_the_best_arm():
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
-    ("kind", "env"), [(Sarsa, Puck), (Sarsa, BlockingMaze), (TileSarsa, "Blackjack-v1"), (DQN, Puck)]
+    ("kind", "env"),
+    [(Sarsa, Puck), (Sarsa, BlockingMaze), (Sarsa, TenArmedTestbed), (TileSarsa, "Blackjack-v1"), (DQN, Puck)],
 )
 def test_a_run_resumes_exactly(kind, env, engine, monkeypatch, tmp_path):
     class Interrupted(kind):

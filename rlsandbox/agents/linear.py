@@ -20,9 +20,7 @@ _NEGLIGIBLE_TRACE = 1e-6
 class TileSarsa(TDAgent, Traces):
     """Semi-gradient SARSA. A state is its tiles, one in each tiling, and an action's value the sum of their weights."""
 
-    learning_rate = Linear(0.5, 0.0)
-    """The share of the error that one update removes. Each tile's weight moves by this over `tilings`."""
-    epsilon = Linear(0.1, 0.0)
+    epsilon = Linear(0.5, 0.0)
     tilings: Size = 8
     tiles: Size | tuple[Size, ...] = 8
     """How many tiles span each Box dimension. A tiling has one more, as it is shifted."""

@@ -184,8 +184,8 @@ def begin_episode(env: Any) -> None:
 @cached_njit()
 def _take_steps(lanes: np.ndarray, actions: np.ndarray, outcomes: np.ndarray) -> None:
     for index, action in enumerate(actions):
-        outcomes[index, 0], outcomes[index, 1], outcomes[index, 2] = _, terminated, truncated = take_step(
-            lanes[0], action
-        )
+        reward, terminated, truncated = take_step(lanes[0], action)
+        row = outcomes[index]
+        row[0], row[1], row[2] = reward, terminated, truncated
         if terminated or truncated:
             begin_episode(lanes[0])

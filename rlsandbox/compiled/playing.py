@@ -26,11 +26,8 @@ _STEPS_PER_CALL = 1_000_000  # Ctrl-C is only noticed between calls
 def play_compiled(game: Game, actor: Any, first: Any, episodes: int) -> list[Played] | None:
     """`actor` is the player, or stands in for it. With None, the player and the env are as they were."""
     env = game.env
-    if (
-        not isinstance(env, StoredEnv)
-        or env.has_masks
-        or not is_stock(game.player, "Agent.predict", "Agent.env_action")
-    ):
+    assert isinstance(env, StoredEnv)
+    if env.has_masks or not is_stock(game.player, "Agent.predict", "Agent.env_action"):
         return None
     if not (isinstance(env.simulator, Twin) or is_stock(env.simulator, "Simulator.info")):  # it may tell of a success
         return None

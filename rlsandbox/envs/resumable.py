@@ -11,6 +11,7 @@ import numpy as np
 from rlsandbox.envs.driver import Driver, Latest, Step
 from rlsandbox.envs.table import TransitionTable
 from rlsandbox.envs.trust import Env, clocks, simulator_of
+from rlsandbox.envs.twins import Twin
 
 
 class ReplayMismatchError(RuntimeError):
@@ -46,12 +47,13 @@ class StoredEnv(Driver):
 
     def around_the_simulator(self) -> dict[str, Any]:
         generator = self.env.np_random.bit_generator.state
-        return {"elapsed": self.elapsed, "generator": generator, "score": self.score, "info": dict(self.latest.info)}
+        info = dict(self.latest.info) if isinstance(self.simulator, Twin) else None  # any other can tell it anew
+        return {"elapsed": self.elapsed, "generator": generator, "score": self.score, "info": info}
 
     def put_around_the_simulator(self, state: dict[str, Any]) -> None:
         self.elapsed, self.score = state["elapsed"], state["score"]
         self.env.np_random.bit_generator.state = state["generator"]
-        self._hear(state["info"], False, False)
+        self._hear(self.simulator.info() if state["info"] is None else state["info"], False, False)
 
 
 class ReplayedEnv(Driver):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # its stats take half a second to import, which a worker is spared
 from numpy.typing import ArrayLike
-from scipy import stats
 from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.95
@@ -98,7 +98,7 @@ def interquartile_mean(scores_by_env: Sequence[ArrayLike]) -> Interval:
     """Of all scores together, with a bootstrap that resamples each env's seeds apart (Agarwal et al., 2021)."""
 
     def statistic(*samples: np.ndarray, axis: int) -> Any:
-        return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
+        return scipy.stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
 
     return _bootstrap(statistic, scores_by_env)
 
@@ -111,7 +111,7 @@ def probability_of_improvement(first_by_env: Sequence[ArrayLike], second_by_env:
         chances = []
         for first, second in zip(samples[:half], samples[half:], strict=True):
             n, m = first.shape[axis], second.shape[axis]
-            ranks = stats.rankdata(np.concatenate([first, second], axis=axis), axis=axis)
+            ranks = scipy.stats.rankdata(np.concatenate([first, second], axis=axis), axis=axis)
             chances.append((ranks[..., :n].sum(axis=axis) - n * (n + 1) / 2) / (n * m))  # Mann and Whitney's U
         return np.mean(chances, axis=0)
 
@@ -124,7 +124,7 @@ def _bootstrap(statistic: Callable[..., Any], samples: Sequence[ArrayLike]) -> I
     if fewest < 2:
         return Interval(estimate, math.nan, math.nan, rough=True)
     with warnings.catch_warnings(action="ignore"):
-        low, high = stats.bootstrap(
+        low, high = scipy.stats.bootstrap(
             arrays, statistic, n_resamples=_RESAMPLES, batch=200, method="percentile", confidence_level=LEVEL, rng=0
         ).confidence_interval
     return Interval(estimate, float(low), float(high), rough=fewest < _ROUGH_BELOW)
@@ -147,7 +147,7 @@ def p_value_of_mean(differences: ArrayLike) -> float:
     if is_tie(values.min(), values.max()):
         return _p_value_without_spread(values[0], arrangements=2 ** len(values))
     with warnings.catch_warnings(action="ignore"):
-        return float(stats.ttest_1samp(values, 0).pvalue)
+        return float(scipy.stats.ttest_1samp(values, 0).pvalue)
 
 
 def pairwise_differences(scores: Mapping[str, ArrayLike]) -> list[Difference]:

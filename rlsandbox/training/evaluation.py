@@ -161,9 +161,8 @@ class Evaluator:
     def _play(self, agent: Agent, task: int, episodes: int, env: Env, notes: list[str]) -> list[Played]:
         player = self.player(agent)
         player.task, masks = task, self.source.may_give_masks(agent.action_masks)
-        compiled = (
-            self.may_compile and not (self._eval_metrics or self.watch or why_no_simulator(env)) and accelerator()
-        )
+        needs_python = self._eval_metrics or self.watch or not self.may_compile or why_no_simulator(env)
+        compiled = None if needs_python else accelerator()
         kind = functools.partial(StoredEnv, table=self.source.table) if compiled else Driver
         driver = kind(env, self._env_seed, player.latest_by_task[task], masks=masks)
         # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
