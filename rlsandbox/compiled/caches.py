@@ -15,6 +15,7 @@ from unittest import mock
 
 import numba
 
+from rlsandbox.core.definitions import twin_of
 from rlsandbox.core.sources_on_disk import own_source_digest
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -28,13 +29,14 @@ def cached_njit(**options: Any) -> Callable[[FunctionT], FunctionT]:
 
     def decorate(function: FunctionT) -> FunctionT:
         # Numba notices an edit only in the function's own file, and not in those of the functions that it calls.
-        function.__qualname__ += f"_{own_source_digest('compiled')}"
+        renamed = twin_of(cast(Any, function))
+        renamed.__qualname__ = f"{function.__qualname__}_{own_source_digest('compiled')}"
         jit = numba.njit(cache=True, **options)
         try:
-            return cast(FunctionT, jit(function))
+            return cast(FunctionT, jit(renamed))
         except RuntimeError:  # Numba has found no place
             with mock.patch.object(numba.config, "CACHE_DIR", str(private_folder(tempfile.gettempdir()) / "numba")):
-                return cast(FunctionT, jit(function))
+                return cast(FunctionT, jit(renamed))
 
     return decorate
 
