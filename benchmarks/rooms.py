@@ -14,7 +14,7 @@ ARMS = ("shared", "unrelated-shared", "fine-tuned", "frozen", "unrelated-fine-tu
 
 
 def seconds(checkout: Path, *options: str) -> float:
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS", "PYTHONPATH"))}
     with tempfile.TemporaryDirectory() as folder:
         command = [
             sys.executable,

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from rlsandbox import load_results
 from rlsandbox.cli.options import value_of
+from rlsandbox.cli.output import print_board_command
 
 RUN = "run --env FrozenLake-v1 --seeds 1 --workers 1"
 
@@ -137,3 +139,27 @@ def test_each_launch_gets_a_new_folder_and_a_tabular_one_never_imports_torch(in_
 def test_list_shows_names_and_settings(cli):
     assert all(name in cli("list")[1] for name in ("dqn-plus", "rooms", "Taxi-v4"))
     assert "n_steps=5" in cli("list dqn-plus")[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "started"),
+    [
+        ("", [2]),
+        ("--workers 1", []),
+        ("--out .", []),
+        ("--agent own.py:Agent", []),
+        ("--scheduler tcp://127.0.0.1:1", []),
+    ],
+)
+def test_workers_start_early_only_for_new_runs_of_built_in_networks(options, started, cli, monkeypatch):
+    counts = []
+    monkeypatch.setattr("rlsandbox.runner.worker_process.start_early", lambda count, *_: counts.append(count))
+    code, _, _ = cli(f"run --env NoSuchEnv-v0 --agent dqn --steps 9 --seeds 2 --workers 8 {options}")
+    assert (code, counts) == (2, started)
+
+
+def test_the_closing_line_can_be_typed_where_the_environment_is_not_activated(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", [".venv/bin/rlsandbox", "demo"])
+    monkeypatch.setenv("PATH", "")
+    print_board_command(Path("runs"))
+    assert capsys.readouterr().out == "Curves: .venv/bin/rlsandbox board runs\n"
