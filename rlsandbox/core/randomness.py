@@ -101,7 +101,7 @@ def repeatable(seed: int) -> Iterator[GlobalRandomness]:
     """Seeded global generators and one thread, so that results do not depend on the caller or the cores."""
     with one_thread_at_a_time, contextlib.ExitStack() as stack:
         if torch := sys.modules.get("torch"):
-            import scipy.linalg  # noqa: F401 (Numba multiplies with SciPy's BLAS, which must be loaded to be limited)
+            import scipy.linalg  # noqa: F401 (a compiled hook's @ uses SciPy's BLAS, which must be loaded to be limited)
 
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
