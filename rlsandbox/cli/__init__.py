@@ -1,6 +1,7 @@
 """The command line: parse, call a study, print. Commands import what they need, so that start-up is quick."""
 
 import gc
+import io
 import sys
 
 import typer
@@ -30,6 +31,8 @@ app.command("list")(reading.list_names)
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a run failed, 2 on bad usage or input, and 130 when interrupted."""
     gc.set_threshold(100_000)  # at the default, the collector takes a quarter of an import or a compilation
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack the letters in a user's names
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="rlsandbox")
     except (InputError, OSError) as error:

@@ -26,7 +26,7 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Decides all that is random
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether the first row names the columns. [default: infer]")
 ]
-Separator = Annotated[str | None, typer.Option(metavar="MARK", help="One character, or tab. [default: infer]")]
+Separator = Annotated[str | None, typer.Option(metavar="MARK", help="One character, tab or space. [default: infer]")]
 Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="A point or a comma. [default: infer]")]
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="Such as cp1251. [default: UTF-8, UTF-16, UTF-32 or Windows-1252]")
@@ -56,6 +56,9 @@ def compare(
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Rows that share its value stay in one fold.")
     ] = None,
+    split_copies: Annotated[
+        bool, typer.Option("--split-copies", help="Let identical rows fall in different folds.")
+    ] = False,
     task: Task = None,
     drop: Drop = None,
     keep: Keep = None,
@@ -84,6 +87,7 @@ def compare(
         metric=metric,
         kind=_kind(kinds or []),
         group=group,
+        split_copies=split_copies,
         task=task,
         categories=categories or (),
         drop=drop or (),

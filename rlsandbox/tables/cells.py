@@ -13,6 +13,7 @@ import charset_normalizer
 import numpy as np
 
 from rlsandbox.core.errors import InputError, suggestion
+from rlsandbox.tables.spelling import is_run_of_numbers
 
 MAX_FILE_BYTES = 50_000_000
 MAX_UNPACKED_BYTES = 200_000_000
@@ -22,6 +23,16 @@ ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]
 QUOTED = r'"[^"]*"'
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".json", ".jsonl", ".zip", ".gz", ".pdf")
+SIGNATURES = {
+    b"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
+    b"\x1f\x8b": "a gzip archive",
+    b"%PDF-": "a PDF",
+    b"PAR1\x15": "a Parquet file",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+}
+"""How other formats begin, whatever the file's name."""
+SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -40,11 +51,15 @@ def read_cells(path: Path, *, separator: str | None, encoding: str | None, sheet
         size = path.stat().st_size
         if size > MAX_FILE_BYTES:
             raise _too_large(path, "is", size, MAX_FILE_BYTES)
-        if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            return _read_workbook(path, sheet)
+        content = path.read_bytes()
+        for signature, kind in SIGNATURES.items():
+            if content.startswith(signature):
+                raise InputError(f"{path.name} is {kind}, whatever its name. Save the table as CSV or xlsx.")
+        if path.suffix.lower() in WORKBOOK_SUFFIXES or content.startswith(b"PK\x03\x04"):
+            return _read_workbook(path, content, sheet)
         if sheet is not None:
             raise InputError(f"{path.name} is not an xlsx workbook, so it has no sheet {sheet!r}.")
-        return _read_text(path, separator, encoding)
+        return _read_text(path, decode(path, content, encoding), separator)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
 
@@ -56,22 +71,28 @@ def _too_large(path: Path, verb: str, size: int, limit: int) -> InputError:
     )
 
 
-def _read_text(path: Path, separator: str | None, encoding: str | None) -> Cells:
+def decode(path: Path, content: bytes, encoding: str | None) -> charset_normalizer.CharsetMatch:
     # The detector's own ranking often garbles a table, which is no prose: take the first that decodes.
     candidates = [encoding] if encoding else ENCODINGS
-    matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=candidates, threshold=math.inf)
+    matches = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=math.inf)
     decoded = min(matches, key=lambda match: 0 if encoding else ENCODINGS.index(match.encoding), default=None)
     if decoded is None:
         raise InputError(
             f"{path.name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
             "Save it as 'CSV UTF-8', or set the encoding."
         )
+    return decoded
+
+
+def _read_text(path: Path, decoded: charset_normalizer.CharsetMatch, separator: str | None) -> Cells:
     text = str(decoded).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     if not text.strip():
         raise InputError(f"{path.name} is empty. Export the table again.")
-    separator = "\t" if separator in ("tab", r"\t") else separator or _sniff_separator(path, text)
+    separator = SEPARATOR_NAMES.get(separator, separator) if separator else _sniff_separator(path, text)
     if len(separator) != 1 or separator in '"\n\r':
-        raise InputError(f"The separator must be one character or 'tab', not {separator!r}.")
+        raise InputError(f"The separator must be one character, 'tab' or 'space', not {separator!r}.")
+    if separator == " ":
+        text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
 
     # Strict, since a quote that is never closed would swallow the rows after it. Spaces may follow one.
     text = re.sub(rf"({QUOTED})(?: +(?=[{re.escape(separator)}\n]))?", r"\1", text)
@@ -94,6 +115,8 @@ def _read_text(path: Path, separator: str | None, encoding: str | None) -> Cells
 def _sniff_separator(path: Path, text: str) -> str:
     # Quoted text and titles say nothing about the separator, so the sample goes without them.
     lines = re.sub(f"{QUOTED}|'", "x", text[:1_000_000]).split("\n")[:200]
+    if _is_aligned_by_spaces(lines):
+        return " "
     marks = {line: sum(map(line.count, SEPARATORS)) for line in lines if line.strip(SEPARATORS + " ")}
     least = max(1, statistics.median_high([*marks.values(), 0]) // 2)
     lines = [line for line in lines if marks.get(line, 0) >= least]
@@ -109,12 +132,24 @@ def _sniff_separator(path: Path, text: str) -> str:
             if 2 * sum(mark in line for line in lines) > len(marks):
                 return mark
         raise InputError(
-            f"{path.name}: no comma, semicolon, tab or bar splits the lines into equally many columns. "
+            f"{path.name}: no comma, semicolon, tab, bar or space splits the lines into equally many columns. "
             "Set the separator, and any line that does not fit will be named."
         ) from error
 
 
-def _read_workbook(path: Path, sheet: str | None) -> Cells:
+def _is_aligned_by_spaces(lines: list[str]) -> bool:
+    """Whether spaces part nearly all lines alike, and a mark that is there too does not explain them."""
+    rows = [line for line in lines if line.strip()]
+    width = statistics.mode(len(line.split()) for line in rows) if rows else 0
+    even = [line for line in rows if len(line.split()) == width]
+    if width < 2 or len(even) < min(len(rows) - 1, 0.9 * len(rows)):
+        return False
+    cells = [[cell.strip() for cell in re.split(f"[{SEPARATORS}]", line)] for line in even]
+    spaced = [row for row in cells if len(row) == 1 or any("  " in cell or is_run_of_numbers(cell) for cell in row)]
+    return 2 * len(spaced) > len(rows)
+
+
+def _read_workbook(path: Path, content: bytes, sheet: str | None) -> Cells:
     import openpyxl
 
     try:
@@ -122,7 +157,7 @@ def _read_workbook(path: Path, sheet: str | None) -> Cells:
             unpacked = sum(part.file_size for part in archive.infolist())
         if unpacked > MAX_UNPACKED_BYTES:
             raise _too_large(path, "unpacks to", unpacked, MAX_UNPACKED_BYTES)
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         pages = {page.title: page for page in book.worksheets}
         if sheet is not None and sheet not in pages:
             raise InputError(f"{path.name} has no sheet {sheet!r}. {suggestion(sheet, pages)}")

@@ -1,18 +1,31 @@
 """Deciding what each column of text holds: numbers, categories or dates."""
 
 import math
+import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
 import pandas as pd
 
-from rlsandbox.tables.spelling import DATE, MISSING, MISSING_NUMBER, DecimalMark, to_number
+from rlsandbox.tables.spelling import (
+    DATE,
+    MISSING,
+    MISSING_NUMBER,
+    DecimalMark,
+    is_number,
+    is_run_of_numbers,
+    to_number,
+)
+from rlsandbox.tables.units import WITH_DECIMAL_POINT, is_currency, read_quantities
 
 ColumnKind = Literal["number", "category", "date", "empty", "unreadable"]
 FEW_VALUES = 10
 _EXACT_BELOW = 1e15
-UNIT_SIGNS = "$€£¥%"
+MAX_CATEGORIES = 30
+MOST_DISTINCT = 0.7
+"""A column in which a larger share of the values is distinct holds no categories."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +36,31 @@ class Column:
     fault: str = ""
     """Why the column is unreadable. It stops only a study that uses the column."""
     written: pd.Series | None = None
-    """The numbers as they were written, where floats would blur them: 1.1 and 1.10, or ids of 18 digits."""
+    """The cells as they were written, where `values` blurs them: 1.1 and 1.10, ids of 18 digits, Leeds and LEEDS."""
+    unit: str = ""
+    is_index: bool = False
+    """Whether it leads the table and has no name, as a frame's index does."""
+
+    @property
+    def as_written(self) -> pd.Series:
+        return self.values if self.written is None else self.written
+
+    @property
+    def names(self) -> pd.Series:
+        """Its values as text, where 7.0 is 7."""
+        if self.kind != "number":
+            return self.values
+        if self.written is not None:
+            return self.written
+        return self.values.astype("str").str.removesuffix(".0").mask(self.values.isna())
 
     def describe(self) -> str:
-        facts: list[str] = [self.kind]
+        facts: list[str] = [self.kind, *([f"in {self.unit}"] if self.unit else [])]
         if self.kind == "category":
             facts.append(f"{self.values.nunique():,} distinct")
+            if self.written is not None:
+                respelled = self.written.ne(self.values) & self.values.notna()
+                facts.append(f"with {self.written[respelled].iloc[0]!r} read as {self.values[respelled].iloc[0]!r}")
         if missing := self.values.isna().sum():
             facts.append(f"{missing:,} missing")
         return ", ".join(facts)
@@ -46,14 +78,25 @@ def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, *, semicolons:
     return {name: reading.column(for_commas, for_points) for name, reading in readings.items()}
 
 
-def number_column(values: pd.Series, written: pd.Series) -> Column:
+def number_column(values: pd.Series, written: pd.Series, unit: str = "") -> Column:
     infinite = values.abs() == math.inf
     if infinite.any():
         return _unreadable(values.astype("str"), infinite, "is not finite. Correct it or leave it blank")
     written = written[values.notna()]
     is_blurred = written.nunique() > values.nunique() or values.abs().max() >= _EXACT_BELOW
     exact = written.astype("str").str.normalize("NFKC").reindex(values.index) if is_blurred else None
-    return Column("number" if values.notna().any() else "empty", values, written=exact)
+    return Column("number" if values.notna().any() else "empty", values, written=exact, unit=unit)
+
+
+def _category_column(cells: pd.Series) -> Column:
+    """Spellings that differ only in letter case or spacing are one category, by the commonest of them."""
+    composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in cells.dropna().unique()}
+    written = cells.map(composed).astype("str")
+    plain = {text: " ".join(text.casefold().split()) for text in written.value_counts().index}
+    usual = {key: text for text, key in reversed(plain.items())}
+    if len(usual) in (1, len(plain)):  # in AA, Aa and aa, the case is all there is
+        return Column("category", written)
+    return Column("category", written.map({text: usual[key] for text, key in plain.items()}), written=written)
 
 
 def _unreadable(cells: pd.Series, wrong: pd.Series, complaint: str) -> Column:
@@ -70,10 +113,21 @@ class _Readings:
     def __init__(self, cells: pd.Series) -> None:
         self.cells = cells.mask(cells.isin(MISSING))
         self.distinct: list[str] = list(self.cells.dropna().unique())
-        bare = _without_unit(self.distinct)
+        self.quantities = read_quantities(self.distinct)
+        units = Counter(quantity.unit for quantity in self.quantities.values())
+        self.unit, count = units.most_common(1)[0] if units else ("", 0)
+        if len(units) > 1 or count < sum(any(map(str.isdigit, text)) for text in self.distinct) / 2:
+            self.unit = ""
+        bare = {text: self._amount(text) for text in self.distinct}
         self.with_point = {text: number for text in bare if (number := to_number(bare[text], ".")) is not None}
         self.with_comma = {text: number for text in bare if (number := to_number(bare[text], ",")) is not None}
         self.numbers = self.with_point.keys() | self.with_comma.keys()
+
+    def _amount(self, text: str) -> str:
+        """Among numbers with a unit, one without could be on any scale, unless it is 0."""
+        if self.unit and text in self.quantities:
+            return self.quantities[text].amount
+        return "" if self.unit and is_number(text) and text.strip("0.,") else text
 
     def proven_mark(self) -> DecimalMark | None:
         """The decimal mark of a column of numbers, if only one fits all of them."""
@@ -93,13 +147,21 @@ class _Readings:
             return Column("date", cells.astype("str"))
         others = [text for text in self.distinct if text not in self.numbers]
         words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]
+        if strays := self._in_other_units():
+            return _unreadable(
+                cells, cells.isin(strays), "is not in the same unit as the rest. Use one unit throughout"
+            )
+        if 2 * len(runs := list(filter(is_run_of_numbers, words))) > len(self.distinct):
+            complaint = "holds several numbers. If spaces part the columns, set the separator to 'space'"
+            return _unreadable(cells, cells.isin(runs), complaint)
         if self._holds_categories(others, words):
-            composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in self.distinct}
-            return Column("category", cells.map(composed).astype("str"))
+            return _category_column(cells)
         if words:
             complaint = "is not a number, unlike most of the column. Correct it, blank it, delete the row"
             return _unreadable(cells, cells.isin(words), complaint)
 
+        if for_commas is None and is_currency(self.unit):
+            for_commas = "." if self.unit in WITH_DECIMAL_POINT else for_points
         if self.with_point.keys() == self.with_comma.keys():
             unclear = [text for text, number in self.with_point.items() if self.with_comma[text] != number]
             mark = "." if not unclear else for_commas if "," in unclear[0] else for_points
@@ -112,7 +174,17 @@ class _Readings:
         if misfits := self.numbers - numbers.keys():
             complaint = "has another decimal mark than the rest of the column. Use one mark throughout"
             return _unreadable(cells, cells.isin(misfits), complaint)
-        return number_column(cells.map(numbers).astype("float64"), cells)
+        return number_column(cells.map(numbers).astype("float64"), cells, self.unit)
+
+    def _in_other_units(self) -> list[str]:
+        """Of a column of many quantities, such as 350g and 1.2kg. Codes such as 12A and 14C are none."""
+        units = {text: quantity.unit for text, quantity in self.quantities.items()}
+        are_codes = all(re.fullmatch(r"\d+[A-Z]+", text) for text in units)
+        units |= {text: "" for text in self.distinct if is_number(text) and text.strip("0.,")}
+        counts = Counter(units.values()).most_common()
+        if are_codes or len(units) <= max(FEW_VALUES, 0.9 * len(self.distinct)) or len(counts) > FEW_VALUES / 2:
+            return []
+        return [text for text, unit in units.items() if unit != counts[0][0]]
 
     def _holds_categories(self, others: list[str], words: list[str]) -> bool:
         if not self.numbers:
@@ -125,13 +197,3 @@ class _Readings:
             return bool(word_share >= 0.5 or (levels and counts[levels].min() > 1))
         # Codes such as 3101 and A-5 hold many words; a quantity that is sometimes "unknown" holds few.
         return bool(len(words) > FEW_VALUES and word_share > 0.2)
-
-
-def _without_unit(texts: list[str]) -> dict[str, str]:
-    """Each text, less a currency or percent sign if every number among them carries it."""
-    for sign in UNIT_SIGNS:
-        if any(sign in text for text in texts[:FEW_VALUES]) and all(
-            sign in text or not any(map(str.isdigit, text)) for text in texts
-        ):
-            return {text: text.replace(sign, "", 1).strip() for text in texts}
-    return {text: text for text in texts}

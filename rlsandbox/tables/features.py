@@ -1,6 +1,5 @@
 """Which columns a learner may see, and how they become a matrix of numbers."""
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import cast
@@ -14,17 +13,11 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler,
 
 from rlsandbox.core.errors import InputError, require_memory
 from rlsandbox.core.kinds import Kind
-from rlsandbox.tables.columns import Column
+from rlsandbox.tables.columns import MAX_CATEGORIES
+from rlsandbox.tables.identifiers import holds_serial_dates, is_identifier, is_repeating_identifier
 from rlsandbox.tables.table import Table
 
-MAX_CATEGORIES = 30
 MAX_ONE_HOT_TASKS = 200
-IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|unnamed: 0)|.*[a-z]I[Dd]")
-DATE_NAME = re.compile(r"(?i:(.*[\W_])?(date|datum|dob)([\W_].*)?)|.*[a-z]Date")
-SERIAL_DATES = (10_000, 60_000)
-"""The years 1927 to 2064, as spreadsheets count days."""
-_MOST_DISTINCT = 0.7
-"""A column in which a larger share of the values is distinct names its rows."""
 
 Names = str | Iterable[str]
 
@@ -132,13 +125,15 @@ def select_features(
             raise InputError(f"{table.source}, {column.fault}")
         if column.values.nunique(dropna=False) == 1 and not (task and column.written is not None):
             left_out[name] = "it is empty" if column.kind == "empty" else "it never varies"
-        elif name in named or (task and name not in kept and _is_repeating_identifier(name, column)):
-            values[name] = as_names(column)
+        elif name in kept and column.kind == "category":
+            values[name] = column.as_written
+        elif name in named or (task and name not in kept and is_repeating_identifier(name, column)):
+            values[name] = column.names
         elif column.kind == "date":
             left_out[name] = "it holds dates; turn them into numbers to use them"
-        elif name not in kept and _is_identifier(name, column):
+        elif name not in kept and is_identifier(name, column):
             left_out[name] = "it looks like an identifier; keep it by name if it is not"
-        elif name not in kept and _holds_serial_dates(name, column):
+        elif name not in kept and holds_serial_dates(name, column):
             left_out[name] = "it looks like dates saved as serial numbers; keep it by name to use them"
         else:
             values[name] = column.values
@@ -165,17 +160,8 @@ def describe_tasks(column: str, tasks: pd.Series) -> str:
     return f"Tasks: {len(sizes):,} by {column!r}, with {span}."
 
 
-def as_names(column: Column) -> pd.Series:
-    """Its values as text, where 7.0 is 7."""
-    if column.kind != "number":
-        return column.values
-    if column.written is not None:
-        return column.written
-    return column.values.astype("str").str.removesuffix(".0").mask(column.values.isna())
-
-
 def _task_names(table: Table, task: str) -> pd.Series:
-    names = as_names(table.columns[task])
+    names = table.columns[task].names
     if names.isna().any():
         place = f"{table.source}, {names.index.name} {names.isna().idxmax()}"
         raise InputError(f"{place}: the task {task!r} is missing. Fill it in on every row.")
@@ -183,25 +169,3 @@ def _task_names(table: Table, task: str) -> pd.Series:
         found = "one value" if names.nunique() == 1 else "another value on every row"
         raise InputError(f"{task!r} has {found}, so it names no tasks. Choose a column whose values each have rows.")
     return names
-
-
-def _is_repeating_identifier(name: str, column: Column) -> bool:
-    return _is_identifier(name, column) and as_names(column).nunique() <= _MOST_DISTINCT * column.values.count()
-
-
-def _holds_serial_dates(name: str, column: Column) -> bool:
-    is_named_so = column.kind == "number" and DATE_NAME.fullmatch(name)
-    return bool(is_named_so and column.values.dropna().between(*SERIAL_DATES).all())
-
-
-def _is_identifier(name: str, column: Column) -> bool:
-    present = column.values.dropna()
-    distinct = (present if column.written is None else column.written).nunique()
-    if column.kind == "number" and not (present % 1 == 0).all():
-        return False
-    if IDENTIFIER_NAME.fullmatch(name) and (distinct == len(present) or distinct > MAX_CATEGORIES):
-        return True
-    if column.kind == "number":
-        numbers_the_rows = distinct == len(column.values) == present.max() - present.min() + 1
-        return bool(numbers_the_rows and present.min() in (0, 1))
-    return distinct > max(2, _MOST_DISTINCT * len(present))

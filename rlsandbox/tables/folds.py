@@ -28,7 +28,7 @@ def assign_folds(
             assigned[number // folds, test] = number % folds
         return assigned
 
-    units = np.arange(rows) if groups is None else groups
+    units = np.arange(rows) if groups is None else pd.factorize(groups)[0]
     counts = np.hstack([_class_counts(target, units) for target in targets])
     for repeat, generator in enumerate(np.random.default_rng(seed).spawn(repeats)):
         assigned[repeat] = _spread(counts, np.bincount(units), folds, generator)[units]
@@ -37,14 +37,26 @@ def assign_folds(
     return assigned
 
 
-def assign_folds_within(tasks: pd.Series, target: Target, *, folds: int, repeats: int, seed: int) -> Integers:
-    """Like `assign_folds`, but the rows of each class are dealt out task by task, so that every fold has each task."""
-    _require_enough(target, None, folds)
+def assign_folds_within(
+    tasks: pd.Series, target: Target, original: Integers | None, *, folds: int, repeats: int, seed: int
+) -> Integers:
+    """Like `assign_folds`, but the rows of each class are dealt out task by task, so that every fold has each task.
+
+    A copy goes with its `original`.
+    """
+    _require_enough(target, original, folds)
     numbers = pd.factorize(tasks)[0]
     assigned = np.empty((repeats, len(numbers)), dtype=np.int64)
     for own, generator in zip(assigned, np.random.default_rng(seed).spawn(repeats), strict=True):
         places = generator.permutation(numbers.max() + 1)[numbers]
-        own[np.lexsort((generator.random(len(own)), places, target.codes))] = np.arange(len(own)) % folds
+        order = np.lexsort((generator.random(len(own)), places, target.codes))
+        if original is None:
+            own[order] = np.arange(len(own)) % folds
+        else:
+            dealt = pd.unique(original[order])
+            own[dealt] = np.arange(len(dealt)) % folds
+            own[:] = own[original]
+            _require_spread(target, own, folds)
     return assigned
 
 

@@ -125,12 +125,8 @@ def own_learner(name: str, estimator: BaseEstimator, target: Target) -> TableLea
 
 def _fewest_training_rows(problem: Problem, target: Target) -> int:
     """The fewest rows of one class (or, in a regression, with a label) that any fold trains on."""
-    codes = target.codes[target.labelled]
-    return min(
-        int(np.bincount(codes[fold_of_row != fold]).min())
-        for fold_of_row in problem.fold_of_row[:, target.labelled]
-        for fold in range(problem.folds)
-    )
+    training = (problem.split(repeat, fold)[0] for repeat, fold in np.ndindex(problem.repeats, problem.folds))
+    return min(int(np.bincount(target.codes[rows & target.labelled]).min()) for rows in training)
 
 
 def _classifiers(rows: int, rarest: int, smoothing: float) -> list[TableLearner]:

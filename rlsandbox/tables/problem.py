@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.kinds import Kind
 from rlsandbox.core.limits import LIMITS
-from rlsandbox.tables.features import Features, Names, as_names, describe_tasks, find_columns, select_features
+from rlsandbox.tables.copies import Copies, find_copies
+from rlsandbox.tables.features import Features, Names, describe_tasks, find_columns, select_features
 from rlsandbox.tables.folds import Integers, assign_folds, assign_folds_within, most_folds
+from rlsandbox.tables.leaks import likely_leaks
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target, read_target
 
@@ -26,6 +28,10 @@ class Problem:
     seed: int
     group: str | None = None
     groups: Integers | None = None
+    original: Integers | None = None
+    """Where some rows are copies of others: the first of each row's kind."""
+    notes: tuple[str, ...] = ()
+    """What a reader of its scores must know: the copies, and likely leaks."""
 
     @property
     def repeats(self) -> int:
@@ -38,7 +44,8 @@ class Problem:
     def split(self, repeat: int, fold: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Masks of the training rows and the test rows, labelled or not."""
         test = self.fold_of_row[repeat] == fold
-        return ~test, test
+        # Groups decide the folds, so a copy may lie in another fold than its original.
+        return ~(test if self.original is None else np.isin(self.original, self.original[test])), test
 
     def fold_seed(self, repeat: int, fold: int) -> int:
         """The same for every learner, and whichever folds were fitted before."""
@@ -56,6 +63,7 @@ class Problem:
             targets={name: replace(target, values=target.values[kept]) for name, target in self.targets.items()},
             fold_of_row=self.fold_of_row[:, kept],
             groups=None if self.groups is None else self.groups[kept],
+            original=None if self.original is None else self.original[kept],
         )
 
     def tasks_without_training(self) -> list[str]:
@@ -89,6 +97,7 @@ def make_problem(
     folds: int | None = None,
     repeats: int | None = None,
     seed: int = 0,
+    split_copies: bool = False,
 ) -> Problem:
     """`kind` is inferred unless it is given, for all targets or by name. So are `folds` and `repeats`."""
     names, dropped = find_columns(table, targets), find_columns(table, drop)
@@ -107,20 +116,56 @@ def make_problem(
         table, drop=dropped, keep=keep, categories=categories, reserved=[*names, *filter(None, [group])], task=task
     )
     groups = None if group is None else _group_numbers(table, group)
+    copies = find_copies(features, checked)
+    original = copies.original if copies.count and not split_copies else None
+    units = original if groups is None else groups
 
     # A large table's scores vary little, and each fit costs more.
     if folds is None:
-        can_fill_ten = all(most_folds(target, groups) >= 10 for target in checked)
+        can_fill_ten = all(most_folds(target, units) >= 10 for target in checked)
         folds = 10 if len(table) <= 2_000 and can_fill_ten else 5
     if repeats is None:
         repeats = 3 if len(table) <= 10_000 else 1
-    folds, repeats = whole_number("folds", folds, least=2), whole_number("repeats", repeats)
     seed = whole_number("seed", seed, least=0, most=LIMITS["table_seed"])
-    if task and groups is None:
-        fold_of_row = assign_folds_within(features.frame[task], checked[0], folds=folds, repeats=repeats, seed=seed)
-    else:
-        fold_of_row = assign_folds(checked, groups, folds=folds, repeats=repeats, seed=seed)
-    return Problem(features, dict(zip(names, checked, strict=True)), fold_of_row, seed, group, groups)
+    plan = {"folds": whole_number("folds", folds, least=2), "repeats": whole_number("repeats", repeats), "seed": seed}
+    try:
+        if task and groups is None:
+            fold_of_row = assign_folds_within(features.frame[task], checked[0], original, **plan)
+        else:
+            fold_of_row = assign_folds(checked, units, **plan)
+    except InputError as error:
+        if units is None or groups is not None:
+            raise
+        raise InputError(
+            f"{error} A row and its copies are one group, and {copies.count:,} rows are copies. "
+            "If they are separate observations, set split_copies."
+        ) from None
+    notes = copies.describe(_treatment(copies, groups, split_copies))
+    notes += [line for target in checked for line in likely_leaks(features, target, np.unique(copies.original))]
+    by_name = dict(zip(names, checked, strict=True))
+    problem = Problem(features, by_name, fold_of_row, seed, group, groups, original, tuple(notes))
+    if groups is not None and original is not None:
+        _require_rows_to_learn_from(problem)
+    return problem
+
+
+def _treatment(copies: Copies, groups: Integers | None, split_copies: bool) -> str:
+    if split_copies:
+        return "They are split like any others, as you asked, so the scores may be too high."
+    if groups is not None and (apart := np.count_nonzero(groups != groups[copies.original])):
+        return f"{apart:,} of them lie in another group, and no model learns from a copy of a row that it is tested on."
+    return "Each stays in one fold with its original."
+
+
+def _require_rows_to_learn_from(problem: Problem) -> None:
+    for repeat, fold in np.ndindex(problem.repeats, problem.folds):
+        train, _ = problem.split(repeat, fold)
+        for target in problem.targets.values():
+            if len(np.unique(target.codes[train & target.labelled])) < max(1, len(target.classes)):
+                raise InputError(
+                    f"So many rows have copies in another {problem.group!r} that a fold would have too few labels of "
+                    f"{target.name!r} to learn from. Remove the copies, or set split_copies."
+                )
 
 
 def require_task_apart(task: str, targets: list[str], dropped: list[str], group: str | None = None) -> None:
@@ -145,7 +190,7 @@ def _kinds(table: Table, names: list[str], kind: Kind | Mapping[str, Kind] | Non
 
 
 def _group_numbers(table: Table, group: str) -> Integers:
-    values = as_names(table.columns[group])
+    values = table.columns[group].names
     if values.isna().any():
         raise InputError(
             f"{table.source}, {values.index.name} {values.isna().idxmax()}: the group {group!r} is missing. "

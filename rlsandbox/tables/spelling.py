@@ -40,3 +40,9 @@ def to_number(text: str, decimal: DecimalMark) -> float | None:
 
 def is_number(text: str) -> bool:
     return to_number(text, ".") is not None or to_number(text, ",") is not None
+
+
+def is_run_of_numbers(text: str) -> bool:
+    """Such as '18.0 8 307.0', but neither 1 080 nor a telephone number."""
+    first = text.split()[:3]
+    return len(first) > 1 and all(map(is_number, first)) and ("  " in text or "." in text) and not is_number(text)

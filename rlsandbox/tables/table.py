@@ -1,10 +1,11 @@
 """Reading a table from a file or a DataFrame, and saying what was read."""
 
+import itertools
 import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -73,10 +74,12 @@ def read_table(
     cells = read_cells(path, separator=separator, encoding=encoding, sheet=sheet)
     try:
         text, notes = find_table(cells.rows, header)
+        unnamed = len(list(itertools.takewhile(lambda name: not name, text.columns))) if any(text.columns) else 0
         text = text.set_axis(_column_names(text.columns), axis="columns").rename_axis(index="line")
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     columns = read_columns(text, decimal, semicolons=cells.separator == ";")
+    columns |= {name: replace(columns[name], is_index=True) for name in text.columns[:unnamed]}
     return Table(f"{path.name} ({cells.origin})", columns, tuple(notes))
 
 

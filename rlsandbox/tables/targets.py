@@ -55,7 +55,7 @@ def read_target(table: Table, name: str, kind: Kind | None) -> Target:
     if kind is None:
         kind = infer_kind(present.to_numpy())
     if kind == "classification":
-        return _classification(name, column.values)
+        return _classification(name, column.values if column.kind == "number" else column.as_written)
     if column.kind != "number":
         example = next((text for text in present if not text.isdecimal()), present.iloc[0])
         raise InputError(

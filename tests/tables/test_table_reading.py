@@ -1,5 +1,7 @@
 import csv
+import gzip
 import io
+import re
 import subprocess
 import sys
 
@@ -58,6 +60,13 @@ SAVED_AS = {
     "thousands commas": CLEAN.replace("1080.25", '"1,080.25"'),
     "accountants' minus": CLEAN.replace("-6.5", "(6.5)"),
     "currency": CLEAN.replace("71.5", "$71.5").replace("1080", "$1080").replace("-6", "-$6"),
+    "a unit": CLEAN.replace("71.5", "71.5kg").replace("0.25", "0.25 KG").replace("-6.5", "-6.5kgs"),
+    "a unit and decimal commas": GERMAN.replace(",5", ",5 m²").replace("1080,25", "1.080,25 m²"),
+    "a currency's code": CLEAN.replace("71.5", "USD 71.5").replace("1080.25", '"USD 1,080.25"').replace("-6", "USD -6"),
+    "aligned by spaces": " age  weight city   risk\n  34    71.5 Köln   High\n  51 1080.25 Paris  None\n"
+    "  29       ? Zürich None\n  45    -6.5\tKöln   High \n",
+    "spaces and a tab in each line": re.sub(r"(?m),(\w+)$", r'\t"\1"', CLEAN.replace(",,", ",?,")).replace(",", "   "),
+    "a workbook under another name": workbook(data=csv.reader(CLEAN.splitlines())),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
@@ -151,6 +160,51 @@ def test_a_quantity_that_is_mostly_unknown_is_not_taken_for_categories(read):
     assert "line 3, column 'dose': 'unknown' (and 23 more)" in read(text).columns["dose"].fault
 
 
+@pytest.mark.parametrize(
+    ("written", "numbers"),
+    [
+        (["$12,345", "$980", "($1,200)"], [12345, 980, -1200]),
+        (["€12,345", "€980", "0"], [12345, 980, 0]),
+        (["$3.459", "$3.5", "$4"], [3.459, 3.5, 4]),
+        (["1 year", "2 years", "10 Years"], [1, 2, 10]),
+        (["21.5°C", "-3°C", "0°C"], [21.5, -3, 0]),
+        (["5 mg/dL", "7.5 mg/dL", "12 mg/dL"], [5, 7.5, 12]),
+    ],
+)
+def test_amounts_with_one_unit_are_numbers(read, written, numbers):
+    assert read("a,b\n" + "".join(f'"{text}",1\n' for text in written)).frame["a"].tolist() == numbers
+
+
+@pytest.mark.parametrize("stray", ["350g", "0.35", "$3"])
+def test_an_amount_in_another_unit_is_named(read, stray):
+    column = read("a,b\n" + "".join(f"1.{n}kg,1\n" for n in range(20)) + f"{stray},1\n").columns["a"]
+    assert f"line 22, column 'a': {stray!r} is not in the same unit" in column.fault
+
+
+@pytest.mark.parametrize(
+    "codes", [["1st", "2nd", "3rd"], ["4th", "5th"], ["A1", "A2"], [f"{n}{'AB'[n % 2]}" for n in range(30)]]
+)
+def test_codes_are_no_amounts(read, codes):
+    assert read("a,b\n" + "".join(f"{code},1\n" for code in codes)).frame["a"].tolist() == codes
+
+
+def test_letter_case_and_spacing_make_no_new_category_unless_they_are_all_that_differs(read):
+    table = read("town,gene,n\nleeds,AA,1\nLeeds,Aa,2\nLEEDS,aa,3\nLeeds,aa,4\nSt Ives,AA,5\nSt  Ives,Aa,6\n")
+    assert table.frame["town"].tolist() == ["Leeds"] * 4 + ["St Ives"] * 2
+    assert table.columns["town"].describe() == "category, 2 distinct, with 'leeds' read as 'Leeds'"
+    assert table.frame["gene"].nunique() == 3
+
+
+def test_columns_that_spaces_part_unevenly_are_named(read):
+    table = read("".join(f"{n}.0   8   307.0\tford{' x' * (n % 3)}\n" for n in range(9)), header=False)
+    assert "holds several numbers" in table.columns["column_1"].fault
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_spaces_inside_values_are_no_separator(read, separator):
+    assert list(read("home town,age\nNew York,1\nSt Ives,2\n".replace(",", separator)).columns) == ["home town", "age"]
+
+
 def test_a_list_in_every_row_does_not_pass_for_the_separator(read):
     assert read("n,tags\n1,a;b\n2,c;d\n3,a;d\n").frame["tags"].tolist() == ["a;b", "c;d", "a;d"]
 
@@ -185,6 +239,8 @@ def test_files_that_cannot_be_opened_are_refused(read, tmp_path):
         read(CLEAN, "table.xlsx")
     with pytest.raises(InputError, match="Save the table as CSV or xlsx"):
         read(CLEAN, "table.xls")
+    with pytest.raises(InputError, match="is a gzip archive"):
+        read(gzip.compress(CLEAN.encode()))
     with pytest.raises(InputError, match="not text in latin-99"):
         read(CLEAN, encoding="latin-99")
 

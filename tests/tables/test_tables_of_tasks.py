@@ -47,7 +47,7 @@ def test_the_target_does_not_leak_through_a_categorys_mean(tmp_path):
 def test_every_task_is_spread_evenly_over_the_folds(sizes, folds):
     tasks = pd.Series(np.repeat(np.arange(len(sizes) + 1), [*sizes, 10]))
     target = Target("y", "regression", np.arange(len(tasks), dtype=float))
-    counts = pd.crosstab(tasks, assign_folds_within(tasks, target, folds=folds, repeats=1, seed=0)[0])
+    counts = pd.crosstab(tasks, assign_folds_within(tasks, target, None, folds=folds, repeats=1, seed=0)[0])
     assert (counts.max(axis=1) - counts.min(axis=1)).max() <= 1
 
 

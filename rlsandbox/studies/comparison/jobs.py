@@ -37,7 +37,7 @@ class FoldJobs:
         data = {
             "features": features_digest(problem.features),
             "targets": digest(targets),
-            "groups": digest(problem.groups),
+            "groups": digest(problem.groups, *([] if problem.original is None else [problem.original])),
         } | ({"task": problem.features.task} if problem.features.task else {})
         self._protocol = Conditions(budget=f"{problem.folds} folds", inputs={"data": data, "seed": problem.seed})
 

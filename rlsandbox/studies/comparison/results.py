@@ -17,6 +17,11 @@ from rlsandbox.studies.comparison.stored import ComparisonDetails, ModelDetails,
 from rlsandbox.studies.table_results import TableResults
 from rlsandbox.tables.metrics import HIGHER_IS_BETTER
 
+ENOUGH_FOLDS = 10
+"""Over all repeats. With fewer, the test misses even large differences."""
+RARE_CLASS = 0.25
+"""Its rows, as a share of the commonest class's."""
+
 
 class ComparisonResults(TableResults):
     study = "comparison"
@@ -165,8 +170,7 @@ class ComparisonResults(TableResults):
         if len(ranking) == 1:
             yield f"{lead} There is no other model to compare it with."
         elif DUMMY in ranking and DUMMY not in found.clearly_worse:
-            hint = " If one class is rare, rank by roc_auc." if metric == "accuracy" else ""
-            yield f"{lead} No model clearly beats the dummy, which ignores the features, so none is recommended.{hint}"
+            yield f"{lead} {_why_none_is_recommended(target, found)}"
         else:
             score = formatting.number(ranking[found.fastest])
             reason = f"the fastest of these, at {score}" if found.tied else "as no other is tied with it"
@@ -188,6 +192,21 @@ class ComparisonResults(TableResults):
                 row[metric] += f" ({formatting.number(scores.by_fold[metric].std())})"
                 row["against the best"] = _standing(model, found)
             yield row
+
+
+def _why_none_is_recommended(target: TargetScores, found: Recommendation) -> str:
+    dummy = target.models[DUMMY]
+    if found.best != DUMMY and len(dummy.folds) < ENOUGH_FOLDS:
+        score = formatting.number(target.ranking(found.metric)[DUMMY])
+        reason = (
+            f"{len(dummy.folds)} folds are too few to tell whether that beats the dummy's {score}, so no model is "
+            "recommended. Use more folds or repeats."
+        )
+    else:
+        reason = "No model clearly beats the dummy, which ignores the features, so none is recommended."
+    if found.metric == "accuracy" and (sizes := dummy.confusion.sum(axis=1)).min() < RARE_CLASS * sizes.max():
+        reason += f" The class {target.classes[sizes.argmin()]!r} is rare, so rank by roc_auc."
+    return reason
 
 
 def _standing(model: str, found: Recommendation) -> str:

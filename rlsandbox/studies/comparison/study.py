@@ -30,7 +30,8 @@ class Comparison(TableStudy[ComparisonResults]):
     `models` names the built-in models to run, by default all that suit; the dummy always runs. `estimators` adds
     scikit-learn estimators: one, a list, or a dict of labels. Several targets add the shared-trunk network and
     separate networks, both with the settings of `network`. `metric` ranks the models, by default accuracy or r2.
-    Rows that share a `group` stay in one fold. `keep` spares columns that look like identifiers, and the numbers in
+    Rows that share a `group` stay in one fold, and so do copies of a row, unless `split_copies`.
+    `keep` spares columns that look like identifiers, and the numbers in
     `categories` are only names. With a `task` column, every way of sharing joins in, and the rest get it as a feature.
     """
 
@@ -54,6 +55,7 @@ class Comparison(TableStudy[ComparisonResults]):
         folds: int | None = None,
         repeats: int | None = None,
         seed: int = 0,
+        split_copies: bool = False,
         **reading: Unpack[Reading],
     ) -> None:
         read = read_table(table, **reading)
@@ -69,6 +71,7 @@ class Comparison(TableStudy[ComparisonResults]):
             folds=folds,
             repeats=repeats,
             seed=seed,
+            split_copies=split_copies,
         )
         _check_metric(problem, metric)
         names = _model_names(models)
@@ -80,7 +83,7 @@ class Comparison(TableStudy[ComparisonResults]):
         maker = FoldJobs(problem, metric)
         jobs = [maker.for_learner(each, name) for name, lineup in lineups.items() for each in lineup.learners.values()]
         jobs += map(maker.for_network, networks)
-        self._metric, self._remarks = metric, [*_remarks(lineups), *_task_remarks(problem)]
+        self._metric, self._remarks = metric, [*problem.notes, *_remarks(lineups), *_task_remarks(problem)]
         super().__init__(table, read, "\n".join([problem.describe(), *self._remarks]), jobs)
 
     def details(self) -> ComparisonDetails:

@@ -15,7 +15,9 @@ from rlsandbox.envs.families import Role
 from rlsandbox.reports.formatting import listed
 from rlsandbox.studies.table_study import Reading, TableLike, features_digest
 from rlsandbox.studies.transfer.data_families import DataFamily, DataTask
+from rlsandbox.tables.copies import find_copies
 from rlsandbox.tables.features import Names, describe_tasks, find_columns, rows_by_task, select_features
+from rlsandbox.tables.leaks import likely_leaks
 from rlsandbox.tables.problem import require_task_apart
 from rlsandbox.tables.table import read_table
 from rlsandbox.tables.targets import read_target
@@ -44,6 +46,7 @@ class TableFamily(DataFamily):
         drop: Names = (),
         keep: Names = (),
         categories: Names = (),
+        split_copies: bool = False,
         **reading: Unpack[Reading],
     ) -> None:
         read = read_table(table, **reading)
@@ -52,7 +55,11 @@ class TableFamily(DataFamily):
         self._target = read_target(read, targets[0], kind)
         self._features = select_features(read, drop=drop, keep=keep, categories=categories, reserved=targets, task=task)
         names = self._features.frame[task]
+        copies = find_copies(self._features, [self._target])
+        original = np.arange(len(names)) if split_copies else copies.original
         rows = {name: own[self._target.labelled[own]] for name, own in rows_by_task(names).items()}
+        rows = {name: own[~pd.Index(original[own]).duplicated()] for name, own in rows.items()}
+        self._original = original if copies.count and not split_copies else None
         too_small = [name for name, own in rows.items() if len(own) < _TESTED_ONE_IN]
         self._rows = {name: own for name, own in rows.items() if len(own) >= _TESTED_ONE_IN}
         self._held_out = _held_out(held_out, list(self._rows), too_small)
@@ -76,6 +83,8 @@ class TableFamily(DataFamily):
         ]
         everyone = listed(too_small, most=len(too_small))
         self.remarks = [f"Left out, with fewer than {_TESTED_ONE_IN} labelled rows: {everyone}."] if too_small else []
+        treatment = "They are used like any others, as you asked." if split_copies else "Each task uses a row once."
+        self.remarks += [*copies.describe(treatment), *likely_leaks(self._features, self._target, np.unique(original))]
 
     def learner_settings(self) -> dict[str, Any]:
         embed = list(range(self._width - len(self._features.embedded), self._width))
@@ -101,7 +110,8 @@ class TableFamily(DataFamily):
         return tasks
 
     def fingerprint(self) -> object:
-        return features_digest(self._features), digest(self._target.values, self._target.classes), self._held_out
+        data = features_digest(self._features), digest(self._target.values, self._target.classes), self._held_out
+        return data if self._original is None else (*data, digest(self._original))
 
 
 def _scrambled(x: np.ndarray, codes_from: int, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
