@@ -2,6 +2,7 @@ from .agents.schedules import Exponential as Exponential
 from .agents.schedules import Linear as Linear
 from .agents.storage import load_agent as load_agent
 from .core.errors import InputError as InputError
+from .encoders.kinds import Encoder as Encoder
 from .networks.estimator import MultiTaskNetwork as MultiTaskNetwork
 from .networks.pretrained import load_trunk as load_trunk
 from .studies.comparison.study import Comparison as Comparison

@@ -117,7 +117,7 @@ def test_a_notebook_gets_one_output_that_is_replaced(monkeypatch, capsys):
     monkeypatch.setattr(rich, "_console", None)
     monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display))
     clock = itertools.count()
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock) / 128))
+    monkeypatch.setattr("rlsandbox.core.progress.time", SimpleNamespace(monotonic=lambda: next(clock) / 128))
     show_progress(100, visible=False)
     show_progress(100)
     (versions,) = outputs
@@ -132,5 +132,6 @@ def test_progress_is_redrawn_only_in_a_terminal(is_terminal, draws, monkeypatch)
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setenv("FORCE_COLOR", "1")  # as a notebook's kernel sets it for all that it starts
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rlsandbox.core.progress.time", SimpleNamespace(monotonic=itertools.count().__next__))
     show_progress(3)
     assert stream.getvalue().count("/3 runs") == draws

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from rlsandbox.studies.table_study import TableStudy
     from rlsandbox.studies.transfer.study import TransferStudy
 
-TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or xlsx file.")]
+TablePath = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or xlsx file, or a folder of images, sounds or texts.")
+]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. Repeat for more.")]
 Keep = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Use this column, though it looks like an identifier.")
@@ -21,6 +23,24 @@ Keep = Annotated[
 Categories = Annotated[
     list[str] | None, typer.Option("--category", metavar="COLUMN", help="This column's numbers are only names.")
 ]
+Texts = Annotated[
+    list[str] | None, typer.Option("--text", metavar="COLUMN", help="This column is free text, whatever it looks like.")
+]
+Encoders = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--encoder",
+        metavar="MODEL",
+        help="For images, sounds or text: a name on the Hugging Face Hub, a folder, or COLUMN=MODEL.",
+    ),
+]
+Layers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--layers", "--layer", metavar="LIST", help="The encoder's: numbers, last, middle or mean, or COLUMN=LIST."
+    ),
+]
+SplitCopies = Annotated[bool, typer.Option("--split-copies", help="Take identical rows for separate observations.")]
 Task = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names each row's task.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Decides all that is random.")]
 Header = Annotated[
@@ -37,8 +57,11 @@ Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook. 
 def compare(
     table: TablePath,
     targets: Annotated[
-        list[str], typer.Option("--target", metavar="COLUMN", help="The column to predict. Repeat for more.")
-    ],
+        list[str] | None,
+        typer.Option(
+            "--target", metavar="COLUMN", help="The column to predict. Repeat for more. [default: a folder's class]"
+        ),
+    ] = None,
     kinds: Annotated[
         list[str] | None,
         typer.Option("--kind", metavar="KIND", help="classification, regression or COLUMN=KIND. [default: infer]"),
@@ -56,13 +79,14 @@ def compare(
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Rows that share its value stay in one fold.")
     ] = None,
-    split_copies: Annotated[
-        bool, typer.Option("--split-copies", help="Let identical rows fall in different folds.")
-    ] = False,
+    split_copies: SplitCopies = False,
     task: Task = None,
     drop: Drop = None,
     keep: Keep = None,
     categories: Categories = None,
+    texts: Texts = None,
+    encoders: Encoders = None,
+    layers: Layers = None,
     folds: Annotated[int | None, typer.Option(metavar="N", help="[default: 10 up to 2,000 rows, then 5]")] = None,
     repeats: Annotated[int | None, typer.Option(metavar="N", help="[default: 3 up to 10,000 rows, then 1]")] = None,
     seed: Seed = 0,
@@ -85,11 +109,13 @@ def compare(
         targets,
         models=[name.strip() for text in models for name in options.split_list(text)] if models else None,
         metric=metric,
-        kind=_kind(kinds or []),
+        kind=_by_column("--kind", kinds or []),
         group=group,
         split_copies=split_copies,
         task=task,
         categories=categories or (),
+        texts=texts or (),
+        encoder=encoder_of(encoders, layers),
         drop=drop or (),
         keep=keep or (),
         folds=folds,
@@ -111,6 +137,10 @@ def explore(
     max_clusters: Annotated[int, typer.Option(metavar="N", help="The largest k to try.")] = 10,
     drop: Drop = None,
     keep: Keep = None,
+    categories: Categories = None,
+    texts: Texts = None,
+    encoders: Encoders = None,
+    layers: Layers = None,
     seed: Seed = 0,
     header: Header = None,
     separator: Separator = None,
@@ -131,6 +161,9 @@ def explore(
         max_clusters=max_clusters,
         drop=drop or (),
         keep=keep or (),
+        categories=categories or (),
+        texts=texts or (),
+        encoder=encoder_of(encoders, layers),
         seed=seed,
         header=header,
         separator=separator,
@@ -149,9 +182,26 @@ def describe_and_run(study: "TableStudy[Any] | TransferStudy", out: Path | None,
     run_study(study, out, **how)
 
 
-def _kind(texts: list[str]) -> Any:
-    if len(texts) == 1 and "=" not in texts[0]:
+def encoder_of(models: list[str] | None, layers: list[str] | None) -> Any:
+    from rlsandbox.encoders.kinds import Encoder
+
+    def encoder(model: str | None, listed: str | None) -> Encoder:
+        return Encoder(
+            model, None if listed is None else [options.value_of(each.strip()) for each in listed.split(",")]
+        )
+
+    chosen = [_by_column("--encoder", models or []) or None, _by_column("--layers", layers or []) or None]
+    if columns := [column for each in chosen if isinstance(each, dict) for column in each]:
+        if any(isinstance(each, str) for each in chosen):
+            raise InputError("Give both --encoder and --layers by column, or neither.")
+        return {column: encoder(*((each or {}).get(column) for each in chosen)) for column in columns}
+    return encoder(*chosen) if any(chosen) else None
+
+
+def _by_column(option: str, texts: list[str]) -> Any:
+    """One value for all columns, or a dict. A folder's name may hold an equals sign."""
+    if len(texts) == 1 and ("=" not in texts[0] or Path(texts[0]).is_dir()):
         return texts[0]
     if not all("=" in text for text in texts):
-        raise InputError("Give --kind once for all targets, or as COLUMN=KIND for each.")
-    return {column: kind for column, _, kind in (text.rpartition("=") for text in texts)}
+        raise InputError(f"Give {option} once for all columns, or as COLUMN=VALUE for each.")
+    return {column: value for column, _, value in (text.rpartition("=") for text in texts)}

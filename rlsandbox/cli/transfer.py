@@ -50,6 +50,10 @@ def transfer(
     drop: tables.Drop = None,
     keep: tables.Keep = None,
     categories: tables.Categories = None,
+    texts: tables.Texts = None,
+    encoders: tables.Encoders = None,
+    layers: tables.Layers = None,
+    split_copies: tables.SplitCopies = False,
     header: tables.Header = None,
     separator: tables.Separator = None,
     decimal: tables.Decimal = None,
@@ -71,7 +75,8 @@ def transfer(
 
     of_table: dict[str, Any] = {"held_out": _held_out(held_out), "kind": kind, "drop": drop, "keep": keep}
     of_table |= {"categories": categories, "header": header, "separator": separator, "decimal": decimal}
-    of_table |= {"encoding": encoding, "sheet": sheet}
+    of_table |= {"encoding": encoding, "sheet": sheet, "texts": texts, "split_copies": split_copies or None}
+    of_table |= {"encoder": tables.encoder_of(encoders, layers)}
     of_table = {name: value for name, value in of_table.items() if value is not None}
     if target is None and task is None and not of_table:
         tasks: Family = built_in_family(family, **options.values("--family-arg", family_arguments))

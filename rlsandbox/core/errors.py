@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import importlib
+import importlib.util
 import itertools
 import logging
 import numbers
@@ -96,6 +97,12 @@ def limited_list(what: str, items: Iterable[T], limit: int) -> list[T]:
 
 def missing_extra(extra: str, purpose: str) -> InputError:
     return InputError(f"{purpose} needs the {extra!r} extra. In the rlsandbox checkout, run: pip install '.[{extra}]'")
+
+
+def require_extra(extra: str, modules: Iterable[str], purpose: str) -> None:
+    """Without importing them, which may take seconds."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise missing_extra(extra, purpose)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

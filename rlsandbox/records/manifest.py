@@ -22,7 +22,8 @@ from rlsandbox.records.migrations import migrated
 
 MANIFEST = "manifest.json"
 REPLACED = "replaced"
-REPORT_FILES = ("figures", "report.html", "table.md", "table.tex")
+PREVIEWS = "previews.safetensors"
+REPORT_FILES = (PREVIEWS, "figures", "report.html", "table.md", "table.tex")
 """Those of every study. Each adds CSV files of its own."""
 _LIBRARIES = ("gymnasium", "numba", "numpy", "pandas", "scikit-learn", "scipy", "stable-baselines3", "torch")
 

@@ -34,6 +34,26 @@ class ReportTable:
     cells: pd.DataFrame
 
 
+@dataclass(frozen=True)
+class Exhibit:
+    kind: str
+    name: str
+    content: bytes
+    """An image as JPEG, a sound as MP3, or a text."""
+
+    @property
+    def for_page(self) -> str:
+        return (self.content if self.kind == "text" else base64.b64encode(self.content)).decode()
+
+
+@dataclass(frozen=True)
+class Gallery:
+    heading: str
+    caption: str
+    cards: list[tuple[list[Exhibit], str]]
+    """A row's items, and what is to be said of it."""
+
+
 @dataclass
 class Report:
     title: str
@@ -43,6 +63,7 @@ class Report:
     charts: list[Chart] = field(default_factory=list)
     settings: list[tuple[str, str]] = field(default_factory=list)
     launches: list[LaunchEntry] = field(default_factory=list)
+    galleries: list[Gallery] = field(default_factory=list)
 
     def _write_page(self, folder: Path) -> Path:
         import jinja2

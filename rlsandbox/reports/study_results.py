@@ -14,7 +14,7 @@ from rlsandbox.records.files import write_csv
 from rlsandbox.records.manifest import Manifest
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
-from rlsandbox.reports.report import Chart, Report, ReportTable
+from rlsandbox.reports.report import Chart, Gallery, Report, ReportTable
 from rlsandbox.reports.series import Series, read_series
 
 if TYPE_CHECKING:
@@ -70,6 +70,9 @@ class StudyResults(ABC):
 
     @abstractmethod
     def charts(self) -> list[Chart]: ...
+
+    def galleries(self) -> list[Gallery]:
+        return []
 
     @abstractmethod
     def csv_files(self) -> dict[str, pd.DataFrame]:
@@ -133,7 +136,9 @@ class StudyResults(ABC):
         settings = [(f"{s.learner} on {s.problem}", _described(s)) for s in self.series]
         all_tables = [self.main_table(), *self.other_tables()]
         verdict = list(map(without_home, self.verdict()))
-        report = Report(self.title(), verdict, all_tables, self.charts(), settings, list(launches.values()))
+        report = Report(
+            self.title(), verdict, all_tables, self.charts(), settings, list(launches.values()), self.galleries()
+        )
         return report.write(folder, for_papers=for_papers)
 
     def find(self, problem: str, learner: str) -> Series:

@@ -1,5 +1,7 @@
 """What the results of the studies of a table share."""
 
+from typing import Any
+
 import pandas as pd
 
 from rlsandbox.records.manifest import Details
@@ -14,6 +16,8 @@ class TableDetails(Details):
     """What was read, and what was done with it."""
     columns: dict[str, str]
     """What each holds."""
+    encoders: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies it)
+    """For each column of images, sounds or texts: the model, its revision and the layers."""
 
 
 class TableResults(StudyResults):

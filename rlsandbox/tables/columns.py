@@ -1,7 +1,8 @@
-"""Deciding what each column of text holds: numbers, categories or dates."""
+"""Deciding what each column of text holds: numbers, categories, dates, the paths of files, or free text."""
 
 import math
 import re
+import statistics
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Literal
 
 import pandas as pd
 
+from rlsandbox.encoders.kinds import SUFFIXES, ItemKind
 from rlsandbox.tables.spelling import (
     DATE,
     MISSING,
@@ -16,16 +18,18 @@ from rlsandbox.tables.spelling import (
     DecimalMark,
     is_number,
     is_run_of_numbers,
+    plain_words,
     to_number,
 )
 from rlsandbox.tables.units import WITH_DECIMAL_POINT, is_currency, read_quantities
 
-ColumnKind = Literal["number", "category", "date", "empty", "unreadable"]
+ColumnKind = Literal["number", "category", "date", "empty", "unreadable"] | ItemKind
 FEW_VALUES = 10
 _EXACT_BELOW = 1e15
 MAX_CATEGORIES = 30
 MOST_DISTINCT = 0.7
 """A column in which a larger share of the values is distinct holds no categories."""
+PROSE_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,15 @@ def number_column(values: pd.Series, written: pd.Series, unit: str = "") -> Colu
     return Column("number" if values.notna().any() else "empty", values, written=exact, unit=unit)
 
 
+def _item_kind(distinct: list[str], rows: int) -> ItemKind | None:
+    for kind, suffixes in SUFFIXES.items():
+        if 2 * sum(text.lower().endswith(suffixes) for text in distinct) > len(distinct):
+            return kind
+    # Names and addresses have several words too, but with capitals and digits.
+    is_prose = statistics.median(plain_words(text[:200]) for text in distinct) >= PROSE_WORDS
+    return "text" if is_prose and len(distinct) > min(MAX_CATEGORIES, max(2, MOST_DISTINCT * rows)) else None
+
+
 def _category_column(cells: pd.Series) -> Column:
     """Spellings that differ only in letter case or spacing are one category, by the commonest of them."""
     composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in cells.dropna().unique()}
@@ -145,6 +158,8 @@ class _Readings:
             return Column("empty", cells.astype("float64"))
         if all(DATE.fullmatch(text) for text in self.distinct):
             return Column("date", cells.astype("str"))
+        if kind := _item_kind(self.distinct, rows=cells.count()):
+            return Column(kind, cells.astype("str"))
         others = [text for text in self.distinct if text not in self.numbers]
         words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]
         if strays := self._in_other_units():

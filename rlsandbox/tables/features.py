@@ -1,23 +1,30 @@
 """Which columns a learner may see, and how they become a matrix of numbers."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 
-from rlsandbox.core.errors import InputError, require_memory
+from rlsandbox.core.errors import InputError, require_extra, require_memory
 from rlsandbox.core.kinds import Kind
-from rlsandbox.tables.columns import MAX_CATEGORIES
+from rlsandbox.encoders.kinds import ItemKind, resolved
+from rlsandbox.tables.columns import MAX_CATEGORIES, Column
 from rlsandbox.tables.identifiers import holds_serial_dates, is_identifier, is_repeating_identifier
 from rlsandbox.tables.table import Table
 
+if TYPE_CHECKING:
+    from rlsandbox.encoders.items import Items
+
 MAX_ONE_HOT_TASKS = 200
+ITEM_WEIGHT = 10
+"""An item's hundreds of columns together vary as much as this many others, so that they drown none of those."""
 
 Names = str | Iterable[str]
 
@@ -30,14 +37,26 @@ class Features:
     """The reason for each column that was judged useless or misleading."""
     task: str | None = None
     """The column that names each row's task, if the table has tasks. Then no category is merged with others."""
+    items: dict[str, "Items"] = field(default_factory=dict)
+    """The columns of images, sounds and texts, until they are embedded. `frame` has a key to a file's content."""
+    vectors: dict[str, list[str]] = field(default_factory=dict)
+    """From then on: the columns of `frame` that stand for each. A text without any stands for itself, by TF-IDF."""
+
+    @property
+    def as_read(self) -> pd.DataFrame:
+        return self.frame.drop(columns=[column for own in self.vectors.values() for column in own])
 
     @property
     def numbers(self) -> list[str]:
-        return list(self.frame.select_dtypes("number"))  # type: ignore[arg-type]
+        return list(self.as_read.select_dtypes("number"))  # type: ignore[arg-type]
 
     @property
     def categories(self) -> list[str]:
-        return list(self.frame.columns.drop(self.numbers))
+        return list(self.as_read.columns.drop([*self.numbers, *self.items, *self.vectors]))
+
+    @property
+    def has_items(self) -> bool:
+        return bool(self.items or self.vectors)
 
     @property
     def many_valued(self) -> list[str]:
@@ -49,7 +68,13 @@ class Features:
     def width(self) -> int:
         """The most columns that one-hot encoding can give."""
         counts = self.frame[self.categories].nunique(dropna=False)
-        return len(self.numbers) + sum(min(int(counts[name]), self._most_one_hot(name)) for name in self.categories)
+        one_hot = sum(min(int(counts[name]), self._most_one_hot(name)) for name in self.categories)
+        return len(self.numbers) + sum(map(len, self.vectors.values())) + one_hot
+
+    def require_memory(self) -> None:
+        """Encoding and fitting hold a few copies of the matrix at once."""
+        size = 4 * 8 * len(self.frame) * self.width
+        require_memory(size, "Learning from the encoded table", "Drop some columns or rows.")
 
     @property
     def embedded(self) -> list[str]:
@@ -78,7 +103,8 @@ class Features:
         return self._columns(few, ("codes", codes, self.embedded))
 
     def describe(self) -> str:
-        lines = [f"Features: {len(self.numbers)} numeric, {len(self.categories)} categorical."]
+        embedded = f", {len(self.items or self.vectors)} embedded" if self.has_items else ""
+        lines = [f"Features: {len(self.numbers)} numeric, {len(self.categories)} categorical{embedded}."]
         lines += [f"Left out {name!r}: {reason}." for name, reason in self.left_out.items()]
         if self.task is None:
             merged = f"keeps its {MAX_CATEGORIES - 1} commonest categories; the rest count as one."
@@ -92,7 +118,14 @@ class Features:
     def _columns(self, one_hot: list[str], *others: tuple[str, object, list[str]], **how: object) -> ColumnTransformer:
         scale = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
         encoder = OneHotEncoder(**{"handle_unknown": "infrequent_if_exist", "sparse_output": False} | how)
-        return ColumnTransformer([("numbers", scale, self.numbers), ("categories", encoder, one_hot), *others])
+        items, weights = [], {}
+        for number, (name, columns) in enumerate(self.vectors.items()):
+            standard = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+            words = TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")  # its rows have length 1
+            items.append((f"item {number}", standard if columns else words, columns or name))
+            weights[f"item {number}"] = (ITEM_WEIGHT / max(1, len(columns))) ** 0.5
+        parts = [("numbers", scale, self.numbers), ("categories", encoder, one_hot), *items, *others]
+        return ColumnTransformer(parts, transformer_weights=weights or None)
 
 
 def find_columns(table: Table, names: Names) -> list[str]:
@@ -106,47 +139,89 @@ def select_features(
     drop: Names = (),
     keep: Names = (),
     categories: Names = (),
+    texts: Names = (),
     reserved: Collection[str] = (),
     task: str | None = None,
 ) -> Features:
     """Every usable column but those dropped or reserved. `keep` spares one that looks like an identifier.
 
     The numbers in `categories` are only names. With a `task` column, so is an identifier that repeats.
+    The columns in `texts` are free text, whatever they look like.
     """
-    excluded, kept = {*find_columns(table, drop), *reserved, task}, find_columns(table, keep)
-    named = find_columns(table, categories)
-    if unused := [name for name in named if name in excluded and name != task]:
-        raise InputError(f"{unused[0]!r} is named as a category, but it is no feature.")
+    excluded, kept = {*find_columns(table, drop), *reserved, *table.labels, task}, find_columns(table, keep)
+    named, prose = find_columns(table, categories), find_columns(table, texts)
+    for name in [*named, *prose]:
+        role = "a category" if name in named else "a text"
+        if (name in excluded and (name != task or name in prose)) or (name in named and name in prose):
+            raise InputError(
+                f"{name!r} is named as {role}, but it is {'no feature' if name in excluded else 'a text too'}."
+            )
     values, left_out = {}, {}
+    kinds: dict[str, ItemKind] = {}
     for name, column in table.columns.items():
         if name in excluded:
             continue
-        if column.fault:
+        if column.fault and name not in prose:
             raise InputError(f"{table.source}, {column.fault}")
         if column.values.nunique(dropna=False) == 1 and not (task and column.written is not None):
             left_out[name] = "it is empty" if column.kind == "empty" else "it never varies"
+        elif name in prose or (column.kind == "text" and name not in named):
+            kinds[name] = "text"
         elif name in kept and column.kind == "category":
             values[name] = column.as_written
         elif name in named or (task and name not in kept and is_repeating_identifier(name, column)):
             values[name] = column.names
+        elif column.kind in ("image", "sound"):
+            if (
+                table.labels
+                or name in kept
+                or any(resolved(table.root, cell).exists() for cell in column.values.dropna())
+            ):
+                kinds[name] = column.kind
+            else:  # such as the names of the files that a table of measurements was made from
+                left_out[name] = (
+                    f"none of its files is there, such as {resolved(table.root, column.values.dropna().iloc[0])}"
+                )
         elif column.kind == "date":
             left_out[name] = "it holds dates; turn them into numbers to use them"
         elif name not in kept and is_identifier(name, column):
-            left_out[name] = "it looks like an identifier; keep it by name if it is not"
+            other = ", or name it as a text" if _has_spaces(column) else ""
+            left_out[name] = f"it looks like an identifier; keep it by name if it is not{other}"
         elif name not in kept and holds_serial_dates(name, column):
             left_out[name] = "it looks like dates saved as serial numbers; keep it by name to use them"
         else:
             values[name] = column.values
-    if not values:
+    if not values and not kinds:  # then words that are too few or too capitalised to pass for prose are all there is
+        kinds = {name: "text" for name in left_out if _has_spaces(table.columns[name])}
+        left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
+    if not values and not kinds:
         reasons = "".join(f" Left out {name!r}: {reason}." for name, reason in left_out.items())
         raise InputError(f"No column is left to learn from.{reasons}")
     if task:
         values[task] = _task_names(table, task)
-    features = Features(pd.DataFrame(values).reset_index(drop=True), left_out, task)
-    # Encoding and fitting hold a few copies of the matrix at once.
-    size = 4 * 8 * len(table) * features.width
-    require_memory(size, "Learning from the encoded table", "Drop some columns or rows.")
+    items = {name: _read_items(table, name, kind) for name, kind in kinds.items()}
+    values |= {name: own.cells if own.kind == "text" else own.keys for name, own in items.items()}
+    features = Features(pd.DataFrame(values).reset_index(drop=True), left_out, task, items)
+    features.require_memory()
     return features
+
+
+def _has_spaces(column: Column) -> bool:
+    return (
+        column.kind == "category"
+        and column.values.nunique() > 1
+        and column.values.dropna().str.contains(" ").mean() > 0.5
+    )
+
+
+def _read_items(table: Table, name: str, kind: ItemKind) -> "Items":
+    require_extra(
+        "encoders", ("huggingface_hub", "soundfile", "transformers"), f"The {kind} column {name!r}, unless you drop it,"
+    )
+    from rlsandbox.encoders.items import Items
+
+    column = table.columns[name]
+    return Items(kind, (column.names if column.kind == "number" else column.as_written).rename(name), table.root)
 
 
 def rows_by_task(tasks: pd.Series) -> dict[str, np.ndarray]:

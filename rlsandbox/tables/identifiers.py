@@ -35,7 +35,7 @@ def is_identifier(name: str, column: Column) -> bool:
 
 
 def is_repeating_identifier(name: str, column: Column) -> bool:
-    repeats = column.names.nunique() <= MOST_DISTINCT * column.values.count()
+    repeats = column.kind in ("number", "category") and column.names.nunique() <= MOST_DISTINCT * column.values.count()
     return repeats and is_identifier(name, column) and not (column.is_index or INDEX_NAME.fullmatch(name))
 
 

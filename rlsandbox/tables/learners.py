@@ -41,6 +41,8 @@ MAX_NEIGHBOUR_ROWS = 100_000
 MAX_MIXTURE_WIDTH = 300
 # A rare category's one-hot column hardly varies within a class, and would decide a Gaussian's every vote.
 ONE_HOT_VARIANCE = 0.1
+LINEAR = ("logistic-regression", "linear-regression")
+TREES = ("cart", "adaboost", "bagging", "boosted-trees")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class TableLearner:
     """For one that uses unlabelled rows: the name of the same learner on the labelled rows alone."""
     encodes_itself: bool = False
     """It sees the features as a DataFrame instead: by name, with their text and their gaps."""
+    is_raw: bool = False
+    """It sees pixels, spectra and TF-IDF, where the others see what a pretrained encoder makes of them."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,11 @@ class Lineup:
 
     def describe(self) -> str:
         lines = [f"{name}: {learner.note}." for name, learner in self.learners.items() if learner.note]
-        return "\n".join(lines + [f"{name}: skipped, as {reason}." for name, reason in self.skipped.items()])
+        for reason in dict.fromkeys(self.skipped.values()):
+            lines.append(
+                f"{', '.join(name for name in self.skipped if self.skipped[name] == reason)}: skipped, as {reason}."
+            )
+        return "\n".join(lines)
 
 
 def choose_learners(problem: Problem, target: str, names: Iterable[str] | None = None) -> Lineup:
@@ -80,6 +88,8 @@ def choose_learners(problem: Problem, target: str, names: Iterable[str] | None =
         learners += _semi_supervised(smoothing)
     known = {learner.name: learner for learner in learners}
     known["knn"].estimator.set_params(n_neighbors=min(5, rarest * max(1, len(goal.classes))))
+    if problem.features.has_items:
+        known |= _for_many_columns(goal)
 
     wanted = list(known) if names is None else ["dummy", *([names] if isinstance(names, str) else names)]
     for name in wanted:
@@ -96,10 +106,23 @@ def choose_learners(problem: Problem, target: str, names: Iterable[str] | None =
     if problem.features.width > MAX_MIXTURE_WIDTH:
         for name in ("gaussian-mixture", "gaussian-mixture-labelled-only"):
             too_slow[name] = f"it is too slow above {MAX_MIXTURE_WIDTH} encoded columns"
+    features = problem.features
+    if names is None and features.has_items and not features.numbers and features.categories in ([], [features.task]):
+        too_slow |= dict.fromkeys(TREES, "trees are slow and weak on embeddings. Name one to run it")
     return Lineup(
         {name: known[name] for name in wanted if name not in too_slow},
         {name: too_slow[name] for name in wanted if name in too_slow},
     )
+
+
+def with_raw_baselines(lineup: Lineup, problem: Problem, target: str, raw: str) -> Lineup:
+    """The linear model runs on the `raw` inputs too, and so does any SVM, to show what pretraining bought."""
+    linear = LINEAR[0] if problem.targets[target].classes else LINEAR[1]
+    learners = lineup.learners | choose_learners(problem, target, linear).learners
+    for name in [name for name in (linear, "svm") if name in learners]:
+        twin = replace(learners[name], name=f"{name}-{raw}", note="", is_raw=True)
+        learners |= {name: replace(learners[name], baseline=twin.name), twin.name: twin}
+    return Lineup(learners, lineup.skipped)
 
 
 def own_learner(name: str, estimator: BaseEstimator, target: Target) -> TableLearner:
@@ -162,6 +185,14 @@ def _regressors(rows: int) -> list[TableLearner]:
         _bagging(BaggingRegressor(), rows),
         _on_scaled_target(_mlp(MLPRegressor(), rows)),
     ]
+
+
+def _for_many_columns(target: Target) -> dict[str, TableLearner]:
+    """An embedding may have more columns than there are rows, and these two would then fit the noise."""
+    if target.classes:
+        return {"lda": TableLearner("lda", LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.3))}
+    note = "with a ridge penalty, as an embedding has many columns"
+    return {"linear-regression": TableLearner("linear-regression", ridge(target.kind), note)}
 
 
 def _rivals_of_networks(problem: Problem, target: Target) -> list[TableLearner]:

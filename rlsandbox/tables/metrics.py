@@ -11,6 +11,7 @@ HIGHER_IS_BETTER = {
     "roc_auc": True,
 }
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
+MOST_MISTAKES = 12
 
 
 def metrics_for(classes: int) -> list[str]:

@@ -86,13 +86,14 @@ class Problem:
 
 def make_problem(
     table: Table,
-    targets: Names,
+    targets: Names | None,
     *,
     group: str | None = None,
     task: str | None = None,
     drop: Names = (),
     keep: Names = (),
     categories: Names = (),
+    texts: Names = (),
     kind: Kind | Mapping[str, Kind] | None = None,
     folds: int | None = None,
     repeats: int | None = None,
@@ -100,9 +101,10 @@ def make_problem(
     split_copies: bool = False,
 ) -> Problem:
     """`kind` is inferred unless it is given, for all targets or by name. So are `folds` and `repeats`."""
-    names, dropped = find_columns(table, targets), find_columns(table, drop)
+    usual = table.labels if len(table.labels) == 1 else ()
+    names, dropped = find_columns(table, usual if targets is None else targets), find_columns(table, drop)
     if not names:
-        raise InputError(f"Name a target. Choose from: {', '.join(table.columns)}.")
+        raise InputError(f"Name a target. Choose from: {', '.join(table.labels or table.columns)}.")
     group, task = (None if name is None else table.find(name) for name in (group, task))
     if task:
         require_task_apart(task, names, dropped, group)
@@ -113,7 +115,13 @@ def make_problem(
     kinds = _kinds(table, names, kind)
     checked = [read_target(table, name, kinds.get(name)) for name in names]
     features = select_features(
-        table, drop=dropped, keep=keep, categories=categories, reserved=[*names, *filter(None, [group])], task=task
+        table,
+        drop=dropped,
+        keep=keep,
+        categories=categories,
+        texts=texts,
+        reserved=[*names, *filter(None, [group])],
+        task=task,
     )
     groups = None if group is None else _group_numbers(table, group)
     copies = find_copies(features, checked)

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.tables.learners import TableLearner
-from rlsandbox.tables.metrics import FALSE_POSITIVE_RATES
+from rlsandbox.tables.metrics import FALSE_POSITIVE_RATES, MOST_MISTAKES
 from rlsandbox.tables.problem import Problem
 from rlsandbox.tables.targets import Target
 
@@ -28,6 +28,8 @@ class Score:
     """[true class, predicted class]."""
     roc: Floats | None = None
     """True positive rates at FALSE_POSITIVE_RATES, for the second of two classes or averaged over more."""
+    mistakes: Floats | None = None
+    """The worst few, worst first: the row, its label, the prediction, and the confidence or the size of the error."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def score_predictions(
     if not all(np.isfinite(output).all() for output in (predicted, probabilities, margins) if output is not None):
         raise NonFiniteError(f"The predictions for {target.name!r} hold NaN or infinity.")
     if not target.classes:
-        return Score(_errors(target.values[rows], predicted))
+        mistakes = _worst(target, rows, predicted, np.abs(predicted - target.values[rows]))
+        return Score(_errors(target.values[rows], predicted), mistakes=mistakes)
 
     truth, classes = target.codes[rows], np.arange(len(target.classes))
     measured = {"accuracy": float(metrics.accuracy_score(truth, predicted))}
@@ -94,8 +97,11 @@ def score_predictions(
     confusion = metrics.confusion_matrix(truth, predicted, labels=classes)
 
     ranking = margins if probabilities is None else probabilities
-    if ranking is None or len(np.unique(truth)) < 2:
+    if ranking is None:
         return Score(measured, confusion)
+    mistakes = _worst(target, rows, predicted, np.abs(ranking) if ranking.ndim == 1 else ranking.max(axis=1))
+    if len(np.unique(truth)) < 2:
+        return Score(measured, confusion, mistakes=mistakes)
     if len(classes) == 2:
         against_rest = [(truth == 1, ranking if ranking.ndim == 1 else ranking[:, 1])]
     else:
@@ -103,7 +109,14 @@ def score_predictions(
     curves = [metrics.roc_curve(is_class, scores)[:2] for is_class, scores in against_rest]
     measured["roc_auc"] = float(np.mean([metrics.auc(*curve) for curve in curves]))
     roc = np.mean([np.interp(FALSE_POSITIVE_RATES, *curve) for curve in curves], axis=0)
-    return Score(measured, confusion, roc)
+    return Score(measured, confusion, roc, mistakes)
+
+
+def _worst(target: Target, rows: NDArray[np.bool_], predicted: NDArray[Any], sizes: Floats) -> Floats:
+    wrong: Floats = np.column_stack([np.flatnonzero(rows), target.values[rows], predicted, sizes])[
+        predicted != target.values[rows]
+    ]
+    return wrong.take(np.argsort(-wrong[:, -1], kind="stable")[:MOST_MISTAKES], axis=0)
 
 
 def _errors(truth: NDArray[Any], predicted: NDArray[Any]) -> dict[str, float]:

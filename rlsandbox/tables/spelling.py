@@ -17,6 +17,7 @@ DATE = re.compile(
     re.IGNORECASE,
 )
 
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{3}")
 _THOUSANDS = {".": ", '_", ",": ". '_"}
 _NUMBER = {
     mark: re.compile(
@@ -46,3 +47,9 @@ def is_run_of_numbers(text: str) -> bool:
     """Such as '18.0 8 307.0', but neither 1 080 nor a telephone number."""
     first = text.split()[:3]
     return len(first) > 1 and all(map(is_number, first)) and ("  " in text or "." in text) and not is_number(text)
+
+
+def plain_words(text: str) -> int:
+    """How many words have only letters, and begin with no capital. Chinese, Japanese and Thai have no spaces."""
+    words = [word.strip(".,;:!?'\"()") for word in _UNSPACED.sub(" x ", text).split()]
+    return sum(word[:1].isalpha() and not word[0].isupper() and not re.search(r"[\d_/@=]", word) for word in words)

@@ -1,4 +1,4 @@
-"""Reading a table from a file or a DataFrame, and saying what was read."""
+"""Reading a table from a file, a folder or a DataFrame, and saying what was read."""
 
 import itertools
 import os
@@ -14,6 +14,7 @@ from pandas.api import types
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.tables.cells import read_cells
 from rlsandbox.tables.columns import Column, number_column, read_columns
+from rlsandbox.tables.folders import read_folder
 from rlsandbox.tables.layout import find_table
 from rlsandbox.tables.spelling import DecimalMark
 
@@ -23,6 +24,10 @@ class Table:
     source: str
     columns: dict[str, Column]
     notes: tuple[str, ...] = ()
+    root: Path = Path()
+    """The folder that its paths start from."""
+    labels: tuple[str, ...] = ()
+    """The columns that say where a folder's files lie. They are never features."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).values)
@@ -62,7 +67,7 @@ def read_table(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Table:
-    """Read a CSV, TSV or xlsx file, or a DataFrame. The options settle what a file leaves ambiguous."""
+    """Read a CSV, TSV or xlsx file, a folder or a DataFrame. The options settle what a file leaves ambiguous."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     if isinstance(source, pd.DataFrame):
@@ -71,6 +76,11 @@ def read_table(
         raise InputError(f"A table is a path or a pandas DataFrame, not {type(source).__name__}.")
 
     path = Path(source).expanduser()
+    if path.is_dir():
+        if (header, separator, decimal, sheet) != (None, None, None, None):
+            raise InputError(f"{path} is a folder, so it has no header, separator, decimal mark or sheet to set.")
+        columns, notes = read_folder(path, encoding)
+        return Table(f"the folder {path.resolve().name}", columns, tuple(notes), path, labels=tuple(columns)[1:])
     cells = read_cells(path, separator=separator, encoding=encoding, sheet=sheet)
     try:
         text, notes = find_table(cells.rows, header)
@@ -80,7 +90,7 @@ def read_table(
         raise InputError(f"{path.name}: {error}") from None
     columns = read_columns(text, decimal, semicolons=cells.separator == ";")
     columns |= {name: replace(columns[name], is_index=True) for name in text.columns[:unnamed]}
-    return Table(f"{path.name} ({cells.origin})", columns, tuple(notes))
+    return Table(f"{path.name} ({cells.origin})", columns, tuple(notes), path.parent)
 
 
 def _from_frame(frame: pd.DataFrame, decimal: DecimalMark | None) -> Table:

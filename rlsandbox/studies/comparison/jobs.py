@@ -15,7 +15,7 @@ from rlsandbox.core.randomness import repeatable
 from rlsandbox.records.manifest import Conditions, Group
 from rlsandbox.runner import Job, Run
 from rlsandbox.studies.comparison.stored import FoldScores, ModelDetails, RepeatOutputs, TargetDetails
-from rlsandbox.studies.table_study import features_digest
+from rlsandbox.studies.table_study import encoder_settings, features_digest, vectors_digest
 from rlsandbox.tables.learners import TableLearner
 from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem
@@ -31,8 +31,9 @@ _OPENING_ROWS = 300
 class FoldJobs:
     """Makes jobs that share one problem, and so its folds."""
 
-    def __init__(self, problem: Problem, metric: str | None) -> None:
-        self._problem, self._metric = problem, metric
+    def __init__(self, problem: Problem, metric: str | None, encoders: dict[str, Any]) -> None:
+        self._problem, self._metric, self._encoders = problem, metric, encoders
+        self._vectors = vectors_digest(problem.features)
         targets = [(target.name, target.classes, target.values) for target in problem.targets.values()]
         data = {
             "features": features_digest(problem.features),
@@ -52,7 +53,7 @@ class FoldJobs:
             **self._protocol.inputs,
             "budget": self._protocol.budget,
             "agent": type(learner.estimator).__name__,
-            "settings": _settings(learner.estimator),
+            "settings": _settings(learner.estimator) | encoder_settings(self._encoders),
         }
         targets = [TargetDetails(name=name, classes=list(self._problem.targets[name].classes)) for name in work.targets]
         metrics = metrics_for(len(targets[0].classes))
@@ -66,7 +67,7 @@ class FoldJobs:
             details=ModelDetails(targets=targets, baseline=learner.baseline).model_dump(),
             seeds=list(range(self._problem.repeats)),
         )
-        return Job(group, work, {"the model": learner.estimator})
+        return Job(group, work, {"the model": learner.estimator} | self._vectors)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class _FoldRun(ABC):
             run.mark("on a few rows", self._on_few_rows(run.seed))
         for fold in range(len(done.folds), self.problem.folds):
             with repeatable(self.problem.fold_seed(run.seed, fold)):
-                done.folds.append([_flattened(result) for result in self.score(run.seed, fold)])
+                done.folds.append(list(map(self._flattened, self.score(run.seed, fold))))
             run.log(fold + 1, self._scalars(done.folds))
             if is_small and fold == 0:
                 run.mark("in the first fold", self._scalars(done.folds))
@@ -97,7 +98,7 @@ class _FoldRun(ABC):
         few = replace(self, problem=self.problem.sample(_OPENING_ROWS, repeat))
         # A model that cannot do with so few has no opening to speak of. Real faults show in the real folds.
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"), repeatable(repeat):
-            return self._scalars([list(map(_flattened, few.score(repeat, 0)))])
+            return self._scalars([list(map(self._flattened, few.score(repeat, 0)))])
         return {}
 
     def _scalars(self, done: list[list[FoldScores]]) -> dict[str, float]:
@@ -110,6 +111,19 @@ class _FoldRun(ABC):
                 values = [record.metrics[metric] for record in records if metric in record.metrics]
                 scalars[f"score/{metric}{suffix}"] = float(np.mean(values))
         return scalars
+
+    def _flattened(self, result: FoldResult) -> FoldScores:
+        times = {"fit_seconds": result.fit_seconds, "predict_seconds": result.predict_seconds}
+        return FoldScores(
+            train_rows=result.train_rows,
+            test_rows=result.test_rows,
+            converged=result.converged,
+            chosen=result.chosen,
+            metrics=result.score.metrics | times,
+            confusion=result.score.confusion,
+            roc=result.score.roc,
+            mistakes=result.score.mistakes if self.problem.features.has_items else None,
+        )
 
 
 class _LearnerRun(_FoldRun):
@@ -125,18 +139,6 @@ class _NetworkRun(_FoldRun):
         if self.problem.features.task:
             return [score_tasks_fold(self.problem, network, repeat, fold)]
         return score_network_fold(self.problem, network, repeat, fold)
-
-
-def _flattened(result: FoldResult) -> FoldScores:
-    return FoldScores(
-        train_rows=result.train_rows,
-        test_rows=result.test_rows,
-        converged=result.converged,
-        chosen=result.chosen,
-        metrics=result.score.metrics | {"fit_seconds": result.fit_seconds, "predict_seconds": result.predict_seconds},
-        confusion=result.score.confusion,
-        roc=result.score.roc,
-    )
 
 
 def _settings(estimator: BaseEstimator) -> dict[str, Any]:

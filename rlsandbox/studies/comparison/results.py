@@ -10,10 +10,12 @@ import pandas as pd
 
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.reports import formatting
-from rlsandbox.reports.report import Chart, ReportTable
+from rlsandbox.reports.report import Chart, Gallery, ReportTable
 from rlsandbox.reports.statistics import ALPHA, holm
+from rlsandbox.studies.comparison.mistakes import gallery_of, mistakes_of
 from rlsandbox.studies.comparison.scores import DUMMY, TIMES, Recommendation, TargetScores, scores_by_target
 from rlsandbox.studies.comparison.stored import ComparisonDetails, ModelDetails, RepeatOutputs
+from rlsandbox.studies.previews import Previews
 from rlsandbox.studies.table_results import TableResults
 from rlsandbox.tables.metrics import HIGHER_IS_BETTER
 
@@ -69,7 +71,7 @@ class ComparisonResults(TableResults):
         return found
 
     def gains(self) -> pd.DataFrame:
-        """What sharing a trunk, or using unlabelled rows, adds to the same model without. Above 0 is better."""
+        """What pretraining, a shared trunk or unlabelled rows add to the same model without. Above 0 is better."""
         rows = [
             (target.name, model, baseline, metric, *target.advantage(model, baseline, metric))
             for target in self.targets
@@ -87,6 +89,15 @@ class ComparisonResults(TableResults):
             raise InputError(f"{scores.name!r} is a quantity, so it has no confusion matrix.")
         classes = pd.Index(scores.classes)
         return pd.DataFrame(scores.find(model).confusion, classes.rename("true"), classes.rename("predicted"))
+
+    def mistakes(self, model: str, target: str | None = None) -> pd.DataFrame:
+        """The images, sounds or texts that `model` got most wrong, by their row of data, counted from 1."""
+        scores = self._find_target(target)
+        if not scores.find(model).tells_mistakes:
+            raise InputError(
+                "Mistakes are kept for tables of images, sounds or texts, by models that rank the classes."
+            )
+        return mistakes_of(scores, model, self._previews(scores))
 
     def title(self) -> str:
         return f"Predicting {formatting.listed([target.name for target in self.targets])} from {self.details.table}"
@@ -142,9 +153,18 @@ class ComparisonResults(TableResults):
         models = [series.learner for series in self.series]
         return [chart for target in self.targets for chart in target_charts(target, self._metric(target), models)]
 
+    def galleries(self) -> list[Gallery]:
+        return [
+            each for target in self.targets for each in gallery_of(target, self._metric(target), self._previews(target))
+        ]
+
     def csv_files(self) -> dict[str, pd.DataFrame]:
         has_baselines = any(ModelDetails.of(series.group).baseline for series in self.series)
         return {"comparison.csv": self.summary()} | ({"gains.csv": self.gains()} if has_baselines else {})
+
+    def _previews(self, target: TargetScores) -> Previews:
+        group = next(iter(target.models.values())).series.group
+        return Previews.find(self.folders, group.protocol.inputs["data"]["features"])
 
     def _metric(self, target: TargetScores) -> str:
         return target.metric_or_default(self.details.metric)

@@ -37,6 +37,10 @@ class ModelScores:
         return ModelDetails.of(self.series.group).baseline
 
     @property
+    def tells_mistakes(self) -> bool:
+        return any(fold.mistakes is not None for fold in self.folds.values())
+
+    @property
     def seconds(self) -> float:
         """The median, since a process's first fold also pays for loading code."""
         return float(self.by_fold[TIMES].median().sum())

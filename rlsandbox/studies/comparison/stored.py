@@ -24,7 +24,7 @@ class TargetDetails(BaseModel):
 class ModelDetails(Details):
     targets: list[TargetDetails]
     baseline: str | None
-    """The same model without the shared trunk, or without the unlabelled rows."""
+    """The same model without the shared trunk, the unlabelled rows or the pretraining."""
 
 
 class FoldScores(BaseModel, arbitrary_types_allowed=True):
@@ -37,6 +37,8 @@ class FoldScores(BaseModel, arbitrary_types_allowed=True):
     metrics: dict[str, float]
     confusion: np.ndarray | None = None
     roc: np.ndarray | None = None
+    mistakes: np.ndarray | None = None
+    """Only where the table has images, sounds or texts to show."""
 
 
 class RepeatOutputs(Outputs):

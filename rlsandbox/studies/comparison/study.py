@@ -1,21 +1,26 @@
 """Models x targets x repeats of cross-validation, on one table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 from sklearn.base import BaseEstimator
 
 from rlsandbox.core.errors import InputError, suggestion
 from rlsandbox.core.kinds import Kind
+from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports.formatting import listed
 from rlsandbox.studies.comparison.jobs import FoldJobs
+from rlsandbox.studies.comparison.mistakes import worst_of
 from rlsandbox.studies.comparison.networks import NETWORKS, choose_networks, network_names
 from rlsandbox.studies.comparison.results import ComparisonResults
-from rlsandbox.studies.comparison.stored import ComparisonDetails
+from rlsandbox.studies.comparison.scores import DUMMY
+from rlsandbox.studies.comparison.stored import ComparisonDetails, RepeatOutputs
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.table_study import Reading, TableLike, TableStudy
+from rlsandbox.tables.embedding import Encoders, choose_encoders, embed, without_pretraining
 from rlsandbox.tables.features import Names
-from rlsandbox.tables.learners import Lineup, choose_learners, own_learner
+from rlsandbox.tables.learners import Lineup, choose_learners, own_learner, with_raw_baselines
 from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem, make_problem
 from rlsandbox.tables.table import read_table
@@ -25,14 +30,15 @@ if TYPE_CHECKING:
 
 
 class Comparison(TableStudy[ComparisonResults]):
-    """Cross-validates models on a table (a path or a DataFrame), all on the same folds, and recommends one.
+    """Cross-validates models on a table (a file, a folder or a DataFrame), all on the same folds, and recommends one.
 
     `models` names the built-in models to run, by default all that suit; the dummy always runs. `estimators` adds
     scikit-learn estimators: one, a list, or a dict of labels. Several targets add the shared-trunk network and
     separate networks, both with the settings of `network`. `metric` ranks the models, by default accuracy or r2.
-    Rows that share a `group` stay in one fold, and so do copies of a row, unless `split_copies`.
-    `keep` spares columns that look like identifiers, and the numbers in
-    `categories` are only names. With a `task` column, every way of sharing joins in, and the rest get it as a feature.
+    Rows that share a `group` stay in one fold, and so do copies of a row, unless `split_copies`. `keep` spares columns
+    that look like identifiers, the numbers in `categories` are only names, and `texts` are free text. Images, sounds
+    and texts are embedded here, by `encoder`: one for all, or a dict by column. With a `task` column, every way of
+    sharing joins in, and the rest get it as a feature.
     """
 
     results_class = ComparisonResults
@@ -40,7 +46,7 @@ class Comparison(TableStudy[ComparisonResults]):
     def __init__(
         self,
         table: TableLike,
-        target: Names,
+        target: Names | None = None,
         *,
         models: Names | None = None,
         estimators: BaseEstimator | Sequence[BaseEstimator] | Mapping[str, BaseEstimator] | None = None,
@@ -52,6 +58,8 @@ class Comparison(TableStudy[ComparisonResults]):
         drop: Names = (),
         keep: Names = (),
         categories: Names = (),
+        texts: Names = (),
+        encoder: Encoders = None,
         folds: int | None = None,
         repeats: int | None = None,
         seed: int = 0,
@@ -67,6 +75,7 @@ class Comparison(TableStudy[ComparisonResults]):
             drop=drop,
             keep=keep,
             categories=categories,
+            texts=texts,
             kind=kind,
             folds=folds,
             repeats=repeats,
@@ -74,17 +83,30 @@ class Comparison(TableStudy[ComparisonResults]):
             split_copies=split_copies,
         )
         _check_metric(problem, metric)
-        names = _model_names(models)
-        lineups = _built_in(problem, names)
-        if estimators is not None:
-            _add_estimators(problem, lineups, labelled(estimators, "estimator", lambda each: each, _default_label))
-        networks = choose_networks(problem, names, network)
+        names, features = _model_names(models), problem.features
+        own = {} if estimators is None else labelled(estimators, "estimator", lambda each: each, _default_label)
+        networks, encoders = choose_networks(problem, names, network), choose_encoders(read, features, encoder)
+        raw_name, raw_features = without_pretraining(features)
+        if features.items:  # a slip in a name should not wait for the embedding
+            _lineups(problem, names, own, raw_name)
 
-        maker = FoldJobs(problem, metric)
-        jobs = [maker.for_learner(each, name) for name, lineup in lineups.items() for each in lineup.learners.values()]
+        embedded = embed(features, encoders)
+        problem = replace(problem, features=embedded.features)
+        lineups = _lineups(problem, names, own, raw_name)
+        maker = FoldJobs(problem, metric, embedded.encoders)
+        raw_maker = FoldJobs(replace(problem, features=raw_features), metric, {}) if features.items else maker
+        jobs = [
+            (raw_maker if learner.is_raw else maker).for_learner(learner, name)
+            for name, lineup in lineups.items()
+            for learner in lineup.learners.values()
+        ]
         jobs += map(maker.for_network, networks)
-        self._metric, self._remarks = metric, [*problem.notes, *_remarks(lineups), *_task_remarks(problem)]
-        super().__init__(table, read, "\n".join([problem.describe(), *self._remarks]), jobs)
+        self._metric, self._remarks = metric, [*problem.notes, *_remarks(lineups), *_task_remarks(problem, lineups)]
+        super().__init__(table, read, features, embedded, [problem.describe(), *self._remarks], jobs)
+
+    def rows_shown(self, run: RunRecord) -> Iterable[int]:
+        by_target = zip(*RepeatOutputs.of(run).folds, strict=True)
+        return [] if run.group.learner == DUMMY else [row for folds in by_target for row in worst_of(folds).index]
 
     def details(self) -> ComparisonDetails:
         return ComparisonDetails(**super().details().model_dump(), metric=self._metric, remarks=self._remarks)
@@ -104,6 +126,17 @@ def _model_names(models: Names | None) -> list[str] | None:
     if isinstance(models, Mapping) or not all(isinstance(name, str) for name in names):
         raise InputError("models takes the names of built-in models, such as 'lda'. Pass your own as estimators.")
     return names
+
+
+def _lineups(problem: Problem, names: list[str] | None, own: dict[str, BaseEstimator], raw: str) -> dict[str, Lineup]:
+    if problem.features.has_items:
+        # A baseline's name stands for the model that it comes with.
+        lineups = _built_in(problem, names and [name.removesuffix(f"-{raw}") for name in names])
+        lineups = {target: with_raw_baselines(lineup, problem, target, raw) for target, lineup in lineups.items()}
+    else:
+        lineups = _built_in(problem, names)
+    _add_estimators(problem, lineups, own)
+    return lineups
 
 
 def _built_in(problem: Problem, names: list[str] | None) -> dict[str, Lineup]:
@@ -151,12 +184,13 @@ def _remarks(lineups: dict[str, Lineup]) -> list[str]:
     ]
 
 
-def _task_remarks(problem: Problem) -> list[str]:
+def _task_remarks(problem: Problem, lineups: dict[str, Lineup]) -> list[str]:
     task, lines = problem.features.task, []
     if task and (many := problem.features.many_valued):
+        has_ridge = any("ridge" in lineup.learners for lineup in lineups.values())
         lines.append(
-            f"Ridge has a column for each value of {listed(list(map(repr, many)))}. The other classic learners see the "
-            "target's mean for that value, from other training rows."
+            f"For each value of {listed(list(map(repr, many)))}, the classic learners see the target's mean, from "
+            f"other training rows.{' Ridge has a column for each value instead.' if has_ridge else ''}"
         )
     if few := problem.tasks_without_training():
         lines.append(

@@ -18,6 +18,7 @@ from rlsandbox.tables.features import Features
 Floats = NDArray[np.float64]
 SAMPLE_ROWS = 3_000
 """The silhouette is measured, and the autoencoder trained, on at most this many rows."""
+EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ def find_clusters(rows: Floats, max_clusters: int, seed: int) -> Clustering:
         silhouettes[k] = float(silhouette_score(rows[measured], labels[k][measured]))
     best = max(silhouettes, key=silhouettes.__getitem__)
     return Clustering(best, labels[best], silhouettes)
+
+
+def find_examples(rows: Floats, labels: NDArray[np.int64]) -> list[list[int]]:
+    """Of each cluster, the rows that are nearest to its centre, without their copies."""
+    examples = []
+    for cluster in np.unique(labels):
+        members = np.flatnonzero(labels == cluster)
+        _, nearest = np.unique(np.linalg.norm(rows[members] - rows[members].mean(axis=0), axis=1), return_index=True)
+        examples.append(members[nearest[:EXAMPLES]].tolist())
+    return examples
 
 
 def pca_map(rows: Floats, seed: int) -> Map:

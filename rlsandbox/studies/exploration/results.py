@@ -8,8 +8,9 @@ import pandas as pd
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.run_folder import RunRecord
 from rlsandbox.reports import formatting
-from rlsandbox.reports.report import Chart, ReportTable
+from rlsandbox.reports.report import Chart, Gallery, ReportTable
 from rlsandbox.studies.exploration.stored import Clusters, Map
+from rlsandbox.studies.previews import Previews
 from rlsandbox.studies.table_results import TableDetails, TableResults
 
 K_MEANS, PCA, AUTOENCODER = "k-means", "pca", "autoencoder"
@@ -38,14 +39,14 @@ class ExplorationResults(TableResults):
         return pd.DataFrame(rows, columns=["method", "k", "silhouette", *_MAP_MEASURES]).astype({"k": "Int64"})
 
     def clusters(self) -> pd.DataFrame:
-        """Each row of data in the table's order, counted from 1: its cluster, and its place on each map."""
+        """Each row of data in the table's order, counted from 1: its cluster, its place on each map, and its files."""
         run = self._finished().get(K_MEANS)
         columns = {"cluster": Clusters.of(run).labels} if run else {}
         for method, found in self._maps().items():
             columns |= {f"{method}_{axis + 1}": found.points[:, axis] for axis in range(2)}
         frame = pd.DataFrame(columns)
         frame.insert(0, "row", frame.index + 1)
-        return frame
+        return pd.concat([frame, pd.DataFrame(self._previews().files(frame.index))], axis="columns")
 
     def title(self) -> str:
         return f"Exploring {TableDetails.of(self.manifest).table}"
@@ -88,6 +89,19 @@ class ExplorationResults(TableResults):
             charts.append(Chart("silhouettes", "k is chosen by the highest point.", silhouette_figure(silhouettes)))
         return charts
 
+    def galleries(self) -> list[Gallery]:
+        if (run := self._finished().get(K_MEANS)) is None:
+            return []
+        found, previews = Clusters.of(run), self._previews()
+        return [
+            Gallery(
+                f"Cluster {cluster}",
+                f"Those nearest to its centre, of {size:,} rows.",
+                [(previews.exhibits(row), "") for row in rows],
+            )
+            for cluster, size, rows in zip(*np.unique(found.labels, return_counts=True), found.examples, strict=False)
+        ]
+
     def csv_files(self) -> dict[str, pd.DataFrame]:
         return {"summary.csv": self.summary(), "clusters.csv": self.clusters()}
 
@@ -95,6 +109,9 @@ class ExplorationResults(TableResults):
         if len({series.group.learner for series in self.series}) < len(self.series):
             raise InputError("These folders explore different tables, or with different settings. Read them apart.")
         return {series.learner: run for series in self.series for run in series.scored}
+
+    def _previews(self) -> Previews:
+        return Previews.find(self.folders, self.series[0].group.protocol.inputs["data"] if self.series else "")
 
     def _maps(self) -> dict[str, Map]:
         return {method: Map.of(run) for method, run in self._finished().items() if method != K_MEANS}

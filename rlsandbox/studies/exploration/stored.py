@@ -12,6 +12,8 @@ class Clusters(Outputs):
     """Each row's cluster."""
     typical: list[tuple[str, Sequence[float | str]]]
     """Each column's name, with its mean or its commonest category in each cluster."""
+    examples: list[list[int]] = []  # noqa: RUF012 (pydantic copies it)
+    """For a table of images, sounds or texts: the rows that are nearest to each cluster's centre."""
 
 
 class Map(Outputs):

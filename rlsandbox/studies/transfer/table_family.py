@@ -1,7 +1,6 @@
 """A table with a column that names each row's task, as a family."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,9 +12,10 @@ from rlsandbox.core.kinds import Kind
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.families import Role
 from rlsandbox.reports.formatting import listed
-from rlsandbox.studies.table_study import Reading, TableLike, features_digest
+from rlsandbox.studies.table_study import Reading, TableLike, encoder_settings, features_digest, table_name
 from rlsandbox.studies.transfer.data_families import DataFamily, DataTask
 from rlsandbox.tables.copies import find_copies
+from rlsandbox.tables.embedding import Encoders, choose_encoders, embed
 from rlsandbox.tables.features import Names, describe_tasks, find_columns, rows_by_task, select_features
 from rlsandbox.tables.leaks import likely_leaks
 from rlsandbox.tables.problem import require_task_apart
@@ -46,6 +46,8 @@ class TableFamily(DataFamily):
         drop: Names = (),
         keep: Names = (),
         categories: Names = (),
+        texts: Names = (),
+        encoder: Encoders = None,
         split_copies: bool = False,
         **reading: Unpack[Reading],
     ) -> None:
@@ -53,21 +55,27 @@ class TableFamily(DataFamily):
         task, targets = read.find(task), find_columns(read, target)
         require_task_apart(task, targets, find_columns(read, drop))
         self._target = read_target(read, targets[0], kind)
-        self._features = select_features(read, drop=drop, keep=keep, categories=categories, reserved=targets, task=task)
+        self._features = select_features(
+            read, drop=drop, keep=keep, categories=categories, texts=texts, reserved=targets, task=task
+        )
         names = self._features.frame[task]
         copies = find_copies(self._features, [self._target])
         original = np.arange(len(names)) if split_copies else copies.original
         rows = {name: own[self._target.labelled[own]] for name, own in rows_by_task(names).items()}
         rows = {name: own[~pd.Index(original[own]).duplicated()] for name, own in rows.items()}
         self._original = original if copies.count and not split_copies else None
-        too_small = [name for name, own in rows.items() if len(own) < _TESTED_ONE_IN]
-        self._rows = {name: own for name, own in rows.items() if len(own) >= _TESTED_ONE_IN}
+        self._sides = _fixed_sides(rows, original)
+        too_small = [
+            name for name, own in rows.items() if len(own) < _TESTED_ONE_IN or abs(self._sides[own].mean()) == 1
+        ]
+        self._rows = {name: own for name, own in rows.items() if name not in too_small}
         self._held_out = _held_out(held_out, list(self._rows), too_small)
         if len(self._rows) - len(self._held_out) < (1 if self._held_out else 2):
             small = f" These have fewer than {_TESTED_ONE_IN} labelled rows: {listed(too_small)}." if too_small else ""
             raise InputError(f"{task!r} leaves too few tasks to train on.{small}")
 
-        self.name = "table" if isinstance(table, pd.DataFrame) else Path(table).stem
+        embedded = embed(self._features, choose_encoders(read, self._features, encoder))
+        self._features, self.encoders, self.name = embedded.features, embedded.encoders, table_name(table)
         self.threshold, self.score_bounds = (0.8, (0, 1)) if self._target.classes else (0.5, (None, 1))
         self._width = self._features.network_encoder().fit_transform(self._features.frame).shape[1]
         several = len(self._rows) - len(self._held_out) > 1
@@ -79,22 +87,27 @@ class TableFamily(DataFamily):
             self._target.describe(),
             describe_tasks(task, names),
             *self._features.describe().splitlines(),
+            *embedded.account,
             f"Held out: {listed(self._held_out) or 'no task'}.",
         ]
         everyone = listed(too_small, most=len(too_small))
         self.remarks = [f"Left out, with fewer than {_TESTED_ONE_IN} labelled rows: {everyone}."] if too_small else []
-        treatment = "They are used like any others, as you asked." if split_copies else "Each task uses a row once."
+        treatment = (
+            "They are used like any others, as you asked."
+            if split_copies
+            else "Each task uses one once, and none is both trained and tested on."
+        )
         self.remarks += [*copies.describe(treatment), *likely_leaks(self._features, self._target, np.unique(original))]
 
     def learner_settings(self) -> dict[str, Any]:
-        embed = list(range(self._width - len(self._features.embedded), self._width))
-        own = {"hidden": (128,), "kinds": self._target.kind, "standardize": False, "embed": embed}
+        coded = list(range(self._width - len(self._features.embedded), self._width))
+        own = {"hidden": (128,), "kinds": self._target.kind, "standardize": False, "embed": coded}
         return own | super().learner_settings()
 
     def tasks(self, role: Role, seed: int) -> list[DataTask]:
         rng = np.random.default_rng(derive_seed(seed, Stream.TASKS))
         shuffled = {name: rng.permutation(own) for name, own in self._rows.items()}
-        splits = {name: np.split(own, [len(own) // _TESTED_ONE_IN]) for name, own in shuffled.items()}
+        splits = {name: _split(own, self._sides[own]) for name, own in shuffled.items()}
         frame, held_out = self._features.frame, set(self._held_out)
         encoder = self._features.network_encoder().fit(frame.iloc[np.concatenate([own for _, own in splits.values()])])
         x, y = encoder.transform(frame), self._target.codes if self._target.classes else self._target.values
@@ -111,7 +124,25 @@ class TableFamily(DataFamily):
 
     def fingerprint(self) -> object:
         data = features_digest(self._features), digest(self._target.values, self._target.classes), self._held_out
-        return data if self._original is None else (*data, digest(self._original))
+        copies = [] if self._original is None else [digest(self._original)]
+        return *data, *copies, *encoder_settings(self.encoders).items()
+
+
+def _fixed_sides(rows: dict[str, np.ndarray], original: np.ndarray) -> np.ndarray:
+    """-1 for test, 1 for training, and 0 where the seed decides. An item that tasks share is on one side in all."""
+    sides, rng = np.zeros(len(original), dtype=int), np.random.default_rng(0)
+    tasks_with = np.bincount(original[np.concatenate(list(rows.values()))], minlength=len(original))
+    for own in rows.values():
+        shared = original[own][(tasks_with[original[own]] > 1) & (sides[original[own]] == 0)]
+        sides[rng.permutation(shared)] = np.where(np.arange(len(shared)) % _TESTED_ONE_IN == 1, -1, 1)
+    return sides.take(original)
+
+
+def _split(rows: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The test rows and the training rows, each in the order given."""
+    is_test = sides < 0
+    is_test[np.flatnonzero(sides == 0)[: max(0, len(rows) // _TESTED_ONE_IN - is_test.sum())]] = True
+    return rows[is_test], rows[~is_test]
 
 
 def _scrambled(x: np.ndarray, codes_from: int, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:

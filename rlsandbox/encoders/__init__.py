@@ -1,0 +1,1 @@
+"""Images, sounds and text as vectors, through a pretrained trunk."""

@@ -1,0 +1,120 @@
+"""A pretrained model, which turns items into vectors. Importing this imports torch and transformers."""
+
+import contextlib
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import joblib
+import numpy as np
+import torch
+import transformers
+
+from rlsandbox.core.errors import InputError
+from rlsandbox.core.randomness import repeatable
+from rlsandbox.encoders.cache import Keep
+from rlsandbox.encoders.hub import ModelFiles
+from rlsandbox.encoders.kinds import Layer
+from rlsandbox.encoders.medium import Medium, Piece
+
+_TOWERS = {"image": "vision_model", "sound": "audio_model", "text": "text_model"}
+"""Of a model for several kinds, such as CLIP."""
+
+
+def embed(sources: dict[str, Any], medium: Medium[Any], files: ModelFiles, layers: Sequence[Layer], keep: Keep) -> None:
+    """Hands on a vector for each source: the mean over its pieces.
+
+    Each piece goes through the model alone and on one thread, with a piece on every core. So no time goes on padding,
+    and a vector depends neither on the other items nor on the number of cores.
+    """
+    try:
+        with _quietly(), repeatable(0), torch.nn.utils.parametrize.cached():
+            trunk = _Trunk(medium, files, layers)
+            pieces = medium.pieces(sources, trunk.processor, trunk.model.config)
+            with joblib.Parallel(-1, backend="threading", return_as="generator") as in_threads:
+                done = in_threads(joblib.delayed(trunk.embed)(piece) for piece in pieces)
+                for key, own in itertools.groupby(done, key=lambda result: result[0]):
+                    _, weights, vectors = zip(*own, strict=True)
+                    keep(key, np.average(vectors, axis=0, weights=weights))
+    except Exception as error:  # each of transformers' hundreds of models has its own ways to fail
+        raise InputError(f"The encoder {files.name!r} cannot embed {medium.kind}s: {_cause(error)}.") from error
+
+
+class _Trunk:
+    def __init__(self, medium: Medium[Any], files: ModelFiles, layers: Sequence[Layer]) -> None:
+        self._kind, self._layers = medium.kind, layers
+        safely: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+        model, loading = transformers.AutoModel.from_pretrained(
+            files.folder,
+            use_safetensors=True,
+            dtype=torch.float32,
+            attn_implementation=None,  # a config could name code on the Hub for these two
+            experts_implementation=None,
+            output_loading_info=True,
+            **safely,
+        )
+        # transformers draws missing weights at random. As NaN they show, but only if they are used.
+        for name in loading["missing_keys"]:
+            if (weights := model.state_dict()[name]).is_floating_point():
+                weights.fill_(math.nan)
+        model = model.get_encoder() if model.config.is_encoder_decoder else getattr(model, _TOWERS[medium.kind], model)
+        self.model = model
+        self.processor = getattr(transformers, medium.processor_class).from_pretrained(files.folder, **safely)
+
+    def embed(self, piece: Piece) -> tuple[str, float, np.ndarray]:
+        if self.model.main_input_name not in piece.inputs:
+            raise InputError(f"it takes {self.model.main_input_name}. Choose a model for this kind")
+        with torch.inference_mode():
+            outputs = self.model(**piece.inputs, output_hidden_states=True)
+        vector = torch.cat([self._pooled(_layer(outputs, layer)[0], piece.filled) for layer in self._layers])
+        if not vector.isfinite().all():
+            raise InputError("its files lack some of its weights, or it gives NaN. Choose another")
+        return piece.key, piece.weight, vector.numpy()
+
+    def _pooled(self, states: torch.Tensor, filled: float) -> torch.Tensor:
+        if states.ndim == 3:  # a convolution's channels, rows and columns
+            return states.mean(dim=(1, 2))
+        mean = states[: math.ceil(filled * len(states))].mean(dim=0)
+        # A vision transformer is trained to sum the image up in its first position.
+        return torch.cat([states[0], mean]) if self._kind == "image" else mean
+
+
+def _layer(outputs: Any, layer: Layer) -> torch.Tensor:
+    every = outputs.hidden_states
+    if layer == "mean":
+        if len({states.shape for states in every}) > 1:
+            raise InputError("its layers differ in shape, so they have no mean. Choose layers such as 'last'")
+        return torch.stack(every).mean(dim=0)
+    if isinstance(layer, int) and not -len(every) <= layer < len(every):
+        raise InputError(f"it has no layer {layer}. Choose from 0 to {len(every) - 1}")
+    chosen: torch.Tensor = (
+        outputs.last_hidden_state if layer == "last" else every[len(every) // 2 if layer == "middle" else layer]
+    )
+    return chosen
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if "trust_remote_code" in str(error):
+        return "it needs code of its own, which is never run. Choose a model that transformers has built in"
+    first_sentence = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
+    return f"transformers says {first_sentence[:200]!r}. Choose a model for this kind that transformers has built in"
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Loading reports the head that is not used."""
+    logging = transformers.logging
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
