@@ -22,9 +22,12 @@ Keep = Callable[[str, np.ndarray], None]
 
 
 def cached(
-    recipe: object, keys: list[str], make: Callable[[list[str], Keep], None], title: str
+    recipe: object, keys: list[str], make: Callable[[list[str], Keep], None], title: str, notice: str = ""
 ) -> dict[str, np.ndarray]:
-    """A vector for each of `keys` that was stored, or that `make` hands on. An interruption loses none of those."""
+    """A vector for each of `keys` that was stored, or that `make` hands on. An interruption loses none of those.
+
+    The `notice` and the bar are shown only if there is any to make.
+    """
     versions = [importlib.metadata.version(name) for name in _LIBRARIES]
     store = _Store(digest(recipe, versions, own_source_digest("encoders")))
     vectors, unsaved, save_at = store.read(keys), {}, 0.0
@@ -39,6 +42,8 @@ def cached(
             save_at = time.monotonic() + _SAVE_SECONDS
 
     if missing := [key for key in keys if key not in vectors]:
+        if notice:
+            notices.warning(printable(notice))
         try:
             with Bar(title, len(missing), "items") as bar:
                 make(missing, keep)

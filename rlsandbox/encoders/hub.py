@@ -77,8 +77,8 @@ def _snapshot(which: dict[str, Any]) -> Path:
         raise unreachable
     if not any(Path(file.filename).match(pattern) for file in files for pattern in WEIGHTS):
         raise _no_safetensors(which["repo_id"])
-    size = sum(file.file_size or 0 for file in files if file.will_download)
-    notices.warning("Downloading the encoder %s: %s MB.", printable(which["repo_id"]), f"{size / 1e6:,.0f}")
+    if size := sum(file.file_size or 0 for file in files if file.will_download):
+        notices.warning(printable(f"Downloading the encoder {which['repo_id']}: {size / 1e6:,.1f} MB."))
     return Path(huggingface_hub.snapshot_download(**wanted))
 
 

@@ -68,15 +68,17 @@ class Items:
     def embedded(self, chosen: Encoder) -> Embedding:
         encoder = chosen.completed(self.kind)
         files, layers = find_model(str(encoder.model)), list(encoder.chosen_layers)
+        account = f"{self.cells.name!r} is embedded by {files.describe()}, layers: {', '.join(map(str, layers))}."
 
         def make(keys: list[str], keep: Keep) -> None:
             from rlsandbox.encoders.trunk import embed
 
             embed({key: self._sources[key] for key in keys}, self._medium, files, layers, keep)
 
-        vectors = cached((self.kind, files.revision, layers), list(self._sources), make, f"embedding by {files.name}")
+        vectors = cached(
+            (self.kind, files.revision, layers), list(self._sources), make, f"embedding {self.cells.name}", account
+        )
         record = {"model": files.name, "revision": files.revision, "layers": layers}
-        account = f"{self.cells.name!r} is embedded by {files.describe()}, layers: {', '.join(map(str, layers))}."
         return Embedding(self._by_row(vectors), record, account)
 
     def preview(self, row: int) -> bytes | None:

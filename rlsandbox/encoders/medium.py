@@ -19,8 +19,8 @@ class Piece(NamedTuple):
     """Its item's."""
     inputs: Mapping[str, Any]
     """Tensors, as a batch of one."""
-    weight: float = 1.0
-    """In its item's mean."""
+    share: float = 1.0
+    """Of its item."""
     filled: float = 1.0
     """The share of its positions that come before any padding."""
 

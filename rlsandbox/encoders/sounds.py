@@ -1,4 +1,4 @@
-"""Sound files, in one channel and in pieces, so that a long one never fills the memory."""
+"""Sound files, in one channel and in pieces, so that the end of a long one counts too."""
 
 import io
 import math
@@ -34,10 +34,10 @@ class Sounds(FileMedium):
     def pieces(self, sources: dict[str, Path], processor: Any, config: Any) -> Iterator[Piece]:
         rate = processor.sampling_rate
         for key, source in sources.items():
-            for wave in read_sound(source, rate):
+            for wave in (waves := list(read_sound(source, rate))):
                 inputs = processor(wave, sampling_rate=rate, return_attention_mask=True, return_tensors="pt")
                 mask = inputs.pop("attention_mask", None)  # Whisper fills every piece up to 30 s
-                yield Piece(key, inputs, filled=1.0 if mask is None else float(mask.float().mean()))
+                yield Piece(key, inputs, 1 / len(waves), filled=1.0 if mask is None else float(mask.float().mean()))
 
     def preview(self, source: Path) -> bytes:
         start = next(read_sound(source, PLAIN_RATE))[: PREVIEW_SECONDS * PLAIN_RATE]

@@ -21,8 +21,9 @@ class Texts(Medium[str]):
             raise InputError("it has no vocabulary")
         most = min(PIECE_TOKENS, processor.model_max_length, getattr(config, "max_position_embeddings", PIECE_TOKENS))
         for key, text in sources.items():
-            for ids in processor(text, truncation=True, max_length=most, return_overflowing_tokens=True)["input_ids"]:
-                yield Piece(key, {"input_ids": torch.tensor([ids])}, weight=len(ids))
+            pieces = processor(text, truncation=True, max_length=most, return_overflowing_tokens=True)["input_ids"]
+            tokens = sum(map(len, pieces))
+            yield from (Piece(key, {"input_ids": torch.tensor([ids])}, len(ids) / tokens) for ids in pieces)
 
     def preview(self, source: str) -> bytes:
         return (source if len(source) <= PREVIEW_CHARACTERS else f"{source[:PREVIEW_CHARACTERS]}…").encode()

@@ -1,10 +1,9 @@
 """A pretrained model, which turns items into vectors. Importing this imports torch and transformers."""
 
 import contextlib
-import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import joblib
@@ -21,25 +20,42 @@ from rlsandbox.encoders.medium import Medium, Piece
 
 _TOWERS = {"image": "vision_model", "sound": "audio_model", "text": "text_model"}
 """Of a model for several kinds, such as CLIP."""
+_BATCH_NUMBERS = 256
+"""So many numbers of input keep a core busy: the tokens of a few short texts, or any one image or sound."""
 
 
 def embed(sources: dict[str, Any], medium: Medium[Any], files: ModelFiles, layers: Sequence[Layer], keep: Keep) -> None:
     """Hands on a vector for each source: the mean over its pieces.
 
-    Each piece goes through the model alone and on one thread, with a piece on every core. So no time goes on padding,
-    and a vector depends neither on the other items nor on the number of cores.
+    Each core takes a batch of its own, so a vector does not depend on the number of cores.
     """
     try:
-        with _quietly(), repeatable(0), torch.nn.utils.parametrize.cached():
+        with _quietly(), repeatable(0):
             trunk = _Trunk(medium, files, layers)
             pieces = medium.pieces(sources, trunk.processor, trunk.model.config)
-            with joblib.Parallel(-1, backend="threading", return_as="generator") as in_threads:
-                done = in_threads(joblib.delayed(trunk.embed)(piece) for piece in pieces)
-                for key, own in itertools.groupby(done, key=lambda result: result[0]):
-                    _, weights, vectors = zip(*own, strict=True)
-                    keep(key, np.average(vectors, axis=0, weights=weights))
+            in_threads = joblib.Parallel(-1, backend="threading", return_as="generator")
+            # Only now that they are loaded may weights that are computed from others be kept.
+            with in_threads, torch.nn.utils.parametrize.cached():
+                sums: dict[str, tuple[float, np.ndarray]] = {}
+                for batch in in_threads(map(joblib.delayed(trunk.embed), _batches(pieces))):
+                    for piece, vector in batch:
+                        share, total = sums.pop(piece.key, (0.0, np.zeros(len(vector))))
+                        sums[piece.key] = share + piece.share, total + piece.share * vector
+                        if math.isclose(share + piece.share, 1):
+                            keep(piece.key, sums.pop(piece.key)[1])
     except Exception as error:  # each of transformers' hundreds of models has its own ways to fail
         raise InputError(f"The encoder {files.name!r} cannot embed {medium.kind}s: {_cause(error)}.") from error
+
+
+def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    """Of pieces of one size. Padding takes time, and with models such as wav2vec 2.0 it changes the result."""
+    waiting: dict[int, list[Piece]] = {}
+    for piece in pieces:
+        size = sum(tensor.numel() for tensor in piece.inputs.values())
+        waiting.setdefault(size, []).append(piece)
+        if size * len(waiting[size]) >= _BATCH_NUMBERS:
+            yield waiting.pop(size)
+    yield from waiting.values()
 
 
 class _Trunk:
@@ -63,20 +79,24 @@ class _Trunk:
         self.model = model
         self.processor = getattr(transformers, medium.processor_class).from_pretrained(files.folder, **safely)
 
-    def embed(self, piece: Piece) -> tuple[str, float, np.ndarray]:
-        if self.model.main_input_name not in piece.inputs:
+    def embed(self, batch: list[Piece]) -> list[tuple[Piece, np.ndarray]]:
+        inputs = {name: torch.cat([piece.inputs[name] for piece in batch]) for name in batch[0].inputs}
+        if self.model.main_input_name not in inputs:
             raise InputError(f"it takes {self.model.main_input_name}. Choose a model for this kind")
         with torch.inference_mode():
-            outputs = self.model(**piece.inputs, output_hidden_states=True)
-        vector = torch.cat([self._pooled(_layer(outputs, layer)[0], piece.filled) for layer in self._layers])
-        if not vector.isfinite().all():
+            outputs = self.model(**inputs, output_hidden_states=True)
+        layers = [_layer(outputs, layer) for layer in self._layers]
+        vectors = [
+            torch.cat([self._pooled(each[row], piece.filled) for each in layers]) for row, piece in enumerate(batch)
+        ]
+        if not all(vector.isfinite().all() for vector in vectors):
             raise InputError("its files lack some of its weights, or it gives NaN. Choose another")
-        return piece.key, piece.weight, vector.numpy()
+        return [(piece, vector.numpy()) for piece, vector in zip(batch, vectors, strict=True)]
 
     def _pooled(self, states: torch.Tensor, filled: float) -> torch.Tensor:
         if states.ndim == 3:  # a convolution's channels, rows and columns
             return states.mean(dim=(1, 2))
-        mean = states[: math.ceil(filled * len(states))].mean(dim=0)
+        mean = states[: max(1, round(filled * len(states)))].mean(dim=0)
         # A vision transformer is trained to sum the image up in its first position.
         return torch.cat([states[0], mean]) if self._kind == "image" else mean
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -44,6 +45,8 @@ class Family(ABC):
     """For each arm, as found by `rlsandbox transfer NAME --search-rates` with the family's own settings."""
     account: Sequence[str] = ()
     """What was read, and how it became tasks."""
+    encoders: Mapping[str, Any] = MappingProxyType({})
+    """For the manifest: the pretrained model that has embedded each column of its table."""
     remarks: Sequence[str] = ()
     """What a reader of the results must know, such as that tasks were left out."""
 

@@ -62,7 +62,7 @@ def _files(root: Path) -> list[Path]:
     for place, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         here = Path(place)
         if (
-            MANIFEST in names and here != root and any(name in names for name in REPORT_FILES)
+            MANIFEST in names and here != root and any(name in REPORT_FILES for name in names + folders)
         ):  # its figures are no data
             folders.clear()
             continue

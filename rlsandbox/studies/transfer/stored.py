@@ -1,5 +1,7 @@
 """What a transfer study stores for its results."""
 
+from typing import Any
+
 import numpy as np
 
 from rlsandbox.envs.families import Role
@@ -14,6 +16,7 @@ def task_tag(name: str) -> str:
 class TransferDetails(Details):
     account: list[str] = []  # noqa: RUF012 (pydantic copies it)
     """What was read, where the tasks come from a table."""
+    encoders: dict[str, Any] = {}  # noqa: RUF012
     remarks: list[str] = []  # noqa: RUF012
     """Which tasks or arms were left out, and the like."""
 

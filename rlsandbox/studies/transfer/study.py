@@ -115,7 +115,9 @@ class TransferStudy(Study[TransferResults]):
             by_reason.setdefault(reason, []).append(name)
         skipped = [f"{listed(names)} did not run: {reason}" for reason, names in by_reason.items()]
         remarks = [*self._family.remarks, *self._protocol.remarks, *skipped]
-        return TransferDetails(account=list(self._family.account), remarks=remarks)
+        return TransferDetails(
+            account=list(self._family.account), encoders=dict(self._family.encoders), remarks=remarks
+        )
 
     def _checked(self, pair: Any) -> tuple[str, str]:
         if isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]:
