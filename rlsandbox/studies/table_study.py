@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -77,7 +77,7 @@ def features_digest(features: Features) -> str:
     return digest(list(frame), pd.util.hash_pandas_object(frame, index=False).to_numpy())
 
 
-def encoder_settings(encoders: dict[str, dict[str, Any]]) -> dict[str, str]:
+def encoder_settings(encoders: Mapping[str, Any]) -> dict[str, str]:
     """For a job's identity. A local folder may move, so its name is left out."""
     return {
         f"encoder of {column}": f"revision {each['revision']}, layers {each['layers']}"

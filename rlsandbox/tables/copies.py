@@ -38,7 +38,7 @@ class Copies:
         return int(np.count_nonzero(self.original != np.arange(len(self.original))))
 
     def describe(self, treatment: str) -> list[str]:
-        whole = "'s file or text" if self.has_items else ""
+        whole = "'s file or text" if self.has_items else "'s features"
         lines = {
             f"Copies: {self.count:,} rows duplicate another{whole}. {treatment}": self.count,
             f"{self.natural:,} rows have the same features as another, which is natural with so few features or "

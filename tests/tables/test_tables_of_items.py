@@ -84,7 +84,7 @@ def test_clips_take_groups_several_targets_and_missing_labels(tiny, tmp_path):
     results = study.run(tmp_path / "out", **QUIET)
     assert not results.failures
     assert min(means(results)[model] for model in ["self-training", "logistic-regression-raw-spectrum"]) > 0.9
-    assert means(results, "r2")["linear-regression"] > 0.9
+    assert means(results, "r2")["linear-regression-raw-spectrum"] > 0.9
     assert results.mistakes("shared-network", "hertz")["error"].is_monotonic_decreasing
     ((shown,), _), *_ = results.galleries()[1].cards
     assert soundfile.info(io.BytesIO(shown.content)).duration == pytest.approx(0.25, abs=0.1)
