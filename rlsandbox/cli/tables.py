@@ -185,17 +185,12 @@ def describe_and_run(study: "TableStudy[Any] | TransferStudy", out: Path | None,
 def encoder_of(models: list[str] | None, layers: list[str] | None) -> Any:
     from rlsandbox.encoders.kinds import Encoder
 
-    def encoder(model: str | None, listed: str | None) -> Encoder:
-        return Encoder(
-            model, None if listed is None else [options.value_of(each.strip()) for each in listed.split(",")]
-        )
-
     chosen = [_by_column("--encoder", models or []) or None, _by_column("--layers", layers or []) or None]
     if columns := [column for each in chosen if isinstance(each, dict) for column in each]:
         if any(isinstance(each, str) for each in chosen):
             raise InputError("Give both --encoder and --layers by column, or neither.")
-        return {column: encoder(*((each or {}).get(column) for each in chosen)) for column in columns}
-    return encoder(*chosen) if any(chosen) else None
+        return {column: Encoder(*((each or {}).get(column) for each in chosen)) for column in columns}
+    return Encoder(*chosen) if any(chosen) else None
 
 
 def _by_column(option: str, texts: list[str]) -> Any:

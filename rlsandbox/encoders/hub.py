@@ -79,7 +79,8 @@ def _snapshot(which: dict[str, Any]) -> Path:
         raise _no_safetensors(which["repo_id"])
     if size := sum(file.file_size or 0 for file in files if file.will_download):
         notices.warning(printable(f"Downloading the encoder {which['repo_id']}: {size / 1e6:,.1f} MB."))
-    return Path(huggingface_hub.snapshot_download(**wanted))
+    with contextlib.nullcontext() if size else disable_progress_bars():
+        return Path(huggingface_hub.snapshot_download(**wanted))
 
 
 def _files(folder: Path, patterns: list[str]) -> list[Path]:

@@ -47,7 +47,11 @@ def read_image(path: Path, size: tuple[int, int]) -> Image.Image:
             file.draft(None, (2 * max(size), 2 * max(size)))
             image = _in_8_bits(ImageOps.exif_transpose(file))
             if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+                on_white, on_black = (
+                    Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA"))
+                    for ground in ("white", "black")
+                )
+                image = on_black if np.asarray(on_white).min() == 255 else on_white  # a white drawing would vanish
             return image.convert("RGB")
     except Image.DecompressionBombError:
         raise InputError(f"it has over {MAX_PIXELS:,} pixels") from None
@@ -63,5 +67,7 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
         return image
     levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
     levels -= min(0, levels.min())
-    white = next(most for most in (1, 255, 4_095, 65_535, levels.max()) if levels.max() <= most)
-    return Image.fromarray((levels * (255 / white)).round().astype(np.uint8))
+    white = next(
+        most for most in (1, 255, 4_095, 65_535, levels.max()) if levels.max() <= 1.25 * most
+    )  # resampling overshoots
+    return Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))

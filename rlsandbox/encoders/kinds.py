@@ -48,7 +48,7 @@ class Encoder:
     """
 
     model: str | None = None
-    layers: Layer | Sequence[Layer] | None = None
+    layers: str | int | Sequence[Layer] | None = None
 
     def __post_init__(self) -> None:
         for layer in self.chosen_layers or ([] if self.layers is None else [self.layers]):
@@ -58,7 +58,11 @@ class Encoder:
     @property
     def chosen_layers(self) -> tuple[Layer, ...]:
         given: Any = () if self.layers is None else self.layers
-        return tuple(given) if isinstance(given, Sequence) and not isinstance(given, str) else (given,)
+        if isinstance(given, str):
+            given = [
+                int(word) if word.removeprefix("-").isdecimal() else word for word in given.replace(" ", "").split(",")
+            ]
+        return tuple(given) if isinstance(given, Sequence) else (given,)
 
     def completed(self, kind: ItemKind) -> "Encoder":
         usual = DEFAULTS[kind]

@@ -1,9 +1,12 @@
 """A pretrained model, which turns items into vectors. Importing this imports torch and transformers."""
 
 import contextlib
+import itertools
 import math
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import joblib
@@ -18,6 +21,7 @@ from rlsandbox.encoders.hub import ModelFiles
 from rlsandbox.encoders.kinds import Layer
 from rlsandbox.encoders.medium import Medium, Piece
 
+Embedded = list[tuple[Piece, np.ndarray]]
 _TOWERS = {"image": "vision_model", "sound": "audio_model", "text": "text_model"}
 """Of a model for several kinds, such as CLIP."""
 _BATCH_NUMBERS = 256
@@ -30,21 +34,33 @@ def embed(sources: dict[str, Any], medium: Medium[Any], files: ModelFiles, layer
     Each core takes a batch of its own, so a vector does not depend on the number of cores.
     """
     try:
-        with _quietly(), repeatable(0):
+        with _quietly(), repeatable(0), contextlib.ExitStack() as stack:
             trunk = _Trunk(medium, files, layers)
-            pieces = medium.pieces(sources, trunk.processor, trunk.model.config)
-            in_threads = joblib.Parallel(-1, backend="threading", return_as="generator")
-            # Only now that they are loaded may weights that are computed from others be kept.
-            with in_threads, torch.nn.utils.parametrize.cached():
-                sums: dict[str, tuple[float, np.ndarray]] = {}
-                for batch in in_threads(map(joblib.delayed(trunk.embed), _batches(pieces))):
-                    for piece, vector in batch:
-                        share, total = sums.pop(piece.key, (0.0, np.zeros(len(vector))))
-                        sums[piece.key] = share + piece.share, total + piece.share * vector
-                        if math.isclose(share + piece.share, 1):
-                            keep(piece.key, sums.pop(piece.key)[1])
+            stack.enter_context(torch.nn.utils.parametrize.cached())  # not before the weights are loaded
+            if medium.kind == "sound":  # oneDNN would keep a plan for every length, hundreds of MB in all
+                stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            threads = stack.enter_context(ThreadPoolExecutor(joblib.cpu_count()))
+            batches = _batches(medium.pieces(sources, trunk.processor, trunk.model.config))
+            _keep_means(_few_ahead(threads.submit(trunk.embed, batch) for batch in batches), keep)
     except Exception as error:  # each of transformers' hundreds of models has its own ways to fail
         raise InputError(f"The encoder {files.name!r} cannot embed {medium.kind}s: {_cause(error)}.") from error
+
+
+def _few_ahead(futures: Iterator[Future[Embedded]]) -> Iterator[tuple[Piece, np.ndarray]]:
+    """Enough to keep the cores busy. Executor.map would read every file first."""
+    waiting = deque(itertools.islice(futures, 2 * joblib.cpu_count()))
+    while waiting:
+        yield from waiting.popleft().result()
+        waiting.extend(itertools.islice(futures, 1))
+
+
+def _keep_means(pieces: Iterable[tuple[Piece, np.ndarray]], keep: Keep) -> None:
+    sums: dict[str, tuple[float, np.ndarray]] = {}
+    for piece, vector in pieces:
+        share, total = sums.pop(piece.key, (0.0, np.zeros(len(vector))))
+        sums[piece.key] = share + piece.share, total + piece.share * vector
+        if math.isclose(share + piece.share, 1):
+            keep(piece.key, sums.pop(piece.key)[1])
 
 
 def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
@@ -79,7 +95,7 @@ class _Trunk:
         self.model = model
         self.processor = getattr(transformers, medium.processor_class).from_pretrained(files.folder, **safely)
 
-    def embed(self, batch: list[Piece]) -> list[tuple[Piece, np.ndarray]]:
+    def embed(self, batch: list[Piece]) -> Embedded:
         inputs = {name: torch.cat([piece.inputs[name] for piece in batch]) for name in batch[0].inputs}
         if self.model.main_input_name not in inputs:
             raise InputError(f"it takes {self.model.main_input_name}. Choose a model for this kind")

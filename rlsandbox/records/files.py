@@ -28,7 +28,7 @@ def write_whole(path: Path, *parts: bytes | memoryview | str) -> None:
     partial = partial_path(path)
     try:
         with partial.open("wb") as file:
-            file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
+            file.writelines(part.encode(errors="backslashreplace") if isinstance(part, str) else part for part in parts)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

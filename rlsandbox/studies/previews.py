@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import BaseModel
 
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.errors import InputError, printable
 from rlsandbox.core.privacy import without_home
 from rlsandbox.records.archive import read_archive, write_archive
 from rlsandbox.records.manifest import PREVIEWS
@@ -53,7 +53,12 @@ class Previews(BaseModel):
             made = {row: own.preview(row) for row in sorted(rows - known.get(name, {}).keys())}
             contents = known.get(name, {}) | {row: np.frombuffer(each, np.uint8) for row, each in made.items() if each}
             columns.append(
-                ColumnPreviews(name=name, kind=own.kind, files=list(map(without_home, own.files)), contents=contents)
+                ColumnPreviews(
+                    name=name,
+                    kind=own.kind,
+                    files=[printable(without_home(file)) for file in own.files],
+                    contents=contents,
+                )
             )
         write_archive(folder / PREVIEWS, cls(data=data, columns=columns).model_dump())
 

@@ -5,6 +5,7 @@ import re
 import statistics
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,7 @@ from rlsandbox.tables.spelling import (
     DATE,
     MISSING,
     MISSING_NUMBER,
+    PATH,
     DecimalMark,
     is_number,
     is_run_of_numbers,
@@ -58,13 +60,17 @@ class Column:
             return self.written
         return self.values.astype("str").str.removesuffix(".0").mask(self.values.isna())
 
+    def mostly(self, pattern: re.Pattern[str]) -> bool:
+        return _mostly(pattern, self.names.dropna().unique())
+
     def describe(self) -> str:
         facts: list[str] = [self.kind, *([f"in {self.unit}"] if self.unit else [])]
         if self.kind == "category":
             facts.append(f"{self.values.nunique():,} distinct")
             if self.written is not None:
                 respelled = self.written.ne(self.values) & self.values.notna()
-                facts.append(f"with {self.written[respelled].iloc[0]!r} read as {self.values[respelled].iloc[0]!r}")
+                example = f"{self.written[respelled].iloc[0]!r} is read as {self.values[respelled].iloc[0]!r}"
+                facts.append(f"from {self.written.nunique():,} spellings ({example}, unless you --keep the column)")
         if missing := self.values.isna().sum():
             facts.append(f"{missing:,} missing")
         return ", ".join(facts)
@@ -92,12 +98,18 @@ def number_column(values: pd.Series, written: pd.Series, unit: str = "") -> Colu
     return Column("number" if values.notna().any() else "empty", values, written=exact, unit=unit)
 
 
+def _mostly(pattern: re.Pattern[str], texts: Collection[str]) -> bool:
+    return 2 * sum(bool(pattern.fullmatch(text)) for text in texts) > len(texts)
+
+
 def _item_kind(distinct: list[str], rows: int) -> ItemKind | None:
     for kind, suffixes in SUFFIXES.items():
         if 2 * sum(text.lower().endswith(suffixes) for text in distinct) > len(distinct):
             return kind
     # Names and addresses have several words too, but with capitals and digits.
-    is_prose = statistics.median(plain_words(text[:200]) for text in distinct) >= PROSE_WORDS
+    is_prose = statistics.median(plain_words(text[:200]) for text in distinct) >= PROSE_WORDS and not _mostly(
+        PATH, distinct
+    )
     return "text" if is_prose and len(distinct) > min(MAX_CATEGORIES, max(2, MOST_DISTINCT * rows)) else None
 
 
@@ -105,7 +117,9 @@ def _category_column(cells: pd.Series) -> Column:
     """Spellings that differ only in letter case or spacing are one category, by the commonest of them."""
     composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in cells.dropna().unique()}
     written = cells.map(composed).astype("str")
-    plain = {text: " ".join(text.casefold().split()) for text in written.value_counts().index}
+    plain = {
+        text: " ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in written.value_counts().index
+    }
     usual = {key: text for text, key in reversed(plain.items())}
     if len(usual) in (1, len(plain)):  # in AA, Aa and aa, the case is all there is
         return Column("category", written)
@@ -116,8 +130,8 @@ def _unreadable(cells: pd.Series, wrong: pd.Series, complaint: str) -> Column:
     culprits = cells[wrong]
     place = f"{cells.index.name} {culprits.index[0]}"
     others = f" (and {len(culprits) - 1:,} more)" if len(culprits) > 1 else ""
-    fault = f"{place}, column {cells.name!r}: {culprits.iloc[0]!r}{others} {complaint}, or drop the column."
-    return Column("unreadable", cells.astype("str"), fault)
+    fault = f"{place}, column {cells.name!r}: {culprits.iloc[0]!r}{others} {complaint}"
+    return Column("unreadable", cells.astype("str"), f"{fault}, or drop the column or name it as a category.")
 
 
 class _Readings:
@@ -175,8 +189,10 @@ class _Readings:
             complaint = "is not a number, unlike most of the column. Correct it, blank it, delete the row"
             return _unreadable(cells, cells.isin(words), complaint)
 
-        if for_commas is None and is_currency(self.unit):
-            for_commas = "." if self.unit in WITH_DECIMAL_POINT else for_points
+        if for_commas is None and self.unit in WITH_DECIMAL_POINT:
+            for_commas = "."
+        elif for_commas is None and is_currency(self.unit):  # prices seldom have three decimals
+            for_commas, for_points = for_points, None
         if self.with_point.keys() == self.with_comma.keys():
             unclear = [text for text, number in self.with_point.items() if self.with_comma[text] != number]
             mark = "." if not unclear else for_commas if "," in unclear[0] else for_points

@@ -1,6 +1,6 @@
 """Rows that repeat another. A learner that is tested on one and trained on its copy only has to remember."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,8 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.stats import poisson
 
 from rlsandbox.tables.features import Features
+from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target
 
 if TYPE_CHECKING:
@@ -18,63 +20,134 @@ if TYPE_CHECKING:
 
 Integers = NDArray[np.int64]
 BY_CHANCE = 0.05
-"""Rows are alike by chance where independent columns would give at least this many such rows."""
+"""Rows are alike by chance where independent columns would make them so at least this often."""
 FINE_GRAINED = 0.1
 """A column with at least this many values for each row tells individuals apart."""
+MANY_KINDS = 50
+"""With fewer distinct rows, a few columns that go together explain any repetition."""
+SLIPS = 0.1
+"""The share of copies that may have been labelled differently."""
 STOCK_PHRASE = 0.05
-"""A text in a larger share of the rows, such as "no comment", is a category in all but name."""
+"""A text in a larger share of the rows, such as "no comment", is just a category beside other features."""
 
 
 @dataclass(frozen=True)
 class Copies:
     original: Integers
     """For each row, the position of the first that it is a copy of, or its own."""
-    natural: int = 0
+    near: int
+    """How many of the copies differ from it in a column."""
+    natural: int
     """How many other rows repeat one, as a table with few features or values must."""
-    has_items: bool = False
+    places: pd.Index
+    """The rows' lines or files."""
 
     @property
     def count(self) -> int:
         return int(np.count_nonzero(self.original != np.arange(len(self.original))))
 
+    def found(self) -> str:
+        copy = int(np.argmax(self.original != np.arange(len(self.original))))
+        first, second = (f"{self.places.name} {self.places[row]}" for row in (self.original[copy], copy))
+        near = f"{self.near:,} do but for one column"
+        counts = [f"{self.count - self.near:,} rows duplicate another", *([near] if self.near else [])]
+        return f"{', and '.join(counts)} ({second} is like {first})"
+
     def describe(self, treatment: str) -> list[str]:
-        whole = "'s file or text" if self.has_items else "'s features"
         lines = {
-            f"Copies: {self.count:,} rows duplicate another{whole}. {treatment}": self.count,
+            f"Copies: {self.found()}. {treatment}": self.count,
             f"{self.natural:,} rows have the same features as another, which is natural with so few features or "
             "values. They are split like any others.": self.natural,
         }
         return [line for line, count in lines.items() if count]
 
 
-def find_copies(features: Features, targets: Sequence[Target]) -> Copies:
-    """Rows with the same features, unless that is natural, and rows that share a file or a text."""
-    codes = np.column_stack([pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in features.frame.items()])
-    alike, rows = _first_alike(codes), np.arange(len(codes))
-    expected = len(rows) * np.exp(sum(np.log(np.bincount(column)[column] / len(rows)) for column in codes.T))
-    unlikely = (np.bincount(alike)[alike] > 1) & (expected < BY_CHANCE)
-    # Columns that follow from one another, as a school's do, make chance look smaller than it is.
-    if codes.max() < FINE_GRAINED * len(rows) and _mostly_disagree(alike, unlikely, targets):
-        unlikely[:] = False
-    original = _joined([np.where(unlikely, alike, rows), *map(_first_with_item, features.items.values())])
-    return Copies(original, int(np.count_nonzero((alike != rows) & (original == rows))), features.has_items)
+def find_copies(table: Table, features: Features, targets: Sequence[Target]) -> Copies:
+    """Rows that are more alike than chance explains, and rows that share a file or a text."""
+    rows = _Rows(features, targets)
+    is_alone = len(features.frame.columns.drop([features.task] if features.task else [])) == 1
+    shared = [_first_with_item(items, is_alone) for items in features.items.values()]
+    exact = _joined([rows.same_in_all(), *shared])
+    original = _joined([exact, *rows.same_in_all_but_one()])
+    natural = np.count_nonzero((rows.first_alike() != rows.positions) & (original == rows.positions))
+    return Copies(original, len(np.unique(exact)) - len(np.unique(original)), int(natural), table.index)
 
 
-def _first_alike(codes: Integers) -> Integers:
-    _, first, inverse = np.unique(codes, axis=0, return_index=True, return_inverse=True)
-    return first[inverse]
+class _Rows:
+    """Its findings are links: for each row, the position of one that it is a copy of, or its own."""
+
+    def __init__(self, features: Features, targets: Sequence[Target]) -> None:
+        # A number that has been through float32 is still the same.
+        with np.errstate(over="ignore"):
+            frame = features.frame.astype(dict.fromkeys(features.numbers, np.float32))
+        self._codes = {name: pd.factorize(frame[name], use_na_sentinel=False)[0] for name in frame.columns}
+        self._hashes = {
+            name: pd.util.hash_array(codes + (place << 32)) for place, (name, codes) in enumerate(self._codes.items())
+        }
+        self._row_hashes = np.sum(list(self._hashes.values()), axis=0)
+        self._fine_grained = {name for name, codes in self._codes.items() if codes.max() >= FINE_GRAINED * len(frame)}
+        self._labels = pd.DataFrame({target.name: target.values for target in targets})
+        self._task, self.positions = features.task, np.arange(len(frame))
+
+    def first_alike(self, but_for: str | None = None) -> Integers:
+        return _first_alike(self._row_hashes - (0 if but_for is None else self._hashes[but_for]))
+
+    def same_in_all(self) -> Integers:
+        alike = self.first_alike()
+        twins, expected = np.bincount(alike)[alike] - 1, self._expected(alike)
+        unlikely = (twins > 0) & (expected < BY_CHANCE)
+        # Columns that follow from one another, as a school's do, make chance look smaller than it is.
+        if not self._fine_grained and self._disagreement(alike, unlikely) > 0.5:
+            return self.positions
+        # Few features explain a twin here and there, but not a table that was stacked on itself.
+        too_many = np.asarray(poisson.sf(twins - 1, expected) < BY_CHANCE)
+        if (
+            len(np.unique(alike)) >= MANY_KINDS
+            and too_many.mean() > 0.5
+            and self._disagreement(alike, too_many) < SLIPS
+        ):
+            return alike
+        return np.where(unlikely, alike, self.positions)
+
+    def same_in_all_but_one(self) -> Iterator[Integers]:
+        """Such as a column that numbers the export. Labels must agree, and another column be fine-grained."""
+        exactly = self.first_alike()
+        for name in self._codes:
+            if name == self._task or self._fine_grained <= {name}:
+                continue
+            if ((alike := self.first_alike(but_for=name)) != exactly).any():
+                is_rare = self._expected(alike, but_for=name) < BY_CHANCE**2  # rarer, since every column is tried
+                unlikely = is_rare & np.isin(alike, alike[alike != exactly])
+                if self._disagreement(alike, unlikely) < SLIPS:
+                    yield np.where(unlikely, alike, self.positions)
+
+    def _expected(self, alike: Integers, but_for: str | None = None) -> NDArray[np.float64]:
+        """How many rows like each independent columns would give. A row's own copies make no value common."""
+        rows, twins = len(alike), np.bincount(alike)[alike] - 1
+        expected = np.full(rows, float(rows))
+        for codes in (codes for name, codes in self._codes.items() if name != but_for):
+            counts = np.bincount(codes)
+            elsewhere = np.maximum((counts[codes] - twins) / (rows - twins), 1 / len(counts))
+            expected *= np.minimum(counts[codes] / rows, elsewhere)
+        return expected
+
+    def _disagreement(self, alike: Integers, among: NDArray[np.bool_]) -> float:
+        """The share of these sets of rows that differ in a label."""
+        return float((self._labels[among].groupby(alike[among]).nunique() > 1).any(axis="columns").mean())
 
 
-def _first_with_item(items: "Items") -> Integers:
+def _first_alike(keys: NDArray[np.integer]) -> Integers:
+    kinds = pd.factorize(keys)[0]  # numbered as they first appear
+    return np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1)).take(kinds)
+
+
+def _first_with_item(items: "Items", is_alone: bool) -> Integers:
     codes = pd.factorize(items.likeness)[0]
     alike = _first_alike(codes)
-    is_stock_phrase = (items.kind == "text") & (np.bincount(alike)[alike] > max(10, STOCK_PHRASE * len(codes)))
+    is_stock_phrase = (items.kind == "text" and not is_alone) & (
+        np.bincount(alike)[alike] > max(10, STOCK_PHRASE * len(codes))
+    )
     return np.where((codes < 0) | is_stock_phrase, np.arange(len(codes)), alike)
-
-
-def _mostly_disagree(alike: Integers, among: NDArray[np.bool_], targets: Sequence[Target]) -> bool:
-    labels = pd.DataFrame({target.name: target.values[among] for target in targets})
-    return bool((labels.groupby(alike[among]).nunique() > 1).any(axis="columns").mean() > 0.5)
 
 
 def _joined(links: Sequence[Integers]) -> Integers:
@@ -82,4 +155,4 @@ def _joined(links: Sequence[Integers]) -> Integers:
     rows = len(links[0])
     edges = np.tile(np.arange(rows), len(links)), np.concatenate(links)
     _, families = connected_components(coo_array((np.ones(len(edges[0])), edges), shape=(rows, rows)), directed=False)
-    return _first_alike(families.astype(np.int64))
+    return _first_alike(families)

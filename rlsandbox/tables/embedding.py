@@ -40,7 +40,7 @@ def choose_encoders(table: Table, features: Features, given: Encoders) -> dict[s
         reasons = "".join(f" Left out {name!r}: {reason}." for name, reason in features.left_out.items())
         raise InputError(
             f"An encoder is set, but {which} images, sounds or free text. "
-            f"Name a column as a text if it is one.{reasons}"
+            f"Name a column as a text (--text) if it is one.{reasons}"
         )
     return {name: chosen.get(name, Encoder()) for name in features.items}
 
@@ -59,8 +59,7 @@ def without_pretraining(features: Features) -> tuple[str, Features]:
     nothing = np.empty((len(features.frame), 0))
     raw = {name: nothing if name in texts else items.raw() for name, items in features.items.items()}
     names = {RAW_NAMES[items.kind] for items in features.items.values()}
-    filled = replace(features, frame=features.frame.fillna(dict.fromkeys(texts, "")))
-    return names.pop() if len(names) == 1 else "raw-inputs", _with_vectors(filled, raw)
+    return names.pop() if len(names) == 1 else "raw-inputs", _with_vectors(features, raw)
 
 
 def _with_vectors(features: Features, vectors: dict[str, np.ndarray]) -> Features:

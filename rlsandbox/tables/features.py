@@ -17,6 +17,7 @@ from rlsandbox.core.kinds import Kind
 from rlsandbox.encoders.kinds import ItemKind, resolved
 from rlsandbox.tables.columns import MAX_CATEGORIES, Column
 from rlsandbox.tables.identifiers import holds_serial_dates, is_identifier, is_repeating_identifier
+from rlsandbox.tables.spelling import OBJECT, PATH, SOME_WORDS
 from rlsandbox.tables.table import Table
 
 if TYPE_CHECKING:
@@ -161,7 +162,7 @@ def select_features(
     for name, column in table.columns.items():
         if name in excluded:
             continue
-        if column.fault and name not in prose:
+        if column.fault and name not in (*named, *prose):
             raise InputError(f"{table.source}, {column.fault}")
         if column.values.nunique(dropna=False) == 1 and not (task and column.written is not None):
             left_out[name] = "it is empty" if column.kind == "empty" else "it never varies"
@@ -185,14 +186,13 @@ def select_features(
         elif column.kind == "date":
             left_out[name] = "it holds dates; turn them into numbers to use them"
         elif name not in kept and is_identifier(name, column):
-            other = ", or name it as a text" if _has_spaces(column) else ""
-            left_out[name] = f"it looks like an identifier; keep it by name if it is not{other}"
+            left_out[name] = _why_no_feature(column)
         elif name not in kept and holds_serial_dates(name, column):
-            left_out[name] = "it looks like dates saved as serial numbers; keep it by name to use them"
+            left_out[name] = "it looks like dates saved as serial numbers; keep it by name (--keep) to use them"
         else:
             values[name] = column.values
     if not values and not kinds:  # then words that are too few or too capitalised to pass for prose are all there is
-        kinds = {name: "text" for name in left_out if _has_spaces(table.columns[name])}
+        kinds = {name: "text" for name in left_out if _may_be_text(table.columns[name])}
         left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
     if not values and not kinds:
         reasons = "".join(f" Left out {name!r}: {reason}." for name, reason in left_out.items())
@@ -200,18 +200,22 @@ def select_features(
     if task:
         values[task] = _task_names(table, task)
     items = {name: _read_items(table, name, kind) for name, kind in kinds.items()}
-    values |= {name: own.cells if own.kind == "text" else own.keys for name, own in items.items()}
+    values |= {name: own.cells.fillna("") if own.kind == "text" else own.keys for name, own in items.items()}
     features = Features(pd.DataFrame(values).reset_index(drop=True), left_out, task, items)
     features.require_memory()
     return features
 
 
-def _has_spaces(column: Column) -> bool:
-    return (
-        column.kind == "category"
-        and column.values.nunique() > 1
-        and column.values.dropna().str.contains(" ").mean() > 0.5
-    )
+def _may_be_text(column: Column) -> bool:
+    has_words = column.kind == "category" and column.values.nunique() > 1 and column.mostly(SOME_WORDS)
+    return has_words and not (column.mostly(PATH) or column.mostly(OBJECT))
+
+
+def _why_no_feature(identifier: Column) -> str:
+    if identifier.mostly(OBJECT):
+        return "it holds objects; give images and sounds as the paths of files, and arrays as a column for each number"
+    other = ", or name it as a text (--text)" if _may_be_text(identifier) else ""
+    return f"it looks like an identifier; keep it by name (--keep) if it is not{other}"
 
 
 def _read_items(table: Table, name: str, kind: ItemKind) -> "Items":
@@ -221,6 +225,8 @@ def _read_items(table: Table, name: str, kind: ItemKind) -> "Items":
     from rlsandbox.encoders.items import Items
 
     column = table.columns[name]
+    if kind == "text" and not table.labels and column.mostly(PATH):  # a path often spells out its class
+        raise InputError(f"{name!r} holds paths, not text. Put the texts in the table, or give a folder of .txt files.")
     return Items(kind, (column.names if column.kind == "number" else column.as_written).rename(name), table.root)
 
 

@@ -14,6 +14,7 @@ from rlsandbox.tables.cells import decode
 from rlsandbox.tables.columns import Column
 
 CLASS = "class"
+SPLITS = frozenset({"train", "training", "val", "valid", "validation", "dev", "test", "testing", "test1"})
 MAX_TEXT_BYTES = 1_000_000
 NUMBERED = re.compile(r"(.*?[^-_. ])[-_. ]+\(?\d+\)?(?:[-_ ]*(?:copy(?: \d+)?|\(\d+\)))*", re.IGNORECASE)
 """Such as basset_hound_12, cat.7 and dog (3), and a file manager's copies of those."""
@@ -31,8 +32,13 @@ def read_folder(root: Path, encoding: str | None) -> tuple[dict[str, Column], li
         raise InputError(f"{root} holds no images, sounds or .txt files. If it holds a table, name that file.")
     notes = _skipped(sorted({*found} - {*files}), f"that are no {kind}s")
 
-    nested = [file for file in files if len(file.parts) > 1]
-    if 2 * len(nested) > len(files):
+    has_splits = all(len(file.parts) > 1 and file.parts[0].lower() in SPLITS for file in files)
+    nested = [file for file in files if len(file.parts) > 1 + has_splits]
+    if has_splits:
+        notes.append("The folds are drawn from all its splits together.")
+        classes = [(file.parts[1] if len(file.parts) > 2 else "") if nested else _class_in(file.stem) for file in files]
+        labels = {"split": [file.parts[0] for file in files], CLASS: classes}
+    elif 2 * len(nested) > len(files):
         notes += _skipped([file for file in files if len(file.parts) == 1], "that lie in no class's folder")
         files, depth = nested, min(len(file.parts) for file in nested) - 1
         names = [CLASS] if depth == 1 else [f"folder_{level + 1}" for level in range(depth)]
@@ -40,12 +46,16 @@ def read_folder(root: Path, encoding: str | None) -> tuple[dict[str, Column], li
     else:
         notes += _skipped(nested, "that lie in subfolders, unlike most")
         files = [file for file in files if len(file.parts) == 1]
-        labels = {CLASS: [named[1] if (named := NUMBERED.fullmatch(file.stem)) else "" for file in files]}
+        labels = {CLASS: [_class_in(file.stem) for file in files]}
 
     index = pd.Index([file.as_posix() for file in files], name="file")
     cells = [_text_of(root / file, encoding) for file in files] if kind == "text" else list(index)
     columns = {kind: Column(kind, _series(cells, index, kind))}
     return columns | {name: Column("category", _series(own, index, name)) for name, own in labels.items()}, notes
+
+
+def _class_in(name: str) -> str:
+    return parts[1] if (parts := NUMBERED.fullmatch(name)) else ""
 
 
 def _series(cells: list[str], index: pd.Index, name: str) -> pd.Series:

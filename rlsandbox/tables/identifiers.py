@@ -30,13 +30,18 @@ def is_identifier(name: str, column: Column) -> bool:
     if IDENTIFIER_NAME.fullmatch(name) and (distinct == len(present) or distinct > MAX_CATEGORIES):
         return True
     if column.kind == "number":
-        return distinct == len(column.values) and bool(COUNTER_NAME.fullmatch(name) or _counts_rows(present))
+        if COUNTER_NAME.fullmatch(name):  # in files that were stacked, it starts again
+            return bool(distinct == len(column.values) or (present.diff() == 1).mean() > MOST_DISTINCT)
+        return distinct == len(column.values) and _counts_rows(present)
     return distinct > max(2, MOST_DISTINCT * len(present))
 
 
 def is_repeating_identifier(name: str, column: Column) -> bool:
     repeats = column.kind in ("number", "category") and column.names.nunique() <= MOST_DISTINCT * column.values.count()
-    return repeats and is_identifier(name, column) and not (column.is_index or INDEX_NAME.fullmatch(name))
+    is_counter = (
+        column.is_index or INDEX_NAME.fullmatch(name) or (column.kind == "number" and COUNTER_NAME.fullmatch(name))
+    )
+    return repeats and is_identifier(name, column) and not is_counter
 
 
 def holds_serial_dates(name: str, column: Column) -> bool:

@@ -10,14 +10,14 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.tables.spelling import MISSING, MISSING_NUMBER, is_number
 
 SAMPLE_ROWS = 500
-BLANKS = MISSING | {"-"}
+RULE = re.compile(r":?-+:?")
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 
 
 def find_table(rows: dict[int, list[str]], header: bool | None) -> tuple[pd.DataFrame, list[str]]:
     """The table as text, indexed by line, and a note on each liberty taken."""
     notes = []
-    lines = [line for line, row in rows.items() if not BLANKS.issuperset(row)]
+    lines = [line for line, row in rows.items() if not all(cell in MISSING or RULE.fullmatch(cell) for cell in row)]
     sample = list(itertools.islice(rows.values(), SAMPLE_ROWS))
     used_columns = len({position for row in sample for position, cell in enumerate(row) if cell})
     if used_columns < 2:
@@ -42,6 +42,10 @@ def find_table(rows: dict[int, list[str]], header: bool | None) -> tuple[pd.Data
         notes.append(f"Skipped line {lines[-1]}, a row of totals: {_shown(rows[lines[-1]])}.")
         del lines[-1]
 
+    if header and _has_unnamed_index(first, [rows[line] for line in lines]):
+        notes.append(f"Line {first_line} has one name too few, so the first column is taken for an index.")
+        first = ["", *first]
+
     width = len(first)
     least = max(position for position, cell in enumerate(first, start=1) if cell)
     for line in lines:
@@ -59,6 +63,14 @@ def find_table(rows: dict[int, list[str]], header: bool | None) -> tuple[pd.Data
 
 def _shown(row: Sequence[str]) -> str:
     return repr(" | ".join(filter(None, row))[:60])
+
+
+def _has_unnamed_index(header: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """As R's write.table and pandas' to_string write it."""
+    counts_up = all(row[0].isdecimal() for row in below) and all(
+        int(a[0]) < int(b[0]) for a, b in itertools.pairwise(below)
+    )
+    return all(len(row) == len(header) + 1 for row in below) and any(row[-1] for row in below) and counts_up
 
 
 def _is_title(row: Sequence[str], used_columns: int) -> bool:

@@ -17,15 +17,23 @@ def likely_leaks(features: Features, target: Target, originals: np.ndarray) -> l
     # In random order, since a file that is sorted by its target would seem to explain it.
     rows = np.random.default_rng(0).permutation(originals[target.labelled[originals]])
     labels = pd.Series(target.values[rows])
+    has_items = {name: items.cells.notna().to_numpy() for name, items in features.items.items()}
+    columns = (
+        features.frame[features.numbers + features.categories].assign(**has_items).iloc[rows].reset_index(drop=True)
+    )
     return [
         f"Likely leak: {name!r} alone predicts {target.name!r} almost perfectly. "
         "Drop it, unless it is known before the target is."
-        for name in (*features.numbers, *features.categories)
-        if _restates(features.frame[name].iloc[rows].reset_index(drop=True), labels, target)
+        for name, column in columns.items()
+        # Its gaps may give the target away, or else hide that its values do.
+        if _restates(column, labels, target)
+        or (column.hasnans and _restates(column.dropna(), labels[column.notna()], target))
     ]
 
 
 def _restates(column: pd.Series, labels: pd.Series, target: Target) -> bool:
+    if len(column) <= _FEWEST_CHANGES:
+        return False
     if target.classes:
         return _class_changes(labels, along=column) < UNEXPLAINED[target.kind]
     is_banded = column.nunique() < len(column) / 4 and _class_changes(column, along=labels) == 0

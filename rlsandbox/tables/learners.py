@@ -119,6 +119,7 @@ def with_raw_baselines(lineup: Lineup, problem: Problem, target: str, raw: str) 
     """The linear model runs on the `raw` inputs too, and so does any SVM, to show what pretraining bought."""
     linear = LINEAR[0] if problem.targets[target].classes else LINEAR[1]
     learners = lineup.learners | choose_learners(problem, target, linear).learners
+    learners["dummy"] = replace(learners["dummy"], is_raw=True)  # so that it is the same one for every encoder
     for name in [name for name in (linear, "svm") if name in learners]:
         twin = replace(learners[name], name=f"{name}-{raw}", note="", is_raw=True)
         learners |= {name: replace(learners[name], baseline=twin.name), twin.name: twin}

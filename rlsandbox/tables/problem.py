@@ -13,10 +13,13 @@ from rlsandbox.core.kinds import Kind
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.tables.copies import Copies, find_copies
 from rlsandbox.tables.features import Features, Names, describe_tasks, find_columns, select_features
+from rlsandbox.tables.folders import CLASS
 from rlsandbox.tables.folds import Integers, assign_folds, assign_folds_within, most_folds
 from rlsandbox.tables.leaks import likely_leaks
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target, read_target
+
+_SPLIT_THEM = "add --split-copies (split_copies=True)"
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,11 @@ def make_problem(
     split_copies: bool = False,
 ) -> Problem:
     """`kind` is inferred unless it is given, for all targets or by name. So are `folds` and `repeats`."""
-    usual = table.labels if len(table.labels) == 1 else ()
+    usual = [CLASS] if CLASS in table.labels else []
     names, dropped = find_columns(table, usual if targets is None else targets), find_columns(table, drop)
     if not names:
-        raise InputError(f"Name a target. Choose from: {', '.join(table.labels or table.columns)}.")
+        levels = [f"{name} (such as {table.columns[name].values.iloc[0]!r})" for name in table.labels]
+        raise InputError(f"Name a target (--target). Choose from: {', '.join(levels or table.columns)}.")
     group, task = (None if name is None else table.find(name) for name in (group, task))
     if task:
         require_task_apart(task, names, dropped, group)
@@ -124,7 +128,7 @@ def make_problem(
         task=task,
     )
     groups = None if group is None else _group_numbers(table, group)
-    copies = find_copies(features, checked)
+    copies = find_copies(table, features, checked)
     original = copies.original if copies.count and not split_copies else None
     units = original if groups is None else groups
 
@@ -145,8 +149,8 @@ def make_problem(
         if units is None or groups is not None:
             raise
         raise InputError(
-            f"{error} A row and its copies are one group, and {copies.count:,} rows are copies. "
-            "If they are separate observations, set split_copies."
+            f"{error} A row and its copies are one group, and {copies.found()}. "
+            f"If they are separate observations, {_SPLIT_THEM}."
         ) from None
     notes = copies.describe(_treatment(copies, groups, split_copies))
     notes += [line for target in checked for line in likely_leaks(features, target, np.unique(copies.original))]
@@ -172,7 +176,7 @@ def _require_rows_to_learn_from(problem: Problem) -> None:
             if len(np.unique(target.codes[train & target.labelled])) < max(1, len(target.classes)):
                 raise InputError(
                     f"So many rows have copies in another {problem.group!r} that a fold would have too few labels of "
-                    f"{target.name!r} to learn from. Remove the copies, or set split_copies."
+                    f"{target.name!r} to learn from. Remove the copies, or {_SPLIT_THEM}."
                 )
 
 

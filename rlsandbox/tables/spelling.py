@@ -17,12 +17,17 @@ DATE = re.compile(
     re.IGNORECASE,
 )
 
+PATH = re.compile(r"(.*[/\\][^/\\]*|\S+)\.[a-zA-Z]\w{1,3}")
+OBJECT = re.compile(r"<[\w.]+ .* at 0x\w+>|(tensor\()?\[.*\]\)?", re.DOTALL)
+"""As Python prints an image or an array."""
+SOME_WORDS = re.compile(r"(?=.*[^\W\d_]{2}).* .*", re.DOTALL)
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{3}")
 _THOUSANDS = {".": ", '_", ",": ". '_"}
+_LAKHS = {".": r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d*)?", ",": ""}
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?=[{mark}]?\d)"
-        rf"(\d*([{mark}]\d*)?([eE][+-]?\d+)?|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{mark}]\d*)?)"
+        rf"(\d*([{mark}]\d*)?([eE][+-]?\d+)?|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{mark}]\d*)?{_LAKHS[mark]})"
     )
     for mark, thousands in _THOUSANDS.items()
 }

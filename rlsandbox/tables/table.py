@@ -30,11 +30,15 @@ class Table:
     """The columns that say where a folder's files lie. They are never features."""
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())).values)
+        return len(self.index)
+
+    @property
+    def index(self) -> pd.Index:
+        """Each row's line of the file, its position in the DataFrame, or its file in the folder."""
+        return next(iter(self.columns.values())).values.index
 
     @property
     def frame(self) -> pd.DataFrame:
-        """The values, indexed by line of the file (or by position in the DataFrame)."""
         return pd.DataFrame({name: column.values for name, column in self.columns.items()})
 
     def find(self, wanted: str) -> str:

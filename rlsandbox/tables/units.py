@@ -41,6 +41,8 @@ def is_currency(unit: str) -> bool:
 
 
 def _plain(unit: str) -> str:
-    """kg is KG and years is year, but ms is not m."""
+    """kg is KG and years is year, but ms is not m, and mW is not MW."""
+    if re.fullmatch(r"m[A-KM-Z][a-z]*", unit):
+        return unit
     word = unit.casefold().removesuffix(".").replace(" ", "")
     return word.removesuffix("s") if len(word) > 2 else word

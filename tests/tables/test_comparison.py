@@ -107,8 +107,8 @@ def test_a_pipeline_may_select_columns_by_name(tmp_path):
 def test_a_group_cannot_be_memorised(tmp_path):
     people = patients(gap=0).assign(person=range(60))
     visits = pd.concat([people] * 6)
-    assert means(compare(tmp_path / "leaky", visits, models="cart", drop="person"))["cart"] > 0.95
-    assert means(compare(tmp_path / "grouped", visits, models="cart", group="person"))["cart"] < 0.7
+    assert means(compare(tmp_path / "leaky", visits, models="cart", drop="person", split_copies=True))["cart"] > 0.95
+    assert means(compare(tmp_path / "grouped", visits, models="cart", group="person", split_copies=True))["cart"] < 0.7
 
 
 def test_a_learner_that_raises_fails_alone(tmp_path):

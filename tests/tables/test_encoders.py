@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+import threading
 
 import huggingface_hub
 import numpy as np
@@ -117,6 +118,13 @@ def test_an_image_is_read_as_it_looks_whatever_its_name(way, tmp_path):
     )
 
 
+def test_a_white_drawing_and_floats_that_overshoot_stay_visible(tmp_path):
+    Image.merge("LA", [GREY.point(lambda _: 255), GREY]).save(tmp_path / "a.png")
+    np.testing.assert_allclose(images.read_image(tmp_path / "a.png", (32, 32)), GREY.convert("RGB"))
+    Image.fromarray(np.float32([[0.2, 1.02]])).save(tmp_path / "a.tif")
+    assert np.asarray(images.read_image(tmp_path / "a.tif", (32, 32)))[0, :, 0].tolist() == [51, 255]
+
+
 @pytest.mark.parametrize(
     ("rate", "channels", "form"), [(8_000, 1, "WAV"), (44_100, 2, "FLAC"), (22_050, 6, "AIFF"), (96_000, 2, "WAV")]
 )
@@ -224,12 +232,15 @@ def test_a_model_that_is_unsafe_or_not_whole_is_refused(embed, tiny, in_tmp, cha
 
 
 def test_a_wrong_kind_of_model_or_layer_is_named(embed, tiny):
+    embed("text", ["soup"], tiny("text"))
+    before = threading.enumerate()
     with pytest.raises(InputError, match="cannot embed texts"):
         embed("text", ["rice"], tiny("image"))
     with pytest.raises(InputError, match=r"no layer 3\. Choose from 0 to 2"):
         embed("text", ["rice"], tiny("text"), 3)
+    assert not [thread for thread in threading.enumerate() if thread not in before]  # one would abort Python's exit
     with pytest.raises(InputError, match="not 'first'"):
-        Encoder(layers="first")
+        Encoder(layers="-1, first")
 
 
 def test_a_model_that_cannot_be_had_gets_one_message(monkeypatch):

@@ -55,6 +55,28 @@ def test_no_model_learns_from_a_copy_of_a_test_row(seed, options):
         assert set(frame.x0[train]) == set(frame.x0) - set(frame.x0[test])
 
 
+ONCE, RNG = noise(100, 3), np.random.default_rng(0)
+COPIED = {
+    "a few, many times": (ONCE, lambda frame: frame.iloc[np.r_[:100, np.arange(100) % 5]]),
+    "of yes-or-no answers": (
+        pd.DataFrame([list(f"{n:010b}") for n in RNG.choice(1024, 100, False)]).assign(y=ONCE.y),
+        lambda frame: pd.concat([frame] * 5),
+    ),
+    "in numbered exports": (ONCE, lambda frame: pd.concat([frame.assign(export=month) for month in "abc"])),
+    "under random numbers": (ONCE, lambda frame: pd.concat([frame] * 2).assign(ref=RNG.integers(10**6, size=200))),
+    "through float32": (
+        ONCE,
+        lambda frame: pd.concat([frame, frame.astype(dict.fromkeys(["x0", "x1", "x2"], "float32"))]),
+    ),
+}
+
+
+@pytest.mark.parametrize("way", COPIED)
+def test_copies_are_found(way):
+    once, copy = COPIED[way]
+    assert problem_of(copied := copy(once)).original.tolist() == copied.index.tolist()
+
+
 def test_rows_that_few_features_make_alike_are_split_as_any_others():
     rng = np.random.default_rng(0)
     survey = pd.DataFrame(rng.integers(3, size=(300, 3))).assign(y=lambda frame: frame[0] + frame[1] > 2)
@@ -71,7 +93,7 @@ def test_one_subjects_rows_stay_together_though_their_labels_differ():
 
 
 def test_copies_that_leave_too_little_are_named_as_the_cause():
-    with pytest.raises(InputError, match=r"only 2 groups.*36 rows are copies"):
+    with pytest.raises(InputError, match=r"only 2 groups.*36 rows duplicate another \(row 4 is like row 0"):
         problem_of(pd.concat([noise(4, columns=8).assign(y=["a", "b"] * 2)] * 10))
     with pytest.raises(InputError, match="copies in another 'site'"):
         problem_of(pd.concat([noise().assign(site=site) for site in "abc"]), group="site")
@@ -94,6 +116,8 @@ INDEXED = {
     "saved twice": lambda path: SORTED.rename_axis("Unnamed: 0.1").reset_index().to_csv(path),
     "reset": lambda path: SORTED.set_axis(SORTED.index**2).reset_index().to_csv(path, index=False),
     "any name and start": lambda path: SORTED.assign(case=SORTED.index + 5001).to_csv(path, index=False),
+    "printed": lambda path: path.write(SORTED.to_string().encode()),
+    "starting again": lambda path: SORTED.assign(index=SORTED.groupby("y").cumcount()).to_csv(path, index=False),
     "a workbook": lambda path: SORTED.to_excel(path, engine="openpyxl"),
 }
 
@@ -120,6 +144,7 @@ RESTATED = {
     "only by its gaps": (CLASSES, AMOUNTS.where(CLASSES == "yes")),
     "what the class was cut from": (AMOUNTS > 1, AMOUNTS),
     "on another scale": (AMOUNTS, np.log(AMOUNTS).round(1)),
+    "with gaps": (AMOUNTS, AMOUNTS.mask(AMOUNTS.index % 5 == 0)),
     "in bands": (AMOUNTS, pd.qcut(AMOUNTS, 3, ["low", "middle", "high"])),
 }
 

@@ -67,6 +67,9 @@ SAVED_AS = {
     "  29       ? Zürich None\n  45    -6.5\tKöln   High \n",
     "spaces and a tab in each line": re.sub(r"(?m),(\w+)$", r'\t"\1"', CLEAN.replace(",,", ",?,")).replace(",", "   "),
     "a workbook under another name": workbook(data=csv.reader(CLEAN.splitlines())),
+    "markdown": "".join(
+        f"| {line} |\n" for line in CLEAN.replace("risk", "risk\n:--,---,---,--:").replace(",", " | ").splitlines()
+    ),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
@@ -166,6 +169,7 @@ def test_a_quantity_that_is_mostly_unknown_is_not_taken_for_categories(read):
         (["$12,345", "$980", "($1,200)"], [12345, 980, -1200]),
         (["€12,345", "€980", "0"], [12345, 980, 0]),
         (["$3.459", "$3.5", "$4"], [3.459, 3.5, 4]),
+        (["₹24,53,000", "₹980", "₹1,200"], [2453000, 980, 1200]),
         (["1 year", "2 years", "10 Years"], [1, 2, 10]),
         (["21.5°C", "-3°C", "0°C"], [21.5, -3, 0]),
         (["5 mg/dL", "7.5 mg/dL", "12 mg/dL"], [5, 7.5, 12]),
@@ -191,7 +195,9 @@ def test_codes_are_no_amounts(read, codes):
 def test_letter_case_and_spacing_make_no_new_category_unless_they_are_all_that_differs(read):
     table = read("town,gene,n\nleeds,AA,1\nLeeds,Aa,2\nLEEDS,aa,3\nLeeds,aa,4\nSt Ives,AA,5\nSt  Ives,Aa,6\n")
     assert table.frame["town"].tolist() == ["Leeds"] * 4 + ["St Ives"] * 2
-    assert table.columns["town"].describe() == "category, 2 distinct, with 'leeds' read as 'Leeds'"
+    assert table.columns["town"].describe() == (
+        "category, 2 distinct, from 5 spellings ('leeds' is read as 'Leeds', unless you --keep the column)"
+    )
     assert table.frame["gene"].nunique() == 3
 
 
@@ -203,6 +209,11 @@ def test_columns_that_spaces_part_unevenly_are_named(read):
 @pytest.mark.parametrize("separator", ",\t")
 def test_spaces_inside_values_are_no_separator(read, separator):
     assert list(read("home town,age\nNew York,1\nSt Ives,2\n".replace(",", separator)).columns) == ["home town", "age"]
+
+
+def test_euros_that_may_be_thousands_and_watts_that_may_be_megawatts_are_asked_about(read):
+    assert "could hold a decimal mark" in read("a,b\n€45.100,1\n€800,2\n").columns["a"].fault
+    assert "same unit" in read("a,b\n" + "".join(f"{n}.5 {'mM'[n % 2]}W,1\n" for n in range(20))).columns["a"].fault
 
 
 def test_a_list_in_every_row_does_not_pass_for_the_separator(read):

@@ -2,6 +2,7 @@ import base64
 import functools
 import io
 import json
+import os
 import re
 import shutil
 
@@ -28,6 +29,7 @@ from rlsandbox import (
     TransferStudy,
     load_results,
 )
+from rlsandbox.studies.exploration.methods import autoencoder_map, pca_map
 from rlsandbox.tables.embedding import without_pretraining
 from rlsandbox.tables.problem import make_problem
 from rlsandbox.tables.table import read_table
@@ -59,6 +61,7 @@ def test_a_real_model_knows_words_that_it_was_never_shown(tmp_path):
 
 def test_a_folder_is_compared_with_its_pixels_and_a_mislabelled_photo_is_shown(cli, tiny, in_tmp):
     picture("blue", 99).save(photos(in_tmp / "photos") / "red" / "<b>.png")
+    (in_tmp / "photos/blue").rename(in_tmp / os.fsdecode(b"photos/bl\xe5"))  # as an old archive unpacks
     line = f"compare photos --model lda {QUICK} --encoder {tiny('image')}"
     code, out, err = cli(line)
     assert code == 0
@@ -69,7 +72,7 @@ def test_a_folder_is_compared_with_its_pixels_and_a_mislabelled_photo_is_shown(c
 
     shutil.rmtree(in_tmp / "photos")
     (mistake,) = load_results("out").mistakes("lda").itertuples()
-    assert (mistake.Index, mistake.true, mistake.predicted, mistake.image) == (19, "red", "blue", "red/<b>.png")
+    assert (mistake.Index, mistake.true, mistake.predicted, mistake.image) == (19, "red", "bl\udce5", "red/<b>.png")
     page = load_results("out").report(for_papers=False).read_text()
     assert "red/&lt;b&gt;.png" in page
     (shown,) = re.findall(r'image/jpeg;base64,([^"]+)', page)
@@ -93,14 +96,15 @@ def test_clips_take_groups_several_targets_and_missing_labels(tiny, tmp_path):
 def test_texts_take_tasks_other_columns_gaps_and_an_own_pipeline(tiny, tmp_path):
     frame = notes().assign(site=np.arange(40) // 20, age=np.arange(40) % 7)
     frame.loc[5, "note"] = None
-    words = make_column_transformer((TfidfVectorizer(preprocessor=str, decode_error="ignore"), "note"))
+    words = make_column_transformer((TfidfVectorizer(), "note"))
     options = {"models": ["ridge", "pooled-network"], "network": MultiTaskNetwork(max_epochs=2), **FEW}
     results = Comparison(frame, "topic", task="site", encoder={"NOTE": tiny("text")}, **options).run(tmp_path, **QUIET)
     assert not results.failures
     assert means(results)["ridge"] > 0.8
+    assert results.gains()["baseline"].tolist() == ["logistic-regression-tf-idf", "separate-networks"]
     own = make_pipeline(words, LogisticRegression())
-    study = Comparison(notes(), "topic", encoder=tiny("text"), models=[], estimators={"own": own}, **FEW)
-    assert means(study.run(tmp_path / "own", **QUIET))["own"] == 1
+    study = Comparison(frame, "topic", encoder=tiny("text"), models=[], estimators={"own": own}, **FEW)
+    assert means(study.run(tmp_path / "own", **QUIET))["own"] > 0.9
 
 
 def test_exploring_shows_examples_of_each_cluster_and_does_not_use_the_classes(tiny, tmp_path):
@@ -183,10 +187,45 @@ def test_a_folders_classes_come_from_its_subfolders_or_its_names(name, tmp_path)
 
 
 def test_nested_folders_need_their_target_named_and_are_no_features(tmp_path):
-    table = read_table(photos(tmp_path, "train/{colour}/{number}.png"))
-    with pytest.raises(InputError, match="Choose from: folder_1, folder_2"):
+    table = read_table(photos(tmp_path, "2024/{colour}/{number}.png"))
+    with pytest.raises(InputError, match=r"folder_1 \(such as '2024'\), folder_2"):
         make_problem(table, None)
     assert list(make_problem(table, "folder_2").features.frame) == ["image"]
+
+
+@pytest.mark.parametrize("name", ["train/{colour}/{number}.png", "train/{colour}.{number}.png"])
+def test_train_and_test_folders_are_no_classes(name, tmp_path):
+    table = read_table(photos(photos(tmp_path, name, count=1), "test/{number}.png", count=1))
+    assert table.frame.fillna("-").to_numpy()[:, 1:].tolist() == [["test", "-"], ["train", "blue"], ["train", "red"]]
+
+
+def test_paths_and_objects_are_never_taken_for_text():
+    paths = [f"my data/the new set of {topic}/{number}.mp4" for number, topic in enumerate(notes().topic)]
+    frame = notes().assign(path=paths, photo=[picture("red", seed) for seed in range(40)]).drop(columns="note")
+    with pytest.raises(InputError, match=r"No column is left.*'path': it looks like an id.*'photo': it holds objects"):
+        make_problem(read_table(frame), "topic")
+    with pytest.raises(InputError, match="'path' holds paths, not text"):
+        make_problem(read_table(frame), "topic", texts="path")
+
+
+def test_a_text_that_only_one_class_has_is_a_likely_leak():
+    frame = notes().assign(age=np.arange(40) / 7, note=lambda frame: frame.note.where(frame.topic == "food"))
+    assert "Likely leak: 'note'" in make_problem(read_table(frame), "topic").notes[-1]
+
+
+def test_two_encoders_are_reported_together_against_one_dummy(tiny, tmp_path):
+    for layer in ("0", "last"):
+        encoder = Encoder(tiny("text"), layer)
+        Comparison(notes(), "topic", encoder=encoder, models=[], **FEW).run(tmp_path / layer, **QUIET)
+    both = load_results(tmp_path / "0", tmp_path / "last")
+    assert sorted(means(both)) == ["dummy", *(f"logistic-regression{end}" for end in [" (0)", " (last)", "-tf-idf"])]
+    assert len(both.gains()) == 2
+
+
+def test_the_autoencoder_keeps_as_much_of_a_wide_embedding_as_pca():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(60, 3)) @ rng.normal(size=(3, 1_536)) / 20).astype(np.float32)
+    assert autoencoder_map(rows, 0).explained_variance > pca_map(rows, 0).explained_variance - 0.02
 
 
 def test_text_files_and_files_without_a_class_are_rows(tmp_path):

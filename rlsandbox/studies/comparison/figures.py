@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from rlsandbox.reports import figures
 from rlsandbox.reports.report import Chart
@@ -57,7 +57,9 @@ def box_plots(target: TargetScores, metric: str, styles: dict[str, figures.Style
         least, most = axes.dataLim.intervalx
         if name == "log_loss" and 1e-6 < least < most / 20:  # one overconfident model would flatten the rest
             axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
             axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.set_xlabel(f"{name} ({'higher' if HIGHER_IS_BETTER[name] else 'lower'} is better)")

@@ -1,4 +1,4 @@
-"""The items that a model got most wrong. Many are mislabelled, and the rest show what it cannot tell apart."""
+"""The items that a model got most wrong. Some are mislabelled, and the rest show what it cannot tell apart."""
 
 from collections.abc import Iterable
 
@@ -37,9 +37,9 @@ def mistakes_of(target: TargetScores, model: str, previews: Previews) -> pd.Data
 
 
 def gallery_of(target: TargetScores, metric: str, previews: Previews) -> list[Gallery]:
-    """Of the best model that has any to show."""
-    for model in [name for name in target.ranking(metric) if name != DUMMY]:
-        if target.models[model].tells_mistakes:
+    """For classes, of the model whose confidence means most: another may be more accurate, but sure of everything."""
+    for model in [*target.ranking("log_loss"), *target.ranking(metric)]:
+        if model != DUMMY and target.models[model].tells_mistakes:
             mistakes, cards = mistakes_of(target, model, previews), []
             for row, *facts in mistakes.iloc[:, :3].itertuples():
                 true, predicted, size = (fact if isinstance(fact, str) else formatting.number(fact) for fact in facts)

@@ -209,7 +209,8 @@ class ComparisonResults(TableResults):
             row |= {str(name): formatting.number(mean) for name, mean in scores.by_fold.mean().items()}
             row |= {time.replace("_seconds", " ms"): f"{1e3 * scores.by_fold[time].median():,.1f}" for time in TIMES}
             if found and metric in row:
-                row[metric] += f" ({formatting.number(scores.by_fold[metric].std())})"
+                spread = (scores.by_fold[metric] - scores.by_fold[metric].min()).std()  # exactly 0 for equal scores
+                row[metric] += f" ({formatting.number(spread)})"
                 row["against the best"] = _standing(model, found)
             yield row
 
@@ -239,4 +240,5 @@ def _standing(model: str, found: Recommendation) -> str:
 def _gain_in_words(gain: Any) -> str:
     relation = "not distinguishable from" if not gain.p < ALPHA else "better than" if gain.gain > 0 else "worse than"
     size = formatting.interval(gain.gain, gain.ci_low, gain.ci_high)
-    return f"{gain.target}: {gain.model} is {relation} {gain.baseline}, with a gain in {gain.metric} of {size}."
+    doubt = ", which does not survive Holm's correction" if gain.ci_low * gain.ci_high > 0 and gain.p >= ALPHA else ""
+    return f"{gain.target}: {gain.model} is {relation} {gain.baseline}, with a gain in {gain.metric} of {size}{doubt}."

@@ -18,6 +18,8 @@ from rlsandbox.tables.features import Features
 Floats = NDArray[np.float64]
 SAMPLE_ROWS = 3_000
 """The silhouette is measured, and the autoencoder trained, on at most this many rows."""
+WIDE, COMPONENTS = 300, 50
+"""The autoencoder gets a wider table as so many principal components."""
 EXAMPLES = 6
 
 
@@ -70,6 +72,15 @@ def pca_map(rows: Floats, seed: int) -> Map:
 
 def autoencoder_map(rows: Floats, seed: int) -> Map:
     """The middle layer of a network that is trained to give back its input through two units."""
+    if rows.shape[1] > WIDE:  # on an embedding's many faint columns, training would stop before it had begun
+        pca = PCA(min(COMPONENTS, len(rows)), random_state=seed)
+        points, rebuilt = _through_two_units(pca.fit_transform(rows).astype(np.float64), seed)
+        return _measured(points, rows, pca.inverse_transform(rebuilt))
+    points, rebuilt = _through_two_units(rows, seed)
+    return _measured(points, rows, rebuilt)
+
+
+def _through_two_units(rows: Floats, seed: int) -> tuple[Floats, Floats]:
     network = MLPRegressor(
         hidden_layer_sizes=(32, 2, 32), activation="tanh", solver="lbfgs", max_iter=500, random_state=seed
     )
@@ -81,7 +92,7 @@ def autoencoder_map(rows: Floats, seed: int) -> Map:
     points = rows
     for weights, biases in zip(network.coefs_[:2], network.intercepts_[:2], strict=True):
         points = np.tanh(points @ weights + biases)
-    return _measured(points, rows, network.predict(rows))
+    return points, network.predict(rows)
 
 
 def _sample(rows: int, seed: int) -> NDArray[np.int64]:

@@ -59,7 +59,7 @@ class TableFamily(DataFamily):
             read, drop=drop, keep=keep, categories=categories, texts=texts, reserved=targets, task=task
         )
         names = self._features.frame[task]
-        copies = find_copies(self._features, [self._target])
+        copies = find_copies(read, self._features, [self._target])
         original = np.arange(len(names)) if split_copies else copies.original
         rows = {name: own[self._target.labelled[own]] for name, own in rows_by_task(names).items()}
         rows = {name: own[~pd.Index(original[own]).duplicated()] for name, own in rows.items()}
