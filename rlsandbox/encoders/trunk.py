@@ -39,7 +39,9 @@ def embed(sources: dict[str, Any], medium: Medium[Any], files: ModelFiles, layer
             stack.enter_context(torch.nn.utils.parametrize.cached())  # not before the weights are loaded
             if medium.kind == "sound":  # oneDNN would keep a plan for every length, hundreds of MB in all
                 stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
-            threads = stack.enter_context(ThreadPoolExecutor(joblib.cpu_count()))
+            threads = stack.enter_context(
+                ThreadPoolExecutor(joblib.cpu_count(), initializer=torch.set_num_threads, initargs=(1,))
+            )
             batches = _batches(medium.pieces(sources, trunk.processor, trunk.model.config))
             _keep_means(_few_ahead(threads.submit(trunk.embed, batch) for batch in batches), keep)
     except Exception as error:  # each of transformers' hundreds of models has its own ways to fail
@@ -91,8 +93,8 @@ class _Trunk:
         for name in loading["missing_keys"]:
             if (weights := model.state_dict()[name]).is_floating_point():
                 weights.fill_(math.nan)
-        model = model.get_encoder() if model.config.is_encoder_decoder else getattr(model, _TOWERS[medium.kind], model)
-        self.model = model
+        has_decoder = model.config.is_encoder_decoder
+        self.model = model.get_encoder() if has_decoder else getattr(model, _TOWERS[medium.kind], model)
         self.processor = getattr(transformers, medium.processor_class).from_pretrained(files.folder, **safely)
 
     def embed(self, batch: list[Piece]) -> Embedded:

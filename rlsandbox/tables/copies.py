@@ -49,8 +49,8 @@ class Copies:
     def found(self) -> str:
         copy = int(np.argmax(self.original != np.arange(len(self.original))))
         first, second = (f"{self.places.name} {self.places[row]}" for row in (self.original[copy], copy))
-        near = f"{self.near:,} do but for one column"
-        counts = [f"{self.count - self.near:,} rows duplicate another", *([near] if self.near else [])]
+        kinds = {"duplicate another": self.count - self.near, "differ from another in one column only": self.near}
+        counts = [f"{count:,} rows {kind}" for kind, count in kinds.items() if count]
         return f"{', and '.join(counts)} ({second} is like {first})"
 
     def describe(self, treatment: str) -> list[str]:

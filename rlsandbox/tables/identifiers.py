@@ -22,7 +22,7 @@ _UNLIKELY_CLASHES = 15
 
 def is_identifier(name: str, column: Column) -> bool:
     present = column.values.dropna()
-    distinct = column.names.nunique()
+    distinct = column.as_written.nunique()
     if column.is_index or INDEX_NAME.fullmatch(name):
         return column.kind == "number" or distinct > MAX_CATEGORIES or distinct > MOST_DISTINCT * len(present)
     if column.kind == "number" and not (present % 1 == 0).all():
@@ -37,7 +37,9 @@ def is_identifier(name: str, column: Column) -> bool:
 
 
 def is_repeating_identifier(name: str, column: Column) -> bool:
-    repeats = column.kind in ("number", "category") and column.names.nunique() <= MOST_DISTINCT * column.values.count()
+    repeats = (
+        column.kind in ("number", "category") and column.as_written.nunique() <= MOST_DISTINCT * column.values.count()
+    )
     is_counter = (
         column.is_index or INDEX_NAME.fullmatch(name) or (column.kind == "number" and COUNTER_NAME.fullmatch(name))
     )

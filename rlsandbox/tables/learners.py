@@ -36,6 +36,7 @@ from rlsandbox.tables.transductive import TransductiveSVM
 
 # In labelled rows, but for the last, which counts encoded columns.
 MAX_KERNEL_ROWS = 5_000
+MAX_WIDE_SVM_ROWS = 2_000
 LARGE_ROWS = 10_000
 MAX_NEIGHBOUR_ROWS = 100_000
 MAX_MIXTURE_WIDTH = 300
@@ -107,8 +108,11 @@ def choose_learners(problem: Problem, target: str, names: Iterable[str] | None =
         for name in ("gaussian-mixture", "gaussian-mixture-labelled-only"):
             too_slow[name] = f"it is too slow above {MAX_MIXTURE_WIDTH} encoded columns"
     features = problem.features
-    if names is None and features.has_items and not features.numbers and features.categories in ([], [features.task]):
-        too_slow |= dict.fromkeys(TREES, "trees are slow and weak on embeddings. Name one to run it")
+    if names is None and features.has_items:
+        if not features.numbers and features.categories in ([], [features.task]):
+            too_slow |= dict.fromkeys(TREES, "trees are slow and weak on embeddings. Name one to run it")
+        if rows > MAX_WIDE_SVM_ROWS:
+            too_slow["svm"] = f"it is slow on over {MAX_WIDE_SVM_ROWS:,} embeddings. Name it to run it"
     return Lineup(
         {name: known[name] for name in wanted if name not in too_slow},
         {name: too_slow[name] for name in wanted if name in too_slow},

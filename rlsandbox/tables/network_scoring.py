@@ -19,7 +19,7 @@ def score_tasks_fold(problem: Problem, network: MultiTaskNetwork, repeat: int, f
     seen_rows, test_rows = encoder.fit_transform(features.frame[train]), encoder.transform(features.frame[test])
     seen, asked = rows_by_task(tasks[train]), rows_by_task(tasks[test])
     labels = (target.codes if target.classes else target.values)[train]
-    embed = list(range(seen_rows.shape[1] - len(features.embedded), seen_rows.shape[1]))
+    embed = list(range(seen_rows.shape[1] - len(features.coded), seen_rows.shape[1]))
     model = clone(network).set_params(random_state=problem.fold_seed(repeat, fold), embed=embed)
 
     start = time.perf_counter()

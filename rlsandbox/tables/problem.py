@@ -12,10 +12,11 @@ from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.kinds import Kind
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.tables.copies import Copies, find_copies
-from rlsandbox.tables.features import Features, Names, describe_tasks, find_columns, select_features
+from rlsandbox.tables.features import Features, describe_tasks
 from rlsandbox.tables.folders import CLASS
 from rlsandbox.tables.folds import Integers, assign_folds, assign_folds_within, most_folds
 from rlsandbox.tables.leaks import likely_leaks
+from rlsandbox.tables.selection import Names, find_columns, select_features
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target, read_target
 

@@ -4,7 +4,7 @@ import pytest
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.studies.exploration.methods import autoencoder_map, encode_for_exploring, find_clusters, pca_map
-from rlsandbox.tables.features import select_features
+from rlsandbox.tables.selection import select_features
 from rlsandbox.tables.table import read_table
 
 

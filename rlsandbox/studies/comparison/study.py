@@ -19,10 +19,10 @@ from rlsandbox.studies.comparison.stored import ComparisonDetails, RepeatOutputs
 from rlsandbox.studies.labels import labelled
 from rlsandbox.studies.table_study import Reading, TableLike, TableStudy
 from rlsandbox.tables.embedding import Encoders, choose_encoders, embed, without_pretraining
-from rlsandbox.tables.features import Names
 from rlsandbox.tables.learners import Lineup, choose_learners, own_learner, with_raw_baselines
 from rlsandbox.tables.metrics import metrics_for
 from rlsandbox.tables.problem import Problem, make_problem
+from rlsandbox.tables.selection import Names
 from rlsandbox.tables.table import read_table
 
 if TYPE_CHECKING:

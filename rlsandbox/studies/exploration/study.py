@@ -33,7 +33,7 @@ from rlsandbox.studies.table_study import (
     vectors_digest,
 )
 from rlsandbox.tables.embedding import Encoders, choose_encoders, embed
-from rlsandbox.tables.features import Names, select_features
+from rlsandbox.tables.selection import Names, select_features
 from rlsandbox.tables.table import read_table
 
 _OPENING_ROWS = np.random.default_rng(0).normal(size=(20, 3))

@@ -12,13 +12,14 @@ from rlsandbox.core.kinds import Kind
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.families import Role
 from rlsandbox.reports.formatting import listed
-from rlsandbox.studies.table_study import Reading, TableLike, encoder_settings, features_digest, table_name
+from rlsandbox.studies.table_study import Reading, TableLike, features_digest, table_name, vectors_digest
 from rlsandbox.studies.transfer.data_families import DataFamily, DataTask
 from rlsandbox.tables.copies import find_copies
 from rlsandbox.tables.embedding import Encoders, choose_encoders, embed
-from rlsandbox.tables.features import Names, describe_tasks, find_columns, rows_by_task, select_features
+from rlsandbox.tables.features import describe_tasks, rows_by_task
 from rlsandbox.tables.leaks import likely_leaks
 from rlsandbox.tables.problem import require_task_apart
+from rlsandbox.tables.selection import Names, find_columns, select_features
 from rlsandbox.tables.table import read_table
 from rlsandbox.tables.targets import read_target
 
@@ -100,7 +101,7 @@ class TableFamily(DataFamily):
         self.remarks += [*copies.describe(treatment), *likely_leaks(self._features, self._target, np.unique(original))]
 
     def learner_settings(self) -> dict[str, Any]:
-        coded = list(range(self._width - len(self._features.embedded), self._width))
+        coded = list(range(self._width - len(self._features.coded), self._width))
         own = {"hidden": (128,), "kinds": self._target.kind, "standardize": False, "embed": coded}
         return own | super().learner_settings()
 
@@ -111,7 +112,7 @@ class TableFamily(DataFamily):
         frame, held_out = self._features.frame, set(self._held_out)
         encoder = self._features.network_encoder().fit(frame.iloc[np.concatenate([own for _, own in splits.values()])])
         x, y = encoder.transform(frame), self._target.codes if self._target.classes else self._target.values
-        codes_from = x.shape[1] - len(self._features.embedded)
+        codes_from = x.shape[1] - len(self._features.coded)
         counts, tasks = x[:, codes_from:].max(axis=0).astype(int) + 1, []
         for name, (test, train) in splits.items():
             if (name in held_out) == (role == "held-out"):
@@ -125,7 +126,7 @@ class TableFamily(DataFamily):
     def fingerprint(self) -> object:
         data = features_digest(self._features), digest(self._target.values, self._target.classes), self._held_out
         copies = [] if self._original is None else [digest(self._original)]
-        return *data, *copies, *encoder_settings(self.encoders).items()
+        return *data, *copies, *vectors_digest(self._features).values()
 
 
 def _fixed_sides(rows: dict[str, np.ndarray], original: np.ndarray) -> np.ndarray:
