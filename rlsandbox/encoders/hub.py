@@ -49,7 +49,7 @@ def find_model(name: str) -> ModelFiles:
     except InputError:
         raise
     except Exception as error:  # the Hub's errors, its HTTP client's and the disk's have no class in common
-        cause = str(error.__context__ or error).strip().splitlines()[0]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"Cannot get the encoder {name!r} from the Hugging Face Hub ({cause}). Check its name and your connection, "
             "or download it elsewhere and give its folder as the encoder."
@@ -74,7 +74,7 @@ def _snapshot(which: dict[str, Any]) -> Path:
     except DryRunError as unreachable:
         with contextlib.suppress(OSError):  # another program may have downloaded it
             return Path(huggingface_hub.snapshot_download(**wanted, local_files_only=True))
-        raise unreachable
+        raise unreachable.__cause__ or unreachable from None
     if not any(Path(file.filename).match(pattern) for file in files for pattern in WEIGHTS):
         raise _no_safetensors(which["repo_id"])
     if size := sum(file.file_size or 0 for file in files if file.will_download):
