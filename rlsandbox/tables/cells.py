@@ -13,7 +13,7 @@ import charset_normalizer
 import numpy as np
 
 from rlsandbox.core.errors import InputError, suggestion
-from rlsandbox.tables.spelling import is_run_of_numbers
+from rlsandbox.tables.spelling import is_number, is_run_of_numbers
 
 MAX_FILE_BYTES = 50_000_000
 MAX_UNPACKED_BYTES = 200_000_000
@@ -131,6 +131,8 @@ def _sniff_separator(path: Path, text: str) -> str:
         for mark in SEPARATORS:
             if 2 * sum(mark in line for line in lines) > len(marks):
                 return mark
+        if not any("," in line for line in marks):  # one column, which may hold texts or paths
+            return ","
         raise InputError(
             f"{path.name}: no comma, semicolon, tab, bar or space splits the lines into equally many columns. "
             "Set the separator, and any line that does not fit will be named."
@@ -143,6 +145,8 @@ def _is_aligned_by_spaces(lines: list[str]) -> bool:
     width = statistics.mode(len(line.split()) for line in rows) if rows else 0
     even = [line for line in rows if len(line.split()) == width]
     if width < 2 or len(even) < min(len(rows) - 1, 0.9 * len(rows)):
+        return False
+    if any(re.search("[;,|]", word) and not is_number(word) for line in even for word in line.split()):
         return False
     cells = [[cell.strip() for cell in re.split(f"[{SEPARATORS}]", line)] for line in even]
     spaced = [row for row in cells if len(row) == 1 or any("  " in cell or is_run_of_numbers(cell) for cell in row)]

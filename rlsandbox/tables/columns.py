@@ -102,15 +102,14 @@ def _mostly(pattern: re.Pattern[str], texts: Collection[str]) -> bool:
     return 2 * sum(bool(pattern.fullmatch(text)) for text in texts) > len(texts)
 
 
-def _item_kind(distinct: list[str], rows: int) -> ItemKind | None:
+def item_kind(distinct: Collection[str], rows: int) -> ItemKind | None:
     for kind, suffixes in SUFFIXES.items():
         if 2 * sum(text.lower().endswith(suffixes) for text in distinct) > len(distinct):
             return kind
     # Names and addresses have several words too, but with capitals and digits.
-    is_prose = statistics.median(plain_words(text[:200]) for text in distinct) >= PROSE_WORDS and not _mostly(
-        PATH, distinct
-    )
-    return "text" if is_prose and len(distinct) > min(MAX_CATEGORIES, max(2, MOST_DISTINCT * rows)) else None
+    is_prose = statistics.median(plain_words(text[:200]) for text in distinct) >= PROSE_WORDS
+    are_many = len(distinct) > min(MAX_CATEGORIES, max(2, MOST_DISTINCT * rows))
+    return "text" if is_prose and are_many and not _mostly(PATH, distinct) else None
 
 
 def _category_column(cells: pd.Series) -> Column:
@@ -172,7 +171,7 @@ class _Readings:
             return Column("empty", cells.astype("float64"))
         if all(DATE.fullmatch(text) for text in self.distinct):
             return Column("date", cells.astype("str"))
-        if kind := _item_kind(self.distinct, rows=cells.count()):
+        if kind := item_kind(self.distinct, rows=cells.count()):
             return Column(kind, cells.astype("str"))
         others = [text for text in self.distinct if text not in self.numbers]
         words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]
@@ -180,7 +179,7 @@ class _Readings:
             return _unreadable(
                 cells, cells.isin(strays), "is not in the same unit as the rest. Use one unit throughout"
             )
-        if 2 * len(runs := list(filter(is_run_of_numbers, words))) > len(self.distinct):
+        if 2 * len(runs := [text for text in words if "  " in text and is_run_of_numbers(text)]) > len(self.distinct):
             complaint = "holds several numbers. If spaces part the columns, set the separator to 'space'"
             return _unreadable(cells, cells.isin(runs), complaint)
         if self._holds_categories(others, words):

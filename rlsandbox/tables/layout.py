@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.tables.columns import item_kind
 from rlsandbox.tables.spelling import MISSING, MISSING_NUMBER, is_number
 
 SAMPLE_ROWS = 500
@@ -20,8 +21,8 @@ def find_table(rows: dict[int, list[str]], header: bool | None) -> tuple[pd.Data
     lines = [line for line, row in rows.items() if not all(cell in MISSING or RULE.fullmatch(cell) for cell in row)]
     sample = list(itertools.islice(rows.values(), SAMPLE_ROWS))
     used_columns = len({position for row in sample for position, cell in enumerate(row) if cell})
-    if used_columns < 2:
-        raise InputError("the table needs at least two columns. Check the separator or the sheet.")
+    if used_columns < 2 and not (sample and item_kind({"".join(row) for row in sample}, len(sample))):
+        raise InputError("the table needs two columns, or one of texts or paths. Set the separator, or the sheet.")
     while lines and _is_title(rows[lines[0]], used_columns):
         notes.append(f"Skipped line {lines[0]} above the table: {_shown(rows[lines[0]])}.")
         del lines[0]

@@ -216,6 +216,16 @@ def test_euros_that_may_be_thousands_and_watts_that_may_be_megawatts_are_asked_a
     assert "same unit" in read("a,b\n" + "".join(f"{n}.5 {'mM'[n % 2]}W,1\n" for n in range(20))).columns["a"].fault
 
 
+def test_one_column_of_texts_is_a_table(read):
+    texts = ["it was late, and cold", "we left at once", "nobody came to see us; sad", "so it goes"]
+    column = read(pd.DataFrame({"note": texts}).to_csv(index=False)).columns["note"]
+    assert (column.kind, column.values.tolist()) == ("text", texts)
+
+
+def test_a_pair_of_numbers_in_each_row_is_one_value(read):
+    assert read("place,y\n51.5 0.12,1\n48.8 2.35,0\n40.4 3.7,1\n").columns["place"].kind == "category"
+
+
 def test_a_list_in_every_row_does_not_pass_for_the_separator(read):
     assert read("n,tags\n1,a;b\n2,c;d\n3,a;d\n").frame["tags"].tolist() == ["a;b", "c;d", "a;d"]
 

@@ -25,6 +25,7 @@ from rlsandbox.tables.targets import read_target
 
 _TESTED_ONE_IN, _HELD_OUT_ONE_IN = 4, 5
 _FEWEST_SAMPLES, _MOST_SIZES = 4, 6
+_USED_ONCE = "Each task uses one of a kind, and none is both trained and tested on."
 
 
 class TableFamily(DataFamily):
@@ -66,10 +67,9 @@ class TableFamily(DataFamily):
         rows = {name: own[~pd.Index(original[own]).duplicated()] for name, own in rows.items()}
         self._original = original if copies.count and not split_copies else None
         self._sides = _fixed_sides(rows, original)
-        too_small = [
-            name for name, own in rows.items() if len(own) < _TESTED_ONE_IN or abs(self._sides[own].mean()) == 1
-        ]
-        self._rows = {name: own for name, own in rows.items() if name not in too_small}
+        too_small = [name for name, own in rows.items() if len(own) < _TESTED_ONE_IN]
+        one_sided = [name for name, own in rows.items() if name not in too_small and abs(self._sides[own].mean()) == 1]
+        self._rows = {name: own for name, own in rows.items() if name not in too_small + one_sided}
         self._held_out = _held_out(held_out, list(self._rows), too_small)
         if len(self._rows) - len(self._held_out) < (1 if self._held_out else 2):
             small = f" These have fewer than {_TESTED_ONE_IN} labelled rows: {listed(too_small)}." if too_small else ""
@@ -91,13 +91,12 @@ class TableFamily(DataFamily):
             *embedded.account,
             f"Held out: {listed(self._held_out) or 'no task'}.",
         ]
-        everyone = listed(too_small, most=len(too_small))
-        self.remarks = [f"Left out, with fewer than {_TESTED_ONE_IN} labelled rows: {everyone}."] if too_small else []
-        treatment = (
-            "They are used like any others, as you asked."
-            if split_copies
-            else "Each task uses one once, and none is both trained and tested on."
-        )
+        reasons = {
+            f"with fewer than {_TESTED_ONE_IN} labelled rows": too_small,
+            "as other tasks decide that all its rows are for training, or all for testing": one_sided,
+        }
+        self.remarks = [f"Left out, {why}: {listed(own, most=len(own))}." for why, own in reasons.items() if own]
+        treatment = "They are used like any others, as you asked." if split_copies else _USED_ONCE
         self.remarks += [*copies.describe(treatment), *likely_leaks(self._features, self._target, np.unique(original))]
 
     def learner_settings(self) -> dict[str, Any]:
