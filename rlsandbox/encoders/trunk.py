@@ -40,7 +40,7 @@ def embed(sources: dict[str, Any], medium: Medium[Any], files: ModelFiles, layer
             if medium.kind == "sound":  # oneDNN would keep a plan for every length, hundreds of MB in all
                 stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
             threads = stack.enter_context(
-                ThreadPoolExecutor(joblib.cpu_count(), initializer=torch.set_num_threads, initargs=(1,))
+                ThreadPoolExecutor(joblib.cpu_count(), "embedding", initializer=torch.set_num_threads, initargs=(1,))
             )
             batches = _batches(medium.pieces(sources, trunk.processor, trunk.model.config))
             _keep_means(_few_ahead(threads.submit(trunk.embed, batch) for batch in batches), keep)

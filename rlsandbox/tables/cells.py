@@ -118,6 +118,8 @@ def _sniff_separator(path: Path, text: str) -> str:
     if _is_aligned_by_spaces(lines):
         return " "
     marks = {line: sum(map(line.count, SEPARATORS)) for line in lines if line.strip(SEPARATORS + " ")}
+    if 4 * sum(map(bool, marks.values())) <= len(marks) and not any("," in line for line in marks):
+        return ","  # one column, which may hold texts or paths
     least = max(1, statistics.median_high([*marks.values(), 0]) // 2)
     lines = [line for line in lines if marks.get(line, 0) >= least]
     # The sniffer forgives one odd line in twenty, so a short file's data must outweigh what is above it.
@@ -131,8 +133,6 @@ def _sniff_separator(path: Path, text: str) -> str:
         for mark in SEPARATORS:
             if 2 * sum(mark in line for line in lines) > len(marks):
                 return mark
-        if not any("," in line for line in marks):  # one column, which may hold texts or paths
-            return ","
         raise InputError(
             f"{path.name}: no comma, semicolon, tab, bar or space splits the lines into equally many columns. "
             "Set the separator, and any line that does not fit will be named."

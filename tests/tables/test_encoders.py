@@ -232,13 +232,13 @@ def test_a_model_that_is_unsafe_or_not_whole_is_refused(embed, tiny, in_tmp, cha
 
 
 def test_a_wrong_kind_of_model_or_layer_is_named(embed, tiny):
-    embed("text", ["soup"], tiny("text"))
-    before = threading.enumerate()
     with pytest.raises(InputError, match="cannot embed texts"):
         embed("text", ["rice"], tiny("image"))
     with pytest.raises(InputError, match=r"no layer 3\. Choose from 0 to 2"):
         embed("text", ["rice"], tiny("text"), 3)
-    assert not [thread for thread in threading.enumerate() if thread not in before]  # one would abort Python's exit
+    assert not [
+        thread for thread in threading.enumerate() if "embedding" in thread.name
+    ]  # one would abort Python's exit
     with pytest.raises(InputError, match="not 'first'"):
         Encoder(layers="-1, first")
 
