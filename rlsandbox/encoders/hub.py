@@ -30,7 +30,7 @@ class ModelFiles:
 
     def describe(self) -> str:
         size = sum(path.stat().st_size for path in _files(self.folder, FILES))
-        return f"{self.name} ({size / 1e6:,.0f} MB, revision {self.revision[:12]})"
+        return f"{self.name} ({size / 1e6:,.0f} MB, revision {self.revision})"
 
 
 def find_model(name: str) -> ModelFiles:

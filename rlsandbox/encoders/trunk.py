@@ -139,7 +139,7 @@ def _cause(error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return "it needs code of its own, which is never run. Choose a model that transformers has built in"
     first_sentence = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
-    return f"transformers says {first_sentence[:200]!r}. Choose a model for this kind that transformers has built in"
+    return f"transformers says {first_sentence[:200]!r}. Choose a model for this kind, saved with its processor"
 
 
 @contextlib.contextmanager

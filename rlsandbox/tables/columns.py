@@ -1,17 +1,19 @@
 """Deciding what each column of text holds: numbers, categories, dates, the paths of files, or free text."""
 
 import math
+import os
 import re
 import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
-from rlsandbox.encoders.kinds import SUFFIXES, ItemKind
+from rlsandbox.encoders.kinds import SUFFIXES, ItemKind, resolved
 from rlsandbox.tables.spelling import (
     DATE,
     MISSING,
@@ -70,14 +72,14 @@ class Column:
             if self.written is not None:
                 respelled = self.written.ne(self.values) & self.values.notna()
                 example = f"{self.written[respelled].iloc[0]!r} is read as {self.values[respelled].iloc[0]!r}"
-                facts.append(f"from {self.written.nunique():,} spellings ({example}, unless you --keep the column)")
+                facts.append(f"from {self.written.nunique():,} spellings (as a feature, {example}; --keep stops that)")
         if missing := self.values.isna().sum():
             facts.append(f"{missing:,} missing")
         return ", ".join(facts)
 
 
-def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, *, semicolons: bool) -> dict[str, Column]:
-    """Each column of `text`, whose index names the rows in messages."""
+def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, root: Path, *, semicolons: bool) -> dict[str, Column]:
+    """Each column of `text`, whose index names the rows in messages. Paths start from `root`."""
     readings = {str(name): _Readings(cells) for name, cells in text.items()}
     proven = {reading.proven_mark() for reading in readings.values()} - {None}
     # 1,234 follows the other columns. 1.234 is the usual way to write a fraction, so it is doubted
@@ -85,7 +87,7 @@ def read_columns(text: pd.DataFrame, decimal: DecimalMark | None, *, semicolons:
     for_commas = decimal or (next(iter(proven)) if len(proven) == 1 else None)
     doubt_points = "," in proven or (semicolons and not proven)
     for_points = decimal or (None if doubt_points else ".")
-    return {name: reading.column(for_commas, for_points) for name, reading in readings.items()}
+    return {name: reading.column(for_commas, for_points, root) for name, reading in readings.items()}
 
 
 def number_column(values: pd.Series, written: pd.Series, unit: str = "") -> Column:
@@ -165,13 +167,15 @@ class _Readings:
             return "."
         return "," if telling and telling <= self.with_comma.keys() else None
 
-    def column(self, for_commas: DecimalMark | None, for_points: DecimalMark | None) -> Column:
+    def column(self, for_commas: DecimalMark | None, for_points: DecimalMark | None, root: Path) -> Column:
         cells = self.cells
         if not self.distinct:
             return Column("empty", cells.astype("float64"))
         if all(DATE.fullmatch(text) for text in self.distinct):
             return Column("date", cells.astype("str"))
-        if kind := item_kind(self.distinct, rows=cells.count()):
+        # A table of measurements may name the files that it was made from, and come without them.
+        kind = item_kind(self.distinct, rows=max(cells.count(), len(cells) // 4))  # a rare remark is no text
+        if kind == "text" or (kind and any(os.path.exists(resolved(root, text)) for text in self.distinct)):  # noqa: PTH110
             return Column(kind, cells.astype("str"))
         others = [text for text in self.distinct if text not in self.numbers]
         words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]

@@ -11,7 +11,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import poisson
 
+from rlsandbox.tables.columns import FEW_VALUES
 from rlsandbox.tables.features import Features
+from rlsandbox.tables.spelling import plain_words
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target
 
@@ -27,8 +29,10 @@ MANY_KINDS = 50
 """With fewer distinct rows, a few columns that go together explain any repetition."""
 SLIPS = 0.1
 """The share of copies that may have been labelled differently."""
-STOCK_PHRASE = 0.05
-"""A text in a larger share of the rows, such as "no comment", is just a category beside other features."""
+COMMONPLACE = 0.05
+"""What fills a larger share of the rows, and over ten, is a stock answer such as "no comment" or -999."""
+FEWEST_WORDS = 3
+"""People write a shorter text, such as "all fine", without copying it."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,12 @@ class Copies:
     def found(self) -> str:
         copy = int(np.argmax(self.original != np.arange(len(self.original))))
         first, second = (f"{self.places.name} {self.places[row]}" for row in (self.original[copy], copy))
-        kinds = {"duplicate another": self.count - self.near, "differ from another in one column only": self.near}
-        counts = [f"{count:,} rows {kind}" for kind, count in kinds.items() if count]
+        kinds = {"duplicate{} another": self.count - self.near, "differ{} from another in one column only": self.near}
+        counts = [
+            f"{count:,} rows {kind.format('')}" if count > 1 else f"1 row {kind.format('s')}"
+            for kind, count in kinds.items()
+            if count
+        ]
         return f"{', and '.join(counts)} ({second} is like {first})"
 
     def describe(self, treatment: str) -> list[str]:
@@ -86,6 +94,10 @@ class _Rows:
         }
         self._row_hashes = np.sum(list(self._hashes.values()), axis=0)
         self._fine_grained = {name for name, codes in self._codes.items() if codes.max() >= FINE_GRAINED * len(frame)}
+        # Inactive customers and idle sensors are alike in every column, and no copies.
+        self._says_nothing = {name: frame[name].isna().to_numpy() for name in frame.columns}
+        for name in [name for name in features.numbers if self._codes[name].max() > FEW_VALUES]:
+            self._says_nothing[name] = self._says_nothing[name] | (frame[name] == 0).to_numpy()
         self._labels = pd.DataFrame({target.name: target.values for target in targets})
         self._task, self.positions = features.task, np.arange(len(frame))
 
@@ -95,7 +107,7 @@ class _Rows:
     def same_in_all(self) -> Integers:
         alike = self.first_alike()
         twins, expected = np.bincount(alike)[alike] - 1, self._expected(alike)
-        unlikely = (twins > 0) & (expected < BY_CHANCE)
+        unlikely = (twins > 0) & (expected < BY_CHANCE) & ~(_is_commonplace(alike) & self._disagrees(alike))
         # Columns that follow from one another, as a school's do, make chance look smaller than it is.
         if not self._fine_grained and self._disagreement(alike, unlikely) > 0.5:
             return self.positions
@@ -125,15 +137,22 @@ class _Rows:
         """How many rows like each independent columns would give. A row's own copies make no value common."""
         rows, twins = len(alike), np.bincount(alike)[alike] - 1
         expected = np.full(rows, float(rows))
-        for codes in (codes for name, codes in self._codes.items() if name != but_for):
+        for name, codes in (column for column in self._codes.items() if column[0] != but_for):
             counts = np.bincount(codes)
             elsewhere = np.maximum((counts[codes] - twins) / (rows - twins), 1 / len(counts))
-            expected *= np.minimum(counts[codes] / rows, elsewhere)
+            expected *= np.where(self._says_nothing[name], 1, np.minimum(counts[codes] / rows, elsewhere))
         return expected
 
     def _disagreement(self, alike: Integers, among: NDArray[np.bool_]) -> float:
         """The share of these sets of rows that differ in a label."""
-        return float((self._labels[among].groupby(alike[among]).nunique() > 1).any(axis="columns").mean())
+        return float(pd.Series(self._disagrees(alike)[np.unique(alike[among])]).mean())
+
+    def _disagrees(self, alike: Integers) -> NDArray[np.bool_]:
+        return np.asarray((self._labels.groupby(alike).transform("nunique") > 1).any(axis="columns"))
+
+
+def _is_commonplace(alike: Integers) -> NDArray[np.bool_]:
+    return np.asarray(np.bincount(alike)[alike] > max(10, COMMONPLACE * len(alike)))
 
 
 def _first_alike(keys: NDArray[np.integer]) -> Integers:
@@ -144,10 +163,10 @@ def _first_alike(keys: NDArray[np.integer]) -> Integers:
 def _first_with_item(items: "Items", is_alone: bool) -> Integers:
     codes = pd.factorize(items.likeness)[0]
     alike = _first_alike(codes)
-    is_stock_phrase = (items.kind == "text" and not is_alone) & (
-        np.bincount(alike)[alike] > max(10, STOCK_PHRASE * len(codes))
-    )
-    return np.where((codes < 0) | is_stock_phrase, np.arange(len(codes)), alike)
+    is_own = codes < 0
+    if items.kind == "text" and not is_alone:
+        is_own |= _is_commonplace(alike) | (items.likeness.fillna("").map(plain_words) < FEWEST_WORDS).to_numpy()
+    return np.where(is_own, np.arange(len(codes)), alike)
 
 
 def _joined(links: Sequence[Integers]) -> Integers:

@@ -54,8 +54,10 @@ def holds_serial_dates(name: str, column: Column) -> bool:
 def _counts_rows(distinct: pd.Series) -> bool:
     """Whether whole numbers count by ones, in any order, from any start, and even after rows were dropped."""
     span = distinct.max() - distinct.min() + 1
-    if span == len(distinct) and distinct.min() in (0, 1):
-        return True
+    if span == len(distinct) and distinct.min() <= YEARS[1]:  # a sweep starts anywhere, and a count at a round number
+        return bool(
+            distinct.min() in (0, 1) or (len(distinct) > MAX_CATEGORIES and distinct.min() in (100, 101, 1000, 1001))
+        )
     clashes = len(distinct) ** 2 / (2 * span)
     return bool(
         clashes >= _UNLIKELY_CLASHES and np.diff(np.sort(distinct)).min() == 1 and not distinct.between(*YEARS).all()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rlsandbox.core.errors import InputError
+from rlsandbox.encoders.kinds import SUFFIXES
 from rlsandbox.tables.columns import item_kind
 from rlsandbox.tables.spelling import MISSING, MISSING_NUMBER, is_number
 
@@ -93,6 +94,8 @@ def _is_header(line: int, first: Sequence[str], below: Sequence[Sequence[str]]) 
     numbers, words = [], []
     for top, *cells in itertools.zip_longest(first, *below, fillvalue=""):
         values = [cell for cell in cells if cell not in MISSING]
+        if item_kind([top], rows=1) in SUFFIXES:
+            return False  # The name of a file.
         if is_number(top):
             numbers.append(top)
         elif top not in MISSING and not MISSING_NUMBER.fullmatch(top):

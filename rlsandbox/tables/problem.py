@@ -152,6 +152,11 @@ def make_problem(
         raise InputError(
             f"{error} A row and its copies are one group, and {copies.found()}. "
             f"If they are separate observations, {_SPLIT_THEM}."
+            + (
+                " If a few files or texts only name conditions, give their column as a category."
+                if features.items
+                else ""
+            )
         ) from None
     notes = copies.describe(_treatment(copies, groups, split_copies))
     notes += [line for target in checked for line in likely_leaks(features, target, np.unique(copies.original))]

@@ -1,17 +1,16 @@
 """Which columns a learner may see, and as what."""
 
-import os
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from rlsandbox.core.errors import InputError, require_extra
-from rlsandbox.encoders.kinds import ItemKind, resolved
-from rlsandbox.tables.columns import Column
+from rlsandbox.encoders.kinds import SUFFIXES, ItemKind, resolved
+from rlsandbox.tables.columns import MAX_CATEGORIES, Column, item_kind
 from rlsandbox.tables.features import Features
 from rlsandbox.tables.identifiers import holds_serial_dates, is_identifier, is_repeating_identifier
-from rlsandbox.tables.spelling import OBJECT, PATH, SOME_WORDS
+from rlsandbox.tables.spelling import OBJECT, PATH, SOME_WORDS, plain_words
 from rlsandbox.tables.table import Table
 
 if TYPE_CHECKING:
@@ -62,19 +61,22 @@ def select_features(
             values[name] = column.as_written
         elif name in named or (task and name not in kept and is_repeating_identifier(name, column)):
             values[name] = column.names
-        elif column.kind in ("image", "sound") and (table.labels or name in kept or _has_files(table, column)):
+        elif column.kind in ("image", "sound"):
             kinds[name] = column.kind
-        elif column.kind in ("image", "sound"):  # such as the files that a table of measurements was made from
-            example = resolved(table.root, column.values.dropna().iloc[0])
-            left_out[name] = f"none of its files is there, such as {example}"
         elif column.kind == "date":
             left_out[name] = "it holds dates; turn them into numbers to use them"
-        elif name not in kept and is_identifier(name, column):
-            left_out[name] = _why_no_feature(column)
+        elif name not in kept and (
+            is_identifier(name, column) or (_names_files(column) and column.values.nunique() > MAX_CATEGORIES)
+        ):
+            left_out[name] = _why_no_feature(table, column)
         elif name not in kept and holds_serial_dates(name, column):
             left_out[name] = "it looks like dates saved as serial numbers; keep it by name (--keep) to use them"
         else:
             values[name] = column.values
+    for name in [name for name in kinds if values and name not in prose and _holds_set_phrases(table.columns[name])]:
+        values[name] = table.columns[name].values
+        del kinds[name]
+    values = {name: values[name] for name in table.columns if name in values}
     if not values and not kinds:  # then words that are too few or too capitalised to pass for prose are all there is
         kinds = {name: "text" for name in left_out if _may_be_text(table.columns[name])}
         left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
@@ -90,8 +92,14 @@ def select_features(
     return features
 
 
-def _has_files(table: Table, column: Column) -> bool:
-    return any(os.path.exists(resolved(table.root, cell)) for cell in column.values.dropna())  # noqa: PTH110 (never raises)
+def _holds_set_phrases(column: Column) -> bool:
+    """Such as diagnoses, or a survey's ticked boxes. Beside other features they are a category."""
+    texts = column.values.dropna()
+    return column.kind == "text" and len(texts) >= 3 * texts.nunique() and texts.map(plain_words).median() < 8
+
+
+def _names_files(column: Column) -> bool:
+    return column.kind == "category" and item_kind(column.values.dropna().unique(), len(column.values)) in SUFFIXES
 
 
 def _may_be_text(column: Column) -> bool:
@@ -99,7 +107,9 @@ def _may_be_text(column: Column) -> bool:
     return has_words and not (column.mostly(PATH) or column.mostly(OBJECT))
 
 
-def _why_no_feature(identifier: Column) -> str:
+def _why_no_feature(table: Table, identifier: Column) -> str:
+    if _names_files(identifier):
+        return f"none of its files is there, such as {resolved(table.root, identifier.as_written.dropna().iloc[0])}"
     if identifier.mostly(OBJECT):
         return "it holds objects; give images and sounds as the paths of files, and arrays as a column for each number"
     other = ", or name it as a text (--text)" if _may_be_text(identifier) else ""

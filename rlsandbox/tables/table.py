@@ -92,7 +92,7 @@ def read_table(
         text = text.set_axis(_column_names(text.columns), axis="columns").rename_axis(index="line")
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
-    columns = read_columns(text, decimal, semicolons=cells.separator == ";")
+    columns = read_columns(text, decimal, path.parent, semicolons=cells.separator == ";")
     columns |= {name: replace(columns[name], is_index=True) for name in text.columns[:unnamed]}
     return Table(f"{path.name} ({cells.origin})", columns, tuple(notes), path.parent)
 
@@ -111,7 +111,7 @@ def _from_frame(frame: pd.DataFrame, decimal: DecimalMark | None) -> Table:
         elif types.is_any_real_numeric_dtype(values):
             columns[name] = number_column(values.astype("float64"), values)
     text = frame.drop(columns=list(columns)).astype("str").fillna("").map(str.strip).astype(object)
-    columns |= read_columns(text, decimal, semicolons=False)
+    columns |= read_columns(text, decimal, Path(), semicolons=False)
     return Table("a DataFrame", {name: columns[name] for name in names})
 
 

@@ -14,7 +14,7 @@ _QUANTITY = re.compile(
     rf"(?P<sign>[-+(\u2212]?)(?P<before>{_CURRENCY})?\s*(?P<amount>[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*?)"
     rf"\s*(?P<after>{_CURRENCY}|{_UNIT})?(?P<close>[-)]?)"
 )
-_ORDINAL = frozenset({"st", "nd", "rd", "th"})
+_NO_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})
 
 
 class Quantity(NamedTuple):
@@ -29,7 +29,7 @@ def read_quantities(texts: list[str]) -> dict[str, Quantity]:
         if not is_number(text) and (parts := _QUANTITY.fullmatch(text)):
             amount = parts["sign"] + parts["amount"] + parts["close"]
             unit = " ".join(filter(None, [parts["before"], parts["after"]]))
-            if is_number(amount) and unit not in _ORDINAL:
+            if is_number(amount) and unit.lower() not in _NO_UNITS:
                 found[text] = Quantity(amount, unit)
     spellings = Counter(quantity.unit for quantity in found.values()).most_common()
     usual = {_plain(unit): unit for unit, _ in reversed(spellings)}

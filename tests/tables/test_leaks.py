@@ -87,6 +87,13 @@ def test_rows_that_few_features_make_alike_are_split_as_any_others():
         assert problem.notes[0].startswith(f"{natural} rows have the same features")
 
 
+@pytest.mark.parametrize(("filler", "label"), [(0, "no"), (np.nan, "no"), (-999, None)])
+def test_rows_that_say_nothing_are_no_copies(filler, label):
+    frame = noise()
+    frame.loc[:29, "x0":"x4"], frame.loc[:29, "y"] = filler, label or frame.y[:30]
+    assert problem_of(frame).original is None
+
+
 def test_one_subjects_rows_stay_together_though_their_labels_differ():
     visits = pd.concat([noise()] * 3).assign(y=np.random.default_rng(1).normal(size=450))
     assert problem_of(visits).original.tolist() == list(range(150)) * 3
@@ -131,7 +138,9 @@ def test_a_saved_index_is_left_out(way, tmp_path):
 
 def test_years_steps_and_measured_whole_numbers_are_no_counters():
     rng = np.random.default_rng(0)
-    frame = noise(100, 1).assign(year=range(1920, 2020), dose=range(0, 200, 2), price=rng.choice(10**5, 100, False))
+    frame = noise(100, 1).assign(
+        year=range(1920, 2020), heat=range(20, 120), dose=range(0, 200, 2), price=rng.choice(10**5, 100, False)
+    )
     assert not problem_of(frame).features.left_out
 
 

@@ -186,7 +186,8 @@ def test_an_amount_in_another_unit_is_named(read, stray):
 
 
 @pytest.mark.parametrize(
-    "codes", [["1st", "2nd", "3rd"], ["4th", "5th"], ["A1", "A2"], [f"{n}{'AB'[n % 2]}" for n in range(30)]]
+    "codes",
+    [["1st", "2nd", "3rd"], ["4th", "5th"], ["12pm", "1pm"], ["A1", "A2"], [f"{n}{'AB'[n % 2]}" for n in range(30)]],
 )
 def test_codes_are_no_amounts(read, codes):
     assert read("a,b\n" + "".join(f"{code},1\n" for code in codes)).frame["a"].tolist() == codes
@@ -196,7 +197,7 @@ def test_letter_case_and_spacing_make_no_new_category_unless_they_are_all_that_d
     table = read("town,gene,n\nleeds,AA,1\nLeeds,Aa,2\nLEEDS,aa,3\nLeeds,aa,4\nSt Ives,AA,5\nSt  Ives,Aa,6\n")
     assert table.frame["town"].tolist() == ["Leeds"] * 4 + ["St Ives"] * 2
     assert table.columns["town"].describe() == (
-        "category, 2 distinct, from 5 spellings ('leeds' is read as 'Leeds', unless you --keep the column)"
+        "category, 2 distinct, from 5 spellings (as a feature, 'leeds' is read as 'Leeds'; --keep stops that)"
     )
     assert table.frame["gene"].nunique() == 3
 
@@ -220,6 +221,10 @@ def test_one_column_of_texts_is_a_table(read):
     texts = ["it was late, and cold", "we left at once", "nobody came to see us; sad", "so it goes"]
     column = read(pd.DataFrame({"note": texts}).to_csv(index=False)).columns["note"]
     assert (column.kind, column.values.tolist()) == ("text", texts)
+
+
+def test_a_first_row_that_names_a_file_is_no_header(read):
+    assert len(read("a.png,cat\nb.png,dog\nc.png,eel\n")) == 3
 
 
 def test_a_pair_of_numbers_in_each_row_is_one_value(read):

@@ -208,6 +208,12 @@ def test_paths_and_objects_are_never_taken_for_text():
         make_problem(read_table(frame), "topic", texts="path")
 
 
+def test_set_phrases_are_a_category_beside_other_features_and_else_a_text():
+    frame = pd.concat([notes()] * 3).assign(age=np.arange(120) / 7)
+    assert make_problem(read_table(frame), "topic").features.categories == ["note"]
+    assert make_problem(read_table(frame), "topic", drop="age").original.tolist() == list(range(40)) * 3
+
+
 def test_a_text_that_only_one_class_has_is_a_likely_leak():
     frame = notes().assign(age=np.arange(40) / 7, note=lambda frame: frame.note.where(frame.topic == "food"))
     assert "Likely leak: 'note'" in make_problem(read_table(frame), "topic").notes[-1]
@@ -242,10 +248,12 @@ def test_prose_is_embedded_and_names_answers_and_absent_files_are_not():
     frame = notes().assign(
         name=[f"van Dyke, Mr. John {number}" for number in range(40)],
         answer=["neither agree nor disagree", "agree to some extent", "do not agree", "agree"] * 10,
+        ticked=[f"by post; by phone; {number % 13} other ways" for number in range(40)],
+        banner=["a.png", "b.png"] * 20,
         source=[f"scan{number}.png" for number in range(40)],
     )
     features = make_problem(read_table(frame), "topic").features
-    assert (list(features.items), features.categories) == (["note"], ["answer"])
+    assert (list(features.items), features.categories) == (["note"], ["answer", "ticked", "banner"])
     assert "none of its files is there, such as scan0.png" in features.left_out["source"]
     assert list(make_problem(read_table(frame), "topic", texts="name", categories="note").features.items) == ["name"]
     assert list(make_problem(read_table(frame[["name", "topic"]]), "topic").features.items) == ["name"]
@@ -293,3 +301,6 @@ def test_the_spoken_digits_experiment_has_a_task_for_each_speaker(tiny, tmp_path
     details = load_results(tmp_path / "out/speakers").manifest.details
     assert "Tasks: 3 by 'speaker', with 8 to 8 rows (median 8)." in details["account"]
     assert details["encoders"]["clip"]["layers"] == ["mean"]
+    other = TableFamily(spoken_digits.table_of(tmp_path), "digit", "speaker", encoder=Encoder(tiny("sound"), 0))
+    with pytest.raises(InputError, match="encoder of clip"):
+        TransferStudy(other, **brief).run(tmp_path / "out/speakers", accept_changes=True, **QUIET)

@@ -38,8 +38,9 @@ class FoldJobs:
         data = {
             "features": features_digest(problem.features),
             "targets": digest(targets),
-            "groups": digest(problem.groups, *([] if problem.original is None else [problem.original])),
+            "groups": digest(problem.groups),
         } | ({"task": problem.features.task} if problem.features.task else {})
+        data |= {} if problem.original is None else {"copies kept together": digest(problem.original)}
         self._protocol = Conditions(budget=f"{problem.folds} folds", inputs={"data": data, "seed": problem.seed})
 
     def for_learner(self, learner: TableLearner, target: str) -> Job:

@@ -38,8 +38,9 @@ def mistakes_of(target: TargetScores, model: str, previews: Previews) -> pd.Data
 
 def gallery_of(target: TargetScores, metric: str, previews: Previews) -> list[Gallery]:
     """For classes, of the model whose confidence means most: another may be more accurate, but sure of everything."""
+    baselines = {DUMMY, *(scores.baseline for scores in target.models.values())}
     for model in [*target.ranking("log_loss"), *target.ranking(metric)]:
-        if model != DUMMY and target.models[model].tells_mistakes:
+        if model not in baselines and target.models[model].tells_mistakes:
             mistakes, cards = mistakes_of(target, model, previews), []
             for row, *facts in mistakes.iloc[:, :3].itertuples():
                 true, predicted, size = (fact if isinstance(fact, str) else formatting.number(fact) for fact in facts)

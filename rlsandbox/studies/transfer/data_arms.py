@@ -26,6 +26,7 @@ from rlsandbox.networks.shared_trunk import SharedTrunk
 from rlsandbox.networks.sharing import CannotShareError
 from rlsandbox.reports.formatting import listed
 from rlsandbox.runner import Run
+from rlsandbox.studies.table_study import encoder_settings
 from rlsandbox.studies.transfer.arms import ARMS, Arm, Protocol, Source, refuse_overlap, refuse_own_sharing
 from rlsandbox.studies.transfer.data_families import DataFamily, DataTask
 from rlsandbox.studies.transfer.data_scores import Scorer
@@ -109,7 +110,8 @@ class DataProtocol(Protocol):
             make_balancer(estimator.balance, n_tasks)
         return {
             "agent": type(estimator).__name__,
-            "settings": as_plain(estimator.get_params() | {"frozen": arm.frozen}),
+            "settings": as_plain(estimator.get_params() | {"frozen": arm.frozen})
+            | encoder_settings(self._family.encoders),
             "budget": f"{self.samples(arm.role):,} samples",
             "sizes": list(self._sizes[arm.role]),
         }
