@@ -76,7 +76,7 @@ def select_features(
     for name in [name for name in kinds if values and name not in prose and _holds_set_phrases(table.columns[name])]:
         values[name] = table.columns[name].values
         del kinds[name]
-    values = {name: values[name] for name in table.columns if name in values}
+    values = {name: values[name] for name in table.columns if name in values}  # in the table's order again
     if not values and not kinds:  # then words that are too few or too capitalised to pass for prose are all there is
         kinds = {name: "text" for name in left_out if _may_be_text(table.columns[name])}
         left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
