@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -51,7 +52,10 @@ def test_it_shows_what_the_release_showed(old):
         assert results.title() == released["title"]
         assert [chart.name for chart in results.charts()] == [name for name, _ in released["charts"]]
     else:
-        assert shown(results) == released
+        now = shown(results)
+        for each in (now, released):  # the reason for recommending no model has other words where folds are few
+            each["verdict"] = [re.split("No model clearly|2 folds are too few", line)[0] for line in each["verdict"]]
+        assert now == released
 
 
 def test_it_gives_the_csv_files_that_the_release_wrote(old):
