@@ -114,6 +114,7 @@ def test_exploring_shows_examples_of_each_cluster_and_does_not_use_the_classes(t
     shown = [{exhibit.name.split("/")[0] for (exhibit,), _ in gallery.cards} for gallery in results.galleries()]
     assert sorted(map(list, shown)) == [["blue"], ["red"]]
     assert [{name} for name in results.other_tables()[0].cells.iloc[1, 1:]] == shown
+    assert "Judge by the examples" in results.findings()[0]
     assert results.clusters()["image"].iloc[0] == "blue/0.png"
 
 

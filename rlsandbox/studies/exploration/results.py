@@ -55,10 +55,12 @@ class ExplorationResults(TableResults):
         sentences = []
         if not (silhouettes := self.silhouettes()).empty:
             best = silhouettes.max()
-            structure = next(word for bound, word in _STRUCTURE.items() if best > bound)
+            reading = f"so the structure is {next(word for bound, word in _STRUCTURE.items() if best > bound)}"
+            if Clusters.of(self._finished()[K_MEANS]).examples:
+                reading = "but in an embedding's many dimensions even clear clusters score low. Judge by the examples"
             sentences.append(
                 f"{silhouettes.idxmax()} clusters fit best, of 2 to {silhouettes.index[-1]}. "
-                f"Their silhouette is {best:.2f}, so the structure is {structure}."
+                f"Their silhouette is {best:.2f}, {reading}."
             )
         if kept := [f"{found.explained_variance:.0%} by {method}" for method, found in self._maps().items()]:
             sentences.append(f"Two dimensions keep this much of the variance: {formatting.listed(kept)}.")
