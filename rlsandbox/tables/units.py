@@ -12,6 +12,7 @@ _CURRENCY = r"(?:[A-Z]{1,2})?\$|[€£¥₹₽₩₺₪]|USD|EUR|GBP|CHF|JPY|CNY
 _UNIT = r"[%‰]|°\s?[CF]?|[^\W\d_]{1,12}[²³23]?\.?(?:/[^\W\d_]{1,6}[²³23]?)?"
 _QUANTITY = re.compile(
     rf"(?P<sign>[-+(\u2212]?)(?P<before>{_CURRENCY})?\s*(?P<amount>[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*?)"
+    rf"(?!(?<=\.)[^\W\d_])"  # 7.wav is a file
     rf"\s*(?P<after>{_CURRENCY}|{_UNIT})?(?P<close>[-)]?)"
 )
 _NO_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})

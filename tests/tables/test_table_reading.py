@@ -187,7 +187,14 @@ def test_an_amount_in_another_unit_is_named(read, stray):
 
 @pytest.mark.parametrize(
     "codes",
-    [["1st", "2nd", "3rd"], ["4th", "5th"], ["12pm", "1pm"], ["A1", "A2"], [f"{n}{'AB'[n % 2]}" for n in range(30)]],
+    [
+        ["1st", "2nd", "3rd"],
+        ["4th", "5th"],
+        ["12pm", "1pm"],
+        ["7.wav", "12.wav"],
+        ["A1", "A2"],
+        [f"{n}{'AB'[n % 2]}" for n in range(30)],
+    ],
 )
 def test_codes_are_no_amounts(read, codes):
     assert read("a,b\n" + "".join(f"{code},1\n" for code in codes)).frame["a"].tolist() == codes
