@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -35,6 +34,16 @@ def shown(results):
     }
 
 
+def blaming_the_folds(line):
+    """The comparison has two folds, and its verdict now says that they are too few."""
+    dummy = "0.458" if line.startswith("sign") else "1.02"
+    return line.replace(
+        "No model clearly beats the dummy, which ignores the features, so none is recommended.",
+        f"2 folds are too few to tell whether that beats the dummy's {dummy}, so no model is recommended. "
+        "Use more folds or repeats.",
+    )
+
+
 def edit_manifest(folder, edit):
     content = json.loads((folder / "manifest.json").read_text())
     edit(content)
@@ -52,10 +61,8 @@ def test_it_shows_what_the_release_showed(old):
         assert results.title() == released["title"]
         assert [chart.name for chart in results.charts()] == [name for name, _ in released["charts"]]
     else:
-        now = shown(results)
-        for each in (now, released):  # the reason for recommending no model has other words where folds are few
-            each["verdict"] = [re.split("No model clearly|2 folds are too few", line)[0] for line in each["verdict"]]
-        assert now == released
+        released["verdict"] = list(map(blaming_the_folds, released["verdict"]))
+        assert shown(results) == released
 
 
 def test_it_gives_the_csv_files_that_the_release_wrote(old):
