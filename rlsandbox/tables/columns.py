@@ -24,6 +24,7 @@ from rlsandbox.tables.spelling import (
     is_run_of_numbers,
     plain_words,
     to_number,
+    usual_spellings,
 )
 from rlsandbox.tables.units import WITH_DECIMAL_POINT, is_currency, read_quantities
 
@@ -118,13 +119,14 @@ def _category_column(cells: pd.Series) -> Column:
     """Spellings that differ only in letter case or spacing are one category, by the commonest of them."""
     composed = {text: unicodedata.normalize("NFC", text).replace("\N{NBSP}", " ") for text in cells.dropna().unique()}
     written = cells.map(composed).astype("str")
-    plain = {
-        text: " ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in written.value_counts().index
-    }
-    usual = {key: text for text, key in reversed(plain.items())}
-    if len(usual) in (1, len(plain)):  # in AA, Aa and aa, the case is all there is
+    usual = usual_spellings(written.value_counts().index, _without_case_and_spacing)
+    if len(set(usual.values())) in (1, len(usual)):  # in AA, Aa and aa, the case is all there is
         return Column("category", written)
-    return Column("category", written.map({text: usual[key] for text, key in plain.items()}), written=written)
+    return Column("category", written.map(usual), written=written)
+
+
+def _without_case_and_spacing(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _unreadable(cells: pd.Series, wrong: pd.Series, complaint: str) -> Column:
@@ -143,9 +145,8 @@ class _Readings:
         self.distinct: list[str] = list(self.cells.dropna().unique())
         self.quantities = read_quantities(self.distinct)
         units = Counter(quantity.unit for quantity in self.quantities.values())
-        self.unit, count = units.most_common(1)[0] if units else ("", 0)
-        if len(units) > 1 or count < sum(any(map(str.isdigit, text)) for text in self.distinct) / 2:
-            self.unit = ""
+        is_shared = len(units) == 1 and 2 * units.total() >= sum(any(map(str.isdigit, text)) for text in self.distinct)
+        self.unit = next(iter(units)) if is_shared else ""
         bare = {text: self._amount(text) for text in self.distinct}
         self.with_point = {text: number for text in bare if (number := to_number(bare[text], ".")) is not None}
         self.with_comma = {text: number for text in bare if (number := to_number(bare[text], ",")) is not None}
@@ -173,11 +174,12 @@ class _Readings:
             return Column("empty", cells.astype("float64"))
         if all(DATE.fullmatch(text) for text in self.distinct):
             return Column("date", cells.astype("str"))
+        others = [text for text in self.distinct if text not in self.numbers]
         # A table of measurements may name the files that it was made from, and come without them.
-        kind = item_kind(self.distinct, rows=max(cells.count(), len(cells) // 4))  # a rare remark is no text
+        rows = max(cells.count(), len(cells) // 4)  # a rare remark is no text
+        kind = item_kind(self.distinct, rows) if others else None
         if kind == "text" or (kind and any(os.path.exists(resolved(root, text)) for text in self.distinct)):  # noqa: PTH110
             return Column(kind, cells.astype("str"))
-        others = [text for text in self.distinct if text not in self.numbers]
         words = [text for text in others if not MISSING_NUMBER.fullmatch(text)]
         if strays := self._in_other_units():
             return _unreadable(
@@ -213,10 +215,11 @@ class _Readings:
     def _in_other_units(self) -> list[str]:
         """Of a column of many quantities, such as 350g and 1.2kg. Codes such as 12A and 14C are none."""
         units = {text: quantity.unit for text, quantity in self.quantities.items()}
-        are_codes = all(re.fullmatch(r"\d+[A-Z]+", text) for text in units)
+        if all(re.fullmatch(r"\d+[A-Z]+", text) for text in units):
+            return []
         units |= {text: "" for text in self.distinct if is_number(text) and text.strip("0.,")}
         counts = Counter(units.values()).most_common()
-        if are_codes or len(units) <= max(FEW_VALUES, 0.9 * len(self.distinct)) or len(counts) > FEW_VALUES / 2:
+        if len(units) <= max(FEW_VALUES, 0.9 * len(self.distinct)) or len(counts) > FEW_VALUES / 2:
             return []
         return [text for text, unit in units.items() if unit != counts[0][0]]
 

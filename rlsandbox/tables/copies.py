@@ -13,6 +13,7 @@ from scipy.stats import poisson
 
 from rlsandbox.tables.columns import FEW_VALUES
 from rlsandbox.tables.features import Features
+from rlsandbox.tables.folds import Integers
 from rlsandbox.tables.spelling import plain_words
 from rlsandbox.tables.table import Table
 from rlsandbox.tables.targets import Target
@@ -20,7 +21,6 @@ from rlsandbox.tables.targets import Target
 if TYPE_CHECKING:
     from rlsandbox.encoders.items import Items
 
-Integers = NDArray[np.int64]
 BY_CHANCE = 0.05
 """Rows are alike by chance where independent columns would make them so at least this often."""
 FINE_GRAINED = 0.1
@@ -107,16 +107,17 @@ class _Rows:
     def same_in_all(self) -> Integers:
         alike = self.first_alike()
         twins, expected = np.bincount(alike)[alike] - 1, self._expected(alike)
-        unlikely = (twins > 0) & (expected < BY_CHANCE) & ~(_is_commonplace(alike) & self._disagrees(alike))
+        disagrees = self._disagrees(alike)
+        unlikely = (twins > 0) & (expected < BY_CHANCE) & ~(_is_commonplace(alike) & disagrees)
         # Columns that follow from one another, as a school's do, make chance look smaller than it is.
-        if not self._fine_grained and self._disagreement(alike, unlikely) > 0.5:
+        if not self._fine_grained and _share_of_sets(disagrees, alike[unlikely]) > 0.5:
             return self.positions
         # Few features explain a twin here and there, but not a table that was stacked on itself.
         too_many = np.asarray(poisson.sf(twins - 1, expected) < BY_CHANCE)
         if (
             len(np.unique(alike)) >= MANY_KINDS
             and too_many.mean() > 0.5
-            and self._disagreement(alike, too_many) < SLIPS
+            and _share_of_sets(disagrees, alike[too_many]) < SLIPS
         ):
             return alike
         return np.where(unlikely, alike, self.positions)
@@ -130,7 +131,7 @@ class _Rows:
             if ((alike := self.first_alike(but_for=name)) != exactly).any():
                 is_rare = self._expected(alike, but_for=name) < BY_CHANCE**2  # rarer, since every column is tried
                 unlikely = is_rare & np.isin(alike, alike[alike != exactly])
-                if self._disagreement(alike, unlikely) < SLIPS:
+                if _share_of_sets(self._disagrees(alike), alike[unlikely]) < SLIPS:
                     yield np.where(unlikely, alike, self.positions)
 
     def _expected(self, alike: Integers, but_for: str | None = None) -> NDArray[np.float64]:
@@ -143,12 +144,14 @@ class _Rows:
             expected *= np.where(self._says_nothing[name], 1, np.minimum(counts[codes] / rows, elsewhere))
         return expected
 
-    def _disagreement(self, alike: Integers, among: NDArray[np.bool_]) -> float:
-        """The share of these sets of rows that differ in a label."""
-        return float(pd.Series(self._disagrees(alike)[np.unique(alike[among])]).mean())
-
     def _disagrees(self, alike: Integers) -> NDArray[np.bool_]:
+        """Whether each row's set differs in a label."""
         return np.asarray((self._labels.groupby(alike).transform("nunique") > 1).any(axis="columns"))
+
+
+def _share_of_sets(holds: NDArray[np.bool_], sets: Integers) -> float:
+    """Among `sets`, each named by its first row. NaN if there are none."""
+    return float(pd.Series(holds[np.unique(sets)]).mean())
 
 
 def _is_commonplace(alike: Integers) -> NDArray[np.bool_]:
@@ -161,11 +164,12 @@ def _first_alike(keys: NDArray[np.integer]) -> Integers:
 
 
 def _first_with_item(items: "Items", is_alone: bool) -> Integers:
-    codes = pd.factorize(items.likeness)[0]
+    likeness = items.likeness
+    codes = pd.factorize(likeness)[0]
     alike = _first_alike(codes)
     is_own = codes < 0
     if items.kind == "text" and not is_alone:
-        is_own |= _is_commonplace(alike) | (items.likeness.fillna("").map(plain_words) < FEWEST_WORDS).to_numpy()
+        is_own |= _is_commonplace(alike) | (likeness.fillna("").map(plain_words) < FEWEST_WORDS).to_numpy()
     return np.where(is_own, np.arange(len(codes)), alike)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rlsandbox.core.errors import InputError
 from rlsandbox.encoders.kinds import RAW_NAMES, Encoder
-from rlsandbox.tables.features import Features
+from rlsandbox.tables.features import Features, describe_left_out
 from rlsandbox.tables.table import Table
 
 EncoderLike = str | os.PathLike[str] | Encoder
@@ -37,11 +37,9 @@ def choose_encoders(table: Table, features: Features, given: Encoders) -> dict[s
     unused = [name for name in chosen if name not in features.items]
     if unused or (given and not chosen):
         which = f"{unused[0]!r} is no feature of" if unused else "no feature holds"
-        reasons = "".join(f" Left out {name!r}: {reason}." for name, reason in features.left_out.items())
-        raise InputError(
-            f"An encoder is set, but {which} images, sounds or free text. "
-            f"Name a column as a text (--text) if it is one.{reasons}"
-        )
+        cause = f"An encoder is set, but {which} images, sounds or free text."
+        remedy = "Name a column as a text (--text) if it is one."
+        raise InputError(" ".join([cause, remedy, *describe_left_out(features.left_out)]))
     return {name: chosen.get(name, Encoder()) for name in features.items}
 
 

@@ -100,7 +100,7 @@ class Features:
     def describe(self) -> str:
         embedded = f", {len(self.items or self.vectors)} embedded" if self.has_items else ""
         lines = [f"Features: {len(self.numbers)} numeric, {len(self.categories)} categorical{embedded}."]
-        lines += [f"Left out {name!r}: {reason}." for name, reason in self.left_out.items()]
+        lines += describe_left_out(self.left_out)
         if self.task is None:
             merged = f"keeps its {MAX_CATEGORIES - 1} commonest categories; the rest count as one."
             lines += [f"{name!r} {merged}" for name in self.many_valued]
@@ -121,6 +121,10 @@ class Features:
             weights[f"item {number}"] = (ITEM_WEIGHT / max(1, len(columns))) ** 0.5
         parts = [("numbers", scale, self.numbers), ("categories", encoder, one_hot), *items, *others]
         return ColumnTransformer(parts, transformer_weights=weights or None)
+
+
+def describe_left_out(left_out: dict[str, str]) -> list[str]:
+    return [f"Left out {name!r}: {reason}." for name, reason in left_out.items()]
 
 
 def rows_by_task(tasks: pd.Series) -> dict[str, np.ndarray]:

@@ -46,16 +46,14 @@ def assign_folds_within(
     """
     _require_enough(target, original, folds)
     numbers = pd.factorize(tasks)[0]
+    first = np.arange(len(numbers)) if original is None else original
     assigned = np.empty((repeats, len(numbers)), dtype=np.int64)
     for own, generator in zip(assigned, np.random.default_rng(seed).spawn(repeats), strict=True):
         places = generator.permutation(numbers.max() + 1)[numbers]
-        order = np.lexsort((generator.random(len(own)), places, target.codes))
-        if original is None:
-            own[order] = np.arange(len(own)) % folds
-        else:
-            dealt = pd.unique(original[order])
-            own[dealt] = np.arange(len(dealt)) % folds
-            own[:] = own[original]
+        dealt = pd.unique(first[np.lexsort((generator.random(len(own)), places, target.codes))])
+        own[dealt] = np.arange(len(dealt)) % folds
+        own[:] = own[first]
+        if original is not None:  # with copies, dealing no longer gives every fold its share
             _require_spread(target, own, folds)
     return assigned
 

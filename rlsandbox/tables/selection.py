@@ -8,7 +8,7 @@ import pandas as pd
 from rlsandbox.core.errors import InputError, require_extra
 from rlsandbox.encoders.kinds import SUFFIXES, ItemKind, resolved
 from rlsandbox.tables.columns import MAX_CATEGORIES, Column, item_kind
-from rlsandbox.tables.features import Features
+from rlsandbox.tables.features import Features, describe_left_out
 from rlsandbox.tables.identifiers import holds_serial_dates, is_identifier, is_repeating_identifier
 from rlsandbox.tables.spelling import OBJECT, PATH, SOME_WORDS, plain_words
 from rlsandbox.tables.table import Table
@@ -81,8 +81,7 @@ def select_features(
         kinds = {name: "text" for name in left_out if _may_be_text(table.columns[name])}
         left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
     if not values and not kinds:
-        reasons = "".join(f" Left out {name!r}: {reason}." for name, reason in left_out.items())
-        raise InputError(f"No column is left to learn from.{reasons}")
+        raise InputError(" ".join(["No column is left to learn from.", *describe_left_out(left_out)]))
     if task:
         values[task] = _task_names(table, task)
     items = {name: _read_items(table, name, kind) for name, kind in kinds.items()}

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 DecimalMark = Literal[".", ","]
@@ -58,3 +59,9 @@ def plain_words(text: str) -> int:
     """How many words have only letters, and begin with no capital. Chinese, Japanese and Thai have no spaces."""
     words = [word.strip(".,;:!?'\"()") for word in _UNSPACED.sub(" x ", text).split()]
     return sum(word[:1].isalpha() and not word[0].isupper() and not re.search(r"[\d_/@=]", word) for word in words)
+
+
+def usual_spellings(commonest_first: Iterable[str], plain: Callable[[str], str]) -> dict[str, str]:
+    """For each spelling, the commonest of those that are the same when made `plain`."""
+    first: dict[str, str] = {}
+    return {text: first.setdefault(plain(text), text) for text in commonest_first}

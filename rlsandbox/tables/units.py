@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from rlsandbox.tables.spelling import is_number
+from rlsandbox.tables.spelling import is_number, usual_spellings
 
 WITH_DECIMAL_POINT = frozenset("$£¥₹")
 """Where these currencies are spent, a comma parts thousands."""
@@ -33,8 +33,8 @@ def read_quantities(texts: list[str]) -> dict[str, Quantity]:
             if is_number(amount) and unit.lower() not in _NO_UNITS:
                 found[text] = Quantity(amount, unit)
     spellings = Counter(quantity.unit for quantity in found.values()).most_common()
-    usual = {_plain(unit): unit for unit, _ in reversed(spellings)}
-    return {text: Quantity(amount, usual[_plain(unit)]) for text, (amount, unit) in found.items()}
+    usual = usual_spellings((unit for unit, _ in spellings), _plain)
+    return {text: Quantity(amount, usual[unit]) for text, (amount, unit) in found.items()}
 
 
 def is_currency(unit: str) -> bool:

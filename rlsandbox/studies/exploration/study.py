@@ -70,6 +70,7 @@ class Exploration(TableStudy[ExplorationResults]):
         labels = read.frame[list(read.labels)].reset_index(drop=True)
         inputs = {"data": features_digest(features)} | ({"labels": digest(labels.to_numpy())} if read.labels else {})
         protocol = Conditions(budget=f"{len(rows):,} rows", inputs=inputs)
+        made_of = vectors_digest(embedded.features)
         described = features.frame[features.numbers + features.categories].join(labels)
 
         def job(method: str, work: Callable[..., dict[str, Any]], *arguments: Any, **settings: int) -> Job:
@@ -85,7 +86,7 @@ class Exploration(TableStudy[ExplorationResults]):
                 headline="clusters/silhouette" if method == K_MEANS else "map/explained_variance",
                 seeds=[0],
             )
-            return Job(group, functools.partial(work, rows, *arguments, **settings), vectors_digest(embedded.features))
+            return Job(group, functools.partial(work, rows, *arguments, **settings), made_of)
 
         jobs = [
             job(K_MEANS, _cluster, described, features.has_items, max_clusters=max_clusters, seed=seed),
