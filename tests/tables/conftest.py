@@ -1,6 +1,6 @@
 import functools
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 
