@@ -49,7 +49,7 @@ class Agent(Configurable, ABC):
     """Whether one agent can learn several envs at once, telling them apart by `self.task`."""
     trained_by: ClassVar[str] = ""
     """Set where another library's loop does the training."""
-    way_to_masks: ClassVar[str] = "self.action_mask"
+    mask_hint: ClassVar[str] = "self.action_mask"
     not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders", "latest_by_task", "_layers_as_built"})
     """Attributes that follow from the settings and the spaces."""
 
@@ -130,7 +130,7 @@ class Agent(Configurable, ABC):
         self.task = task
         if action_mask is None and info is None:
             return self.env_action(observation)
-        with self.told(task, action_mask, info):
+        with self.with_mask_and_info(task, action_mask, info):
             return self.env_action(observation)
 
     def replace(self, **settings: Any) -> Self:
@@ -229,7 +229,7 @@ class Agent(Configurable, ABC):
     def illegal_action(self, hook: str, action: int) -> EnvError:
         return EnvError(
             f"{self.name}.{hook} returned {action}, which the env's action mask forbids",
-            f"Choose among {self.way_to_masks}, or set action_masks=False.",
+            f"Choose among {self.mask_hint}, or set action_masks=False.",
         )
 
     def mask_caveat(self) -> str:
@@ -244,7 +244,7 @@ class Agent(Configurable, ABC):
         return None
 
     @contextlib.contextmanager
-    def told(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> Iterator[None]:
+    def with_mask_and_info(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> Iterator[None]:
         """As if the env had just given these."""
         if action_mask is None and info and self.action_masks is not False:
             action_mask = info.get("action_mask")

@@ -5,7 +5,7 @@ from typing import Any
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import Reading
 from rlsandbox.agents.settings import settings_of
-from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.agents.tabular.table import TabularAgent
 from rlsandbox.records.snapshots import capture, restore
 
 

@@ -17,7 +17,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.her import HerReplayBuffer
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.replay import Replay
+from rlsandbox.agents.deep.replay import Replay
 from rlsandbox.agents.sb3_views import ArrayView, DictView, SpacesOnly, suits_cnn
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import Count, CountFromZero, NonNegative, Probability, Setting, Size
@@ -158,10 +158,12 @@ class SB3(Agent):
         action, self.memory = self.model.predict(state, self.memory, deterministic=True, **mask)
         return self.to_env_action(action)
 
-    def told(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> AbstractContextManager[None]:  # type: ignore[override]
+    def with_mask_and_info(
+        self, task: int, action_mask: Any, info: Mapping[str, Any] | None
+    ) -> AbstractContextManager[None]:  # type: ignore[override]
         if action_mask is not None:
             self._require_maskable()
-        return super().told(task, action_mask, info)
+        return super().with_mask_and_info(task, action_mask, info)
 
     def _require_maskable(self) -> None:
         if not self.is_maskable:
@@ -220,9 +222,9 @@ class SB3(Agent):
                 getattr(self._model, name).data.copy_(tensor)
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _model=self.model if self.spaces else None)
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self), _model=self.model if self.spaces else None)
+        return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
         """A model holds its env and autograd graphs, which cannot be copied. Its weights travel instead."""

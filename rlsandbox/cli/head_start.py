@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-_SLOW_IMPORTS = ("rlsandbox.agents.dqn", "torch._dynamo")  # an optimizer imports the latter
+_SLOW_IMPORTS = ("rlsandbox.agents.deep.dqn", "torch._dynamo")  # an optimizer imports the latter
 
 
 def start_workers_early(

@@ -29,7 +29,7 @@ def why_not(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insis
         elif agent.trained_by:
             return f"it trains in the loop of {agent.trained_by}"
         else:
-            from rlsandbox.compiled.numpy_loop import put_on_trial
+            from rlsandbox.compiled.loop import put_on_trial
 
             put_on_trial(agent, sources)
     except (NotCompilableError, EnginesDisagreeError) as error:
@@ -49,7 +49,7 @@ def start_loop(
         from rlsandbox.compiled.deep.loop import DQNLoop
 
         return DQNLoop(agent, make_envs(), budget)
-    from rlsandbox.compiled.numpy_loop import NumpyLoop
+    from rlsandbox.compiled.loop import NumpyLoop
 
     (source,), (seed,) = sources, env_seeds
     try:
@@ -102,5 +102,5 @@ def compile_loops(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_dqn(agent: Agent) -> bool:
-    module = sys.modules.get("rlsandbox.agents.dqn")
+    module = sys.modules.get("rlsandbox.agents.deep.dqn")
     return module is not None and isinstance(agent, module.DQN)

@@ -15,7 +15,7 @@ from unittest import mock
 
 import numba
 
-from rlsandbox.core.definitions import twin_of
+from rlsandbox.core.definitions import copy_of_function
 from rlsandbox.core.sources_on_disk import own_source_digest
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -29,7 +29,7 @@ def cached_njit(**options: Any) -> Callable[[FunctionT], FunctionT]:
 
     def decorate(function: FunctionT) -> FunctionT:
         # Numba notices an edit only in the function's own file, and not in those of the functions that it calls.
-        renamed = twin_of(cast(Any, function))
+        renamed = copy_of_function(cast(Any, function))
         renamed.__qualname__ = f"{function.__qualname__}_{own_source_digest('compiled')}"
         jit = numba.njit(cache=True, **options)
         try:

@@ -15,9 +15,9 @@ from rlsandbox.compiled.addresses import STEP, address_of, call_step
 from rlsandbox.compiled.audits import NotCompilableError, first_difference
 from rlsandbox.compiled.caches import cached_njit
 from rlsandbox.compiled.encoding import mirror_of
-from rlsandbox.compiled.kernel_parts import kernel_for
-from rlsandbox.compiled.layout import Layout
-from rlsandbox.compiled.view import view_at
+from rlsandbox.compiled.methods.kernels import kernel_for
+from rlsandbox.compiled.methods.layout import Layout
+from rlsandbox.compiled.methods.view import view_at
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.envs import trust
 from rlsandbox.envs.encoders import LEFT_BOUNDS
@@ -64,7 +64,7 @@ class CompiledEnv:
         *_, driver.elapsed, driver.score = lanes[index].item()
         if self._twin:
             self._twin.write_state()
-        driver.hear_simulator()
+        driver.record_simulators_info()
         if self._mirror.has_left_bounds:
             self._encoder.note = LEFT_BOUNDS
 

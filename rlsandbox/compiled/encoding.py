@@ -12,7 +12,7 @@ from numba import literal_unroll
 from numba.core import types
 from numba.extending import overload
 
-from rlsandbox.agents.textbook import OneState
+from rlsandbox.agents.tabular.textbook import OneState
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.stock import is_stock

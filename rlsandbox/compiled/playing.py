@@ -11,10 +11,10 @@ import numpy as np
 
 from rlsandbox.compiled.audits import AUDIT_STEPS, NotCompilableError, first_difference, together
 from rlsandbox.compiled.compiled_env import LANE, CompiledEnv, begin_episode, take_step
-from rlsandbox.compiled.kernel_parts import kernel_for, types_of
-from rlsandbox.compiled.layout import Layout
+from rlsandbox.compiled.methods.kernels import kernel_for, types_of
+from rlsandbox.compiled.methods.layout import Layout
+from rlsandbox.compiled.methods.view import view_at
 from rlsandbox.compiled.steps import own_copy, room_for
-from rlsandbox.compiled.view import view_at
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.resumable import StoredEnv
 from rlsandbox.envs.twins import Twin

@@ -13,9 +13,9 @@ from numba.core import types
 from numba.extending import overload
 
 from rlsandbox.compiled.compiled_env import LANE, CompiledEnv, begin_episode, take_step
-from rlsandbox.compiled.kernel_parts import follow_schedules, kernel_for, schedule_table, types_of
-from rlsandbox.compiled.layout import Layout
-from rlsandbox.compiled.view import view_at
+from rlsandbox.compiled.methods.kernels import follow_schedules, kernel_for, schedule_table, types_of
+from rlsandbox.compiled.methods.layout import Layout
+from rlsandbox.compiled.methods.view import view_at
 from rlsandbox.training.budget import Stop
 from rlsandbox.training.python_loop import PythonLoop
 

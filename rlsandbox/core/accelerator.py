@@ -17,7 +17,7 @@ def accelerator() -> ModuleType | None:
     return importlib.import_module(_NAME) if spec and spec.origin else None
 
 
-def hastened(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def lazy_njit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """For plain loops over arrays: compiled as they stand at their first call, if they can be."""
 
     @functools.cache

@@ -69,9 +69,11 @@ def is_library_module(module_name: str) -> bool:
     return module_name != "__main__" and file is not None and is_library_file(file)
 
 
-def twin_of(function: types.FunctionType, closure: tuple[types.CellType, ...] | None = None) -> types.FunctionType:
+def copy_of_function(
+    function: types.FunctionType, closure: tuple[types.CellType, ...] | None = None
+) -> types.FunctionType:
     """A new function with the same code, under the name that the code itself has."""
     parts = function.__code__, function.__globals__, None, function.__defaults__, closure or function.__closure__
-    twin = types.FunctionType(*parts)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    duplicate = types.FunctionType(*parts)
+    duplicate.__kwdefaults__ = function.__kwdefaults__
+    return duplicate

@@ -39,10 +39,10 @@ def noting_files_read() -> Iterator[dict[str, str]]:
 
 @functools.cache
 def _start_listening() -> None:
-    sys.addaudithook(_hear)  # Python has no way to take one out again
+    sys.addaudithook(_record_info)  # Python has no way to take one out again
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _record_info(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or (opened := _listeners.get(threading.get_ident())) is None:
         return
     file, flags = arguments[0], arguments[2] if event == "open" else os.O_RDONLY

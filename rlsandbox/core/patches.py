@@ -8,16 +8,16 @@ import sys
 import types
 from collections.abc import Iterator
 
-from rlsandbox.core.definitions import is_library_code, twin_of
+from rlsandbox.core.definitions import copy_of_function, is_library_code
 
 Patch = tuple[type, str, types.FunctionType]
 
 
 def find_patches() -> list[Patch]:
-    """As twins: after `functools.wraps`, a function would be pickled as the name of the method that it replaces."""
+    """As copies: after `functools.wraps`, a function would be pickled as the name of the method that it replaces."""
     modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(("rlsandbox.", "gymnasium."))]
     return [
-        (cls, name, twin_of(member))
+        (cls, name, copy_of_function(member))
         for module in filter(None, modules)
         for cls in vars(module).values()
         if isinstance(cls, type) and cls.__module__ == module.__name__

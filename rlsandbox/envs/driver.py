@@ -62,7 +62,7 @@ class Driver:
         if self._tap and not self._tap.resets:  # an instance that was left with lives to go
             self._tap.restart(seed=self._seed)
             observation, info = first_reset(self.env, self._seed)
-        self._hear(info, False, False)
+        self._record_info(info, False, False)
         return observation
 
     def step(self, action: Any) -> Step:
@@ -70,14 +70,14 @@ class Driver:
         reward = checked_reward(reward)
         self.paid = self._tap.read() if self._tap else reward
         self.score += self.paid
-        self._hear(info, terminated, truncated)
+        self._record_info(info, terminated, truncated)
         return observation, reward, bool(terminated), bool(truncated)
 
     def reset(self) -> tuple[Any, float | None]:
         """Also gives the episode's score. None where a wrapper has ended only a life, and the score goes on."""
         resets = self._tap.resets if self._tap else 0
         observation, info = self.env.reset()
-        self._hear(info, False, False)
+        self._record_info(info, False, False)
         if self._tap and self._tap.resets == resets:
             return observation, None
         score, self.score = self.score, 0.0
@@ -101,7 +101,7 @@ class Driver:
     def release(self) -> None:
         self._undo.close()
 
-    def _hear(self, info: Any, terminated: bool, truncated: bool) -> None:
+    def _record_info(self, info: Any, terminated: bool, truncated: bool) -> None:
         latest = self.latest
         latest.info = info = info or {}
         if self.offers_masks or self._giver is not None or "action_mask" in info:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlsandbox.core.accelerator import hastened
+from rlsandbox.core.accelerator import lazy_njit
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.envs.table import TransitionTable
 
@@ -92,7 +92,7 @@ def _values(
     return _backward_induction(rewards, *edges, np.full(len(chances), final_value), horizon)
 
 
-@hastened  # a run is evaluated many times, and each sweeps the table once for each step of the horizon
+@lazy_njit  # a run is evaluated many times, and each sweeps the table once for each step of the horizon
 def _backward_induction(
     rewards: np.ndarray,
     choices: np.ndarray,

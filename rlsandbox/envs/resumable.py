@@ -41,9 +41,9 @@ class StoredEnv(Driver):
         self.simulator.load_state_dict(state["simulator"])
         self.put_around_the_simulator(state)
 
-    def hear_simulator(self) -> None:
+    def record_simulators_info(self) -> None:
         """After its simulator has taken steps in the env's place."""
-        self._hear(self.simulator.info(), False, False)
+        self._record_info(self.simulator.info(), False, False)
 
     def around_the_simulator(self) -> dict[str, Any]:
         generator = self.env.np_random.bit_generator.state
@@ -53,7 +53,7 @@ class StoredEnv(Driver):
     def put_around_the_simulator(self, state: dict[str, Any]) -> None:
         self.elapsed, self.score = state["elapsed"], state["score"]
         self.env.np_random.bit_generator.state = state["generator"]
-        self._hear(self.simulator.info() if state["info"] is None else state["info"], False, False)
+        self._record_info(self.simulator.info() if state["info"] is None else state["info"], False, False)
 
 
 class ReplayedEnv(Driver):

@@ -204,9 +204,9 @@ class MultiTaskNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         fixed_weights(self.balance, n_tasks)
 
     def __sklearn_clone__(self) -> Self:
-        twin: Self = super().__sklearn_clone__()
-        twin._named = self._named
-        return twin
+        duplicate: Self = super().__sklearn_clone__()
+        duplicate._named = self._named
+        return duplicate
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -68,11 +68,11 @@ def _first_bias(trunk: nn.Module, scheme: str) -> tuple[str, Tensor, int]:
     ]
     for (name, layer), (next_name, following) in itertools.pairwise([*leaves, ("", trunk)]):
         if isinstance(layer, _FIRST_LAYERS):
-            name, told = (
+            name, biased = (
                 (next_name, following) if isinstance(following, nn.modules.batchnorm._NormBase) else (name, layer)
             )
-            if told.bias is not None:
-                return name, told.bias, layer.weight[0].numel()
+            if biased.bias is not None:
+                return name, biased.bias, layer.weight[0].numel()
             break
     raise CannotShareError(
         f"{scheme} tells the task to the trunk's first linear or convolutional layer, through its bias. "

@@ -130,7 +130,7 @@ def _tell_problems_apart(found: list[Series], alike: list[tuple[Conditions, Cond
     for series in found:
         known = protocols.setdefault(series.problem, [])
         own = series.group.conditions
-        own = next((twin for conditions, twin in alike if conditions == own), own)
+        own = next((duplicate for conditions, duplicate in alike if conditions == own), own)
         if not any(map(own.agrees_with, known)):
             known.append(own)
         places.append([*map(own.agrees_with, known)].index(True))

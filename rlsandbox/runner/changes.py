@@ -40,7 +40,7 @@ class Check:
     suspected: list[str] = field(init=False)
     extent: Extent = field(default_factory=Extent)
     repeat: Attempt = field(default_factory=Attempt)
-    """How the `witness` came out."""
+    """How the `run_to_repeat` came out."""
     unrepeatable: str = ""
     follows: "Check | None" = None
     """The check of the job that this one starts from."""
@@ -53,7 +53,7 @@ class Check:
         return [run.seed for run in self.runs if run.status == "finished"]
 
     @functools.cached_property
-    def witness(self) -> RunRecord | None:
+    def run_to_repeat(self) -> RunRecord | None:
         """The run to repeat: of the latest code, one that an edit of a file would touch, and else the most eventful."""
         outdated = {seed for change in self.stored.changes if change.kind == "accepted" for seed in change.seeds}
         edited = {Path(path).name for path, _ in self.stored.files_read.items() - self.job.group.files_read.items()}
@@ -98,7 +98,7 @@ class Check:
         if self.unrepeatable:
             why = f"it never repeats in {self.unrepeatable}, so no rerun can show that to be harmless"
             return [*self.suspected, why] if self.suspected else []
-        seed, mismatch = self.witness and self.witness.seed, self.repeat.mismatch
+        seed, mismatch = self.run_to_repeat and self.run_to_repeat.seed, self.repeat.mismatch
         if self.repeat.error:
             return [*self.suspected, f"seed {seed} now fails: {self.repeat.error.rstrip('.')}"]
         if mismatch and all(mismatch.signature != change.signature for change in self.stored.changes):
@@ -107,11 +107,11 @@ class Check:
 
 
 def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
-    waiting = [check for check in checks if not check.reasons and check.witness and check.witness.opening]
+    waiting = [check for check in checks if not check.reasons and check.run_to_repeat and check.run_to_repeat.opening]
     for check in waiting:
         share = _OPENING_SHARE * sum(run.seconds for run in check.runs) if len(checks) > _MANY_JOBS else math.inf
         seconds = min(share, _OPENING_SECONDS)
-        check.extent = Extent(seconds=seconds, dearest_evaluation=seconds / 2)
+        check.extent = Extent(seconds=seconds, max_eval_seconds=seconds / 2)
     while waiting:
         for check, attempt in _repeats(waiting, repeater):
             check.repeat = attempt
@@ -127,7 +127,7 @@ def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
 def rerun_suspects(checks: Sequence[Check], repeater: Repeater) -> None:
     """A checkpoint is not worth this: it is dropped, as its state might not fit the edited code."""
     suspects = [check for check in checks if check.looks_harmless]
-    for check, attempt in _repeats(suspects, repeater, is_whole=True, seconds=math.inf, dearest_evaluation=math.inf):
+    for check, attempt in _repeats(suspects, repeater, is_whole=True, seconds=math.inf, max_eval_seconds=math.inf):
         check.repeat = attempt
 
 
@@ -150,9 +150,9 @@ def _erratic(checks: Sequence[Check], repeater: Repeater) -> list[tuple[Check, s
 def _repeats(checks: Sequence[Check], repeater: Repeater, **extent: Any) -> list[tuple[Check, Attempt]]:
     runs = []
     for check in checks:
-        assert check.witness
+        assert check.run_to_repeat
         job = replace(check.job, group=check.job.group.model_copy(update={"folder": check.stored.folder}))
-        runs.append(Pending(job, check.witness.seed, check.witness.folder, check.extent._replace(**extent)))
+        runs.append(Pending(job, check.run_to_repeat.seed, check.run_to_repeat.folder, check.extent._replace(**extent)))
     return list(zip(checks, repeater(runs), strict=True))
 
 

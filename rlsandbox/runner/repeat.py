@@ -28,7 +28,7 @@ class Extent(NamedTuple):
     """Otherwise its opening."""
     seconds: float = math.inf
     """From the first mark, after which the rest of the opening is left out."""
-    dearest_evaluation: float = math.inf
+    max_eval_seconds: float = math.inf
     """Those that took more seconds are left out."""
     ignored: frozenset[str] = frozenset()
     """The names of diagnostics that never come out the same, such as a frame rate."""
@@ -87,7 +87,7 @@ class _Repeat(Run):
         self._deadline = min(self._deadline, time.monotonic() + self._extent.seconds)
 
     def may_skip(self, position: int, timing: str) -> bool:
-        return self._stored_rows.get(position, {}).get(timing, 0.0) > self._extent.dearest_evaluation
+        return self._stored_rows.get(position, {}).get(timing, 0.0) > self._extent.max_eval_seconds
 
     def pulse(self, share_done: float, state: Callable[[], dict[str, Any]] | None = None) -> None:
         if (now := time.monotonic()) > self._deadline:

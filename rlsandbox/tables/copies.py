@@ -112,7 +112,7 @@ class _Rows:
         # Columns that follow from one another, as a school's do, make chance look smaller than it is.
         if not self._fine_grained and _share_of_sets(disagrees, alike[unlikely]) > 0.5:
             return self.positions
-        # Few features explain a twin here and there, but not a table that was stacked on itself.
+        # Few features explain a duplicate here and there, but not a table that was stacked on itself.
         too_many = np.asarray(poisson.sf(twins - 1, expected) < BY_CHANCE)
         if (
             len(np.unique(alike)) >= MANY_KINDS

@@ -125,8 +125,8 @@ def with_raw_baselines(lineup: Lineup, problem: Problem, target: str, raw: str) 
     learners = lineup.learners | choose_learners(problem, target, linear).learners
     learners["dummy"] = replace(learners["dummy"], is_raw=True)  # so that it is the same one for every encoder
     for name in [name for name in (linear, "svm") if name in learners]:
-        twin = replace(learners[name], name=f"{name}-{raw}", note="", is_raw=True)
-        learners |= {name: replace(learners[name], baseline=twin.name), twin.name: twin}
+        on_raw = replace(learners[name], name=f"{name}-{raw}", note="", is_raw=True)
+        learners |= {name: replace(learners[name], baseline=on_raw.name), on_raw.name: on_raw}
     return Lineup(learners, lineup.skipped)
 
 

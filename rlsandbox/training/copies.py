@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
-from rlsandbox.core.definitions import contents, twin_of
+from rlsandbox.core.definitions import contents, copy_of_function
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs.driver import Latest
@@ -61,7 +61,7 @@ def first_misfit(known: TaskSpaces, source: EnvSource) -> tuple[Space[Any], Spac
 
 def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
     """A copy to call hooks on, with a stream of its own. Given `methods`, it shares what they never mention."""
-    twin = copy.deepcopy(agent) if agent.trained_by else copy.copy(agent)
+    duplicate = copy.deepcopy(agent) if agent.trained_by else copy.copy(agent)
     if not agent.trained_by:
         used = names_reached(agent, *methods) - {"spaces"} if methods else vars(agent).keys()
         own = {name: value for name, value in vars(agent).items() if name in used}
@@ -70,11 +70,11 @@ def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
         shared |= {id(space): space for task in agent.spaces for space in task}
         if "target_network" in vars(agent).keys() - used:  # the tasks' paths lead to it
             shared[id(vars(agent)["target_network"])] = vars(agent)["target_network"]
-        shared[id(agent)] = twin
-        vars(twin).update(copy.deepcopy(own, shared))
-        vars(twin).update({name: _rebound(value, shared) for name, value in own.items() if _is_closure(value)})
-    twin.rng, twin.latest_by_task = np.random.default_rng(seed), [Latest() for _ in agent.spaces]
-    return twin
+        shared[id(agent)] = duplicate
+        vars(duplicate).update(copy.deepcopy(own, shared))
+        vars(duplicate).update({name: _rebound(value, shared) for name, value in own.items() if _is_closure(value)})
+    duplicate.rng, duplicate.latest_by_task = np.random.default_rng(seed), [Latest() for _ in agent.spaces]
+    return duplicate
 
 
 def _is_closure(value: object) -> bool:
@@ -84,7 +84,7 @@ def _is_closure(value: object) -> bool:
 def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
     """A function that `setup` has made refers to the agent. The copy's must refer to the copy."""
     cells = tuple(types.CellType(copies.get(id(each), each)) for each in map(contents, function.__closure__ or ()))
-    return twin_of(function, cells)
+    return copy_of_function(function, cells)
 
 
 def _graph_tensors(value: Any) -> list[Any]:

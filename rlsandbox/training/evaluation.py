@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.agents.tabular.table import TabularAgent
 from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.errors import InputError, notices, whole_number
 from rlsandbox.core.fingerprints import digest

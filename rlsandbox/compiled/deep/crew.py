@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Self
 
-from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.replay import PrioritizedReplay, Replay
+from rlsandbox.agents.deep.dqn import DQN
+from rlsandbox.agents.deep.replay import PrioritizedReplay, Replay
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep.gathering import KernelDraw
 from rlsandbox.compiled.deep.on_graphs import Graphs, TracedBackward, TracedValues

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.np.numpy_support import carray
 
-from rlsandbox.agents.replay import RUNNING, TERMINATED, TRUNCATED
+from rlsandbox.agents.deep.replay import RUNNING, TERMINATED, TRUNCATED
 from rlsandbox.compiled.addresses import pointer_to
 from rlsandbox.compiled.deep import kernels
 from rlsandbox.compiled.deep.gathering import columns_of

@@ -9,9 +9,9 @@ import numpy as np
 from rlsandbox.compiled.deep import kernels
 from rlsandbox.compiled.deep.fused_dqn import FusedDQN
 from rlsandbox.compiled.encoding import mirror_of
-from rlsandbox.compiled.kernel_parts import follow_schedules, kernel_for, schedule_table, types_of
-from rlsandbox.compiled.layout import Layout
-from rlsandbox.compiled.view import view_at
+from rlsandbox.compiled.methods.kernels import follow_schedules, kernel_for, schedule_table, types_of
+from rlsandbox.compiled.methods.layout import Layout
+from rlsandbox.compiled.methods.view import view_at
 from rlsandbox.envs.driver import Step
 from rlsandbox.training.budget import Stop
 from rlsandbox.training.python_loop import PythonLoop

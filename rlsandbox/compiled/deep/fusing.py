@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rlsandbox.agents.replay import Replay
+from rlsandbox.agents.deep.replay import Replay
 from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.compiled.deep.fused_dqn import FusedDQN
 from rlsandbox.compiled.deep.gathering import KernelDraw
 from rlsandbox.compiled.deep.layers import copy_table
 from rlsandbox.compiled.deep.on_kernels import KernelBackward, KernelStep, KernelValues
-from rlsandbox.compiled.layout import Layout
+from rlsandbox.compiled.methods.layout import Layout
 from rlsandbox.core.stock import is_stock
 
 _layouts: dict[np.dtype[Any], Layout] = {}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlsandbox.agents.replay import Batch, Replay
+from rlsandbox.agents.deep.replay import Batch, Replay
 from rlsandbox.compiled.deep import kernels
 from rlsandbox.compiled.deep.on_kernels import KernelBackward
 from rlsandbox.compiled.deep.stand_in import StandIn

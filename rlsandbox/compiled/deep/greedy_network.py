@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.deep.dqn import DQN
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import kernels
 from rlsandbox.compiled.deep.crew import PLAYING

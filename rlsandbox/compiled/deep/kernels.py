@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 from numba.np.numpy_support import carray
 
-from rlsandbox.agents.replay import RUNNING, TERMINATED
+from rlsandbox.agents.deep.replay import RUNNING, TERMINATED
 from rlsandbox.compiled.addresses import pointer_to, prefetch
 from rlsandbox.compiled.caches import NO_NEW_ARRAYS, cached_njit
 from rlsandbox.compiled.deep.products import column_sums, multiply, multiply_rows, transposed

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.deep.dqn import DQN
 from rlsandbox.compiled.audits import AUDIT_STEPS, NotCompilableError, earliest, next_audit
 from rlsandbox.compiled.deep import kernels
 from rlsandbox.compiled.deep.crew import PLAYING, Crew
@@ -16,7 +16,7 @@ from rlsandbox.compiled.deep.fused_dqn import FusedDQN
 from rlsandbox.compiled.deep.fused_steps import StepsOnRealEnv
 from rlsandbox.compiled.deep.fusing import fuse, layout_of
 from rlsandbox.compiled.deep.stand_in import STRIKES
-from rlsandbox.compiled.layout import Layout
+from rlsandbox.compiled.methods.layout import Layout
 from rlsandbox.compiled.steps import CompiledSteps
 from rlsandbox.core.definitions import is_wholly_library
 from rlsandbox.core.errors import NonFiniteError

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.replay import Batch
+from rlsandbox.agents.deep.dqn import DQN
+from rlsandbox.agents.deep.replay import Batch
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep.inductor import signature
 from rlsandbox.compiled.deep.on_kernels import ValuesStandIn, task_paths

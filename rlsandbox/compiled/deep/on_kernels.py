@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.replay import Batch
+from rlsandbox.agents.deep.dqn import DQN
+from rlsandbox.agents.deep.replay import Batch
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep import kernels, stock_parts
 from rlsandbox.compiled.deep.layers import layer_table, leaves, linear_layers, trainable

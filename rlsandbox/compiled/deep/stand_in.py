@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.deep.dqn import DQN
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.deep.backup import Backup
 from rlsandbox.compiled.deep.watch import Opaque, Watch

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.deep.dqn import DQN
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.compiled.audits import TRIAL_STEPS, NotCompilableError
 from rlsandbox.compiled.compiled_env import CompiledEnv, driver_on_trial

@@ -19,7 +19,7 @@ from gymnasium import Space
 from torch import Tensor
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.deep.dqn import DQN
 from rlsandbox.agents.hooks import definitions
 from rlsandbox.core.definitions import contents, instructions, is_library_module, mentioned_names
 from rlsandbox.networks.shared_trunk import TaskPath

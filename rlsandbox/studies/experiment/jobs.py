@@ -10,8 +10,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from rlsandbox.agents.base import Agent, TaskSpaces
-from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.agents.td import TDAgent
+from rlsandbox.agents.tabular.table import TabularAgent
+from rlsandbox.agents.tabular.td import TDAgent
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.plain import concealed

@@ -52,8 +52,8 @@ class DataProtocol(Protocol):
             self._tasks = {role: checked_tasks(family, role, 0) for role in family.roles}
         trained_on = {digest(task.x, task.y): task.name for task in self._tasks["training"]}
         for task in self._tasks.get("held-out", ()):
-            if (twin := trained_on.get(digest(task.x, task.y))) is not None:
-                refuse_overlap(task.name, twin)
+            if (duplicate := trained_on.get(digest(task.x, task.y))) is not None:
+                refuse_overlap(task.name, duplicate)
         usual = _checked_sizes(family.sizes if sizes is None else sizes)
         new = family.held_out_sizes if held_out_sizes is None else held_out_sizes
         self._sizes = {

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from typing import Any
 
-from rlsandbox.agents.dqn import DQN
+from rlsandbox.agents.deep.dqn import DQN
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.fingerprints import digest
@@ -74,7 +74,7 @@ class EnvProtocol(Protocol):
 
     def own_rate(self, arm: Arm) -> float | None:
         agent = self._as_given(arm)
-        return None if _is_default(agent, "learning_rate") else _height(agent.settings()["learning_rate"])
+        return None if _is_default(agent, "learning_rate") else _peak(agent.settings()["learning_rate"])
 
     def is_standard(self, arm: Arm) -> bool:
         agent = self._as_given(arm)
@@ -93,7 +93,7 @@ class EnvProtocol(Protocol):
 
     def work(self, arm: Arm, rate: float, source: Source | None) -> EnvArmRun:
         agent = self._completed(arm)
-        agent = agent.replace(learning_rate=_at_height(agent.settings()["learning_rate"], rate))
+        agent = agent.replace(learning_rate=_with_peak(agent.settings()["learning_rate"], rate))
         budget = Budget.of(self.samples(arm.role) * (len(self._tasks[arm.role]) if arm.one_task else 1), None)
         alike = arm.role, arm.is_team, id(arm.agent), digest(dict(arm.settings))
         if alike not in self._engines:
@@ -135,12 +135,12 @@ def _is_default(agent: DQN, name: str) -> bool:
     return name not in agent.given_settings() and declared_by in DQN.__mro__ and not agent.override_ignores(name)
 
 
-def _height(rate: float) -> float:
+def _peak(rate: float) -> float:
     return max(rate.start, rate.end) if isinstance(rate, Schedule) else rate
 
 
-def _at_height(rate: float, height: float) -> float:
+def _with_peak(rate: float, peak: float) -> float:
     """A schedule keeps its shape."""
-    if not isinstance(rate, Schedule) or not _height(rate):
-        return height
-    return dataclasses.replace(rate, start=rate.start / _height(rate) * height, end=rate.end / _height(rate) * height)
+    if not isinstance(rate, Schedule) or not _peak(rate):
+        return peak
+    return dataclasses.replace(rate, start=rate.start / _peak(rate) * peak, end=rate.end / _peak(rate) * peak)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlsandbox.agents.dqn import DQN
-from rlsandbox.agents.textbook import RandomAgent
+from rlsandbox.agents.deep.dqn import DQN
+from rlsandbox.agents.tabular.textbook import RandomAgent
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.core.tensors import as_array
@@ -146,12 +146,12 @@ def _cosines(loop: Loop, seed: int, step: int) -> dict[str, float]:
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
     with GlobalRandomness(own_seed):
         if loop.quick_values(0):  # all is stock, so nothing is changed by a loss or depends on a mode
-            twin: Any = working_copy(loop.agent, own_seed, "_in_hand")
+            duplicate: Any = working_copy(loop.agent, own_seed, "_in_hand")
         else:
-            twin = working_copy(loop.agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
-            twin.stop_training()
-        losses = [twin._weighted_loss(twin.draw_batch(task)) for task in range(len(twin.spaces))]
-        matrix = twin.learner.gradient_cosines(losses)
+            duplicate = working_copy(loop.agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
+            duplicate.stop_training()
+        losses = [duplicate._weighted_loss(duplicate.draw_batch(task)) for task in range(len(duplicate.spaces))]
+        matrix = duplicate.learner.gradient_cosines(losses)
     pairs = {f"cosine {i} {j}": float(matrix[i, j]) for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)}
     return pairs | {"train/gradient_cosine": float(np.mean(list(pairs.values())))}
 

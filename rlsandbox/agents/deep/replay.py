@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.seen_masks import SeenMasks
+from rlsandbox.agents.deep.seen_masks import SeenMasks
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 

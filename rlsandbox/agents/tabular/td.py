@@ -27,7 +27,7 @@ class TDAgent(Agent):
 
     on_policy: ClassVar[bool] = True
     """Whether the action that `next_value` was shown is the one then taken."""
-    way_to_masks = "self.legal_in(state)"
+    mask_hint = "self.legal_in(state)"
 
     next_action: Learned[int] = NO_ACTION
     """Set it in `learn`, and the loop takes that action next instead of choosing, unless the episode ends."""

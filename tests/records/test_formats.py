@@ -14,7 +14,7 @@ from rlsandbox import Experiment, InputError, load_agent, load_results, train
 from rlsandbox.records.archive import FORMAT_VERSION
 from rlsandbox.records.manifest import Manifest
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 STUDIES = FIXTURES / "format-1-studies"
 NAMES = ["comparison", "exploration", "grid", "transfer-envs", "transfer-supervised", "tuning"]
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rlsandbox.agents.deep.network_agent import QNetworkAgent
+from rlsandbox.agents.deep.replay import Batch, InHand, PrioritizedReplay, Replay
+from rlsandbox.agents.deep.tally import Tally
 from rlsandbox.agents.hooks import names_reached
-from rlsandbox.agents.neural import QNetworkAgent
 from rlsandbox.agents.readings import Reading
-from rlsandbox.agents.replay import Batch, InHand, PrioritizedReplay, Replay
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability, Size
-from rlsandbox.agents.tally import Tally
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.networks.devices import as_tensor

@@ -28,7 +28,7 @@ from rlsandbox.envs import GridWorld
 from rlsandbox.runner import job
 from rlsandbox.studies import recording
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 @pytest.fixture

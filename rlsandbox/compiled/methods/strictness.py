@@ -19,7 +19,7 @@ from numba.core.ir_utils import build_definitions, find_callname, get_definition
 from numba.core.typed_passes import NopythonTypeInference
 from numba.core.untyped_passes import IRProcessing
 
-from rlsandbox.compiled.numpy_methods import DTYPES, REPLACEMENTS
+from rlsandbox.compiled.methods.numpy_methods import DTYPES, REPLACEMENTS
 
 _NEVER_RAISE = {"isnan", "isinf", "isfinite", "fabs", "copysign", "floor", "ceil", "trunc", "frexp", "gcd"}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.tabular import TabularAgent
+from rlsandbox.agents.tabular.table import TabularAgent
 from rlsandbox.compiled.audits import (
     AUDIT_STEPS,
     TRIAL_STEPS,
@@ -19,7 +19,7 @@ from rlsandbox.compiled.audits import (
     together,
 )
 from rlsandbox.compiled.compiled_env import driver_on_trial
-from rlsandbox.compiled.layout import Layout
+from rlsandbox.compiled.methods.layout import Layout
 from rlsandbox.compiled.steps import CompiledSteps
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.finite import FiniteMDP

@@ -182,7 +182,7 @@ def test_the_seed_that_is_rerun_is_one_that_found_a_reward(tmp_path):
     results = lake("random", seeds=[0, 5, 6, 7], steps=600).run(tmp_path, **QUIET)
     lucky = results.episodes().query("`return` > 0").seed.unique()
     job = lake("random", steps=600)._jobs[0]
-    assert changes.Check(job, results.series[0].group, results.series[0].runs).witness.seed == 6
+    assert changes.Check(job, results.series[0].group, results.series[0].runs).run_to_repeat.seed == 6
     assert lucky.tolist() == [6]
 
 

@@ -14,8 +14,8 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.schedules import interpolate
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import cached_njit
-from rlsandbox.compiled.layout import Layout
-from rlsandbox.compiled.view import Program, first_reason
+from rlsandbox.compiled.methods.layout import Layout
+from rlsandbox.compiled.methods.view import Program, first_reason
 from rlsandbox.core.fingerprints import digest
 
 _SCHEDULE = np.dtype([("slot", "i8"), ("start", "f8"), ("end", "f8"), ("fraction", "f8"), ("geometric", "i8")])

@@ -9,8 +9,8 @@ from gymnasium import Space
 from rlsandbox.agents.hooks import definitions, names_reached
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Learned, Probability, Size
-from rlsandbox.agents.td import NO_ACTION, TDAgent
-from rlsandbox.agents.traces import Traces
+from rlsandbox.agents.tabular.td import NO_ACTION, TDAgent
+from rlsandbox.agents.tabular.traces import Traces
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.envs.tiles import TileEncoder
 

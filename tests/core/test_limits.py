@@ -27,7 +27,7 @@ from rlsandbox.studies.labels import labelled
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.episode_log import EpisodeLog
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 LAKE = "FrozenLake-v1"
 RUN = f"run --env {LAKE} --agent sarsa"
 DEEP = "run --env CartPole-v1 --steps 9 --agent"

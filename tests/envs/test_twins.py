@@ -45,7 +45,7 @@ def made(name, options, constants):
     return env
 
 
-def twin_of(real):
+def copy_of_function(real):
     """On a copy, so that it has a generator of its own."""
     twin = twins.TWINS[type(real)](copy.deepcopy(real))
     twin.read()
@@ -71,11 +71,11 @@ def test_a_step_from_any_state_is_the_real_envs(name, options, constants, seed):
     real.reset(seed=seed)
     for action in range(real.action_space.n):
         put_anywhere(real, rng)
-        twin = twin_of(real)
+        twin = copy_of_function(real)
         observation, reward, terminated, _, _ = real.step(action)
         assert twin.move(action) == (reward, terminated)
         assert np.array_equal(np.float32(twin.observe()), observation)
-        assert twin.state == pytest.approx(twin_of(real).state, rel=1e-13, abs=1e-13)
+        assert twin.state == pytest.approx(copy_of_function(real).state, rel=1e-13, abs=1e-13)
         assert twin.rng.random() == real.np_random.random()
 
 

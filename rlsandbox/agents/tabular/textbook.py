@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space
 
 from rlsandbox.agents.settings import Learned, Probability, SizeFromZero
-from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.agents.traces import Traces
+from rlsandbox.agents.tabular.table import TabularAgent
+from rlsandbox.agents.tabular.traces import Traces
 from rlsandbox.envs.encoders import IndexEncoder
 from rlsandbox.envs.parts import is_countable
 

@@ -20,7 +20,7 @@ from rlsandbox.compiled.deep import inductor
 from rlsandbox.runner import progress, worker_process
 from rlsandbox.runner.workers import Pending
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

@@ -180,12 +180,12 @@ class QNetworkAgent(Agent):
         return self.learner.balancer is None or not hides_state(self.learner.balancer)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        duplicate = memo[id(self)] = object.__new__(type(self))
+        vars(duplicate).update(copy.deepcopy(vars(self), memo))
         for parameter in self.learner.parameters if "learner" in vars(self) else ():
             for hook in (parameter._backward_hooks or {}).values():  # torch's own copy of a parameter drops them
                 memo[id(parameter)].register_hook(hook)
-        return twin
+        return duplicate
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}

@@ -346,7 +346,7 @@ def test_without_a_cpp_compiler_one_line_says_what_to_install(caplog):
 
 def test_the_installed_torch_is_within_the_bound_and_another_is_not_trusted(monkeypatch, caplog):
     inductor.require_compiler()
-    assert f',<{inductor.TORCH_VERSIONS[1]}"' in (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    assert f',<{inductor.TORCH_VERSIONS[1]}"' in (Path(__file__).parents[2] / "pyproject.toml").read_text()
     monkeypatch.setattr(torch, "__version__", f"{inductor.TORCH_VERSIONS[1]}.0")
     both(Munchausen(**SETTINGS))
     assert "tested only with torch" in caplog.text

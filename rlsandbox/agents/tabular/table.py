@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from rlsandbox.agents.settings import Learned, Size
-from rlsandbox.agents.td import TDAgent
+from rlsandbox.agents.tabular.td import TDAgent
 from rlsandbox.core.errors import InputError, require_memory
 from rlsandbox.envs.encoders import IndexEncoder
 

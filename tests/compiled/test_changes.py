@@ -214,13 +214,15 @@ def in_a_copy(folder, code):
 def package(tmp_path):
     """A copy of rlsandbox, with a variant inside it."""
     shutil.copytree(Path(rlsandbox.__file__).parent, tmp_path / "rlsandbox")
-    inside = "from .dqn import DQN\nclass Inside(DQN):\n    def next_value(self, obs):\n        return obs[:, 0] - 99\n"
+    inside = (
+        "from .deep.dqn import DQN\nclass Inside(DQN):\n    def next_value(self, obs):\n        return obs[:, 0] - 99\n"
+    )
     (tmp_path / "rlsandbox/agents/inside.py").write_text(inside)
     return tmp_path / "rlsandbox"
 
 
 def test_an_edit_to_dqn_py_and_a_variant_inside_the_package_take_effect(package):
-    source, old = package / "agents/dqn.py", "(selection_values).argmax(dim=1, keepdim=True))[:, 0]"
+    source, old = package / "agents/deep/dqn.py", "(selection_values).argmax(dim=1, keepdim=True))[:, 0]"
     # Only for some updates, so that no trial or audit could find it.
     source.write_text(source.read_text().replace(old, f"{old} - 99 * (10 < self.updates < 25)"))
     code = """

@@ -37,7 +37,7 @@ from rlsandbox.runner.mean_run import write_mean_run
 from rlsandbox.runner.output_folder import claimed
 from rlsandbox.runner.stale_events import renew_events, results_folders
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 REQUEST = context.RequestContext()
 
 

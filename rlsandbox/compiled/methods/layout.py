@@ -19,8 +19,8 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import EnvReading, Reading
-from rlsandbox.agents.tabular import TabularAgent
-from rlsandbox.agents.td import TDAgent
+from rlsandbox.agents.tabular.table import TabularAgent
+from rlsandbox.agents.tabular.td import TDAgent
 from rlsandbox.compiled.addresses import arrays_at
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.core.definitions import instructions, mentioned_names

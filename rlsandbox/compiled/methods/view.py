@@ -27,9 +27,9 @@ from numba.extending import (
 )
 
 from rlsandbox.compiled.addresses import intrinsic
-from rlsandbox.compiled.layout import GENERATOR_SLOTS, Layout
-from rlsandbox.compiled.strictness import StrictCompiler
-from rlsandbox.core.definitions import twin_of
+from rlsandbox.compiled.methods.layout import GENERATOR_SLOTS, Layout
+from rlsandbox.compiled.methods.strictness import StrictCompiler
+from rlsandbox.core.definitions import copy_of_function
 
 _SLOT = ir.IntType(64)
 _GENERATOR_MEMBERS = [part if part == "state" else f"fnptr_{part}" for part in GENERATOR_SLOTS]
@@ -240,6 +240,6 @@ def _bits_type(context: Any, generator_type: Any) -> Any:
 
 def _adopted(method: Any) -> Any:
     """To load a kernel from its cache, Numba imports each method's module. The user's may be gone, or be a script."""
-    twin = twin_of(method)
-    twin.__module__ = __name__
-    return twin
+    duplicate = copy_of_function(method)
+    duplicate.__module__ = __name__
+    return duplicate

@@ -1,0 +1,1 @@
+"""Agents with a network, and what they share."""

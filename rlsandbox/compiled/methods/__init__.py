@@ -1,0 +1,1 @@
+"""NumPy methods, compiled by Numba as they are written."""
