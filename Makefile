@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint stock
+.PHONY: install demo test lint
 
 install: .venv/installed
 
@@ -21,6 +21,3 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-stock: install
-	$(BIN)/python -m rlsandbox.core.stock

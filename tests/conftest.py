@@ -46,37 +46,8 @@ def cli(in_tmp, capsys, caplog):
 
 
 @pytest.fixture
-def interpreted(monkeypatch):
-    """Any budget is worth compiling, and a graph runs as it was traced, which spares the wait for the C++ compiler.
-
-    Gives the list of the graphs that were loaded. test_inductor.py does without this.
-    """
-    import torch
-
-    from rlsandbox.compiled.deep import inductor, trial
-
-    graphs = []
-
-    def load(graph, title):
-        graphs.append(graph)
-        return torch.no_grad()(lambda inputs: list(graph.module(*inputs)))
-
-    monkeypatch.setattr(inductor, "load", load)
-    monkeypatch.setattr(trial, "WORTH_COMPILING", 0)
-    return graphs
-
-
-@pytest.fixture
 def repeats(monkeypatch):
     """For each repeat of a stored seed so far, whether it was whole."""
     made, repeat = [], workers.repeat
     monkeypatch.setattr(workers, "repeat", lambda *given: made.append(given[-1].is_whole) or repeat(*given))
     return made
-
-
-@pytest.fixture
-def without_a_trial(monkeypatch):
-    """For what happens late in a DQN's run. The trial before it traces every graph once more, and has its own tests."""
-    from rlsandbox.compiled.deep import trial
-
-    monkeypatch.setattr(trial, "put_on_trial", lambda *_, **__: None)

@@ -23,9 +23,7 @@ def why_not(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insis
     """Compiles what `agent` needs and puts it on trial, which spoils it. To `insist` is to wait for any compiler."""
     try:
         if _is_dqn(agent):
-            from rlsandbox.compiled.deep import trial
-
-            trial.put_on_trial(agent, sources, budget, insist=insist)  # type: ignore[arg-type]
+            return "it has a network"
         elif agent.trained_by:
             return f"it trains in the loop of {agent.trained_by}"
         else:
@@ -45,10 +43,6 @@ def start_loop(
     budget: Budget,
 ) -> Loop:
     """For an agent like one that has passed `why_not`."""
-    if _is_dqn(agent):
-        from rlsandbox.compiled.deep.loop import DQNLoop
-
-        return DQNLoop(agent, make_envs(), budget)
     from rlsandbox.compiled.loop import NumpyLoop
 
     (source,), (seed,) = sources, env_seeds
@@ -62,39 +56,19 @@ def play(game: Game, first: Any, episodes: int) -> list[Played] | None:
     """What `game.play` would give, from the `first` observation on. None where it must play them itself."""
     from rlsandbox.compiled.playing import play_compiled
 
-    if not _is_dqn(game.player):
-        return play_compiled(game, game.player, first, episodes)
-    networks = _greedy_networks(game.player)
-    return play_compiled(game, networks[game.task], first, episodes) if networks else None
+    return None if _is_dqn(game.player) else play_compiled(game, game.player, first, episodes)
 
 
 def acts_without_effect(agent: Agent) -> bool:
-    """Whether it is a DQN whose greedy action is known to change nothing, and not to depend on its mode."""
-    return _is_dqn(agent) and bool(_greedy_networks(agent))
-
-
-def _greedy_networks(agent: Any) -> list[Any]:
-    from rlsandbox.compiled.deep.greedy_network import greedy_networks
-
-    return greedy_networks(agent)
+    return False
 
 
 def speed_up(player: Any) -> None:
-    """Let a copy of an agent that is only evaluated act more quickly, if that takes no wait."""
-    if _is_dqn(player):
-        from rlsandbox.compiled.deep.crew import Crew
-
-        Crew.for_playing(player, may_trace=False)
+    pass
 
 
 def quick_steps(fitter: Any) -> Any:
-    """What a supervised `Fitter`'s `update` and `measure` do, where the kernels can do it. Otherwise None."""
-    from rlsandbox.compiled.deep.supervised import KernelSteps
-
-    try:
-        return KernelSteps(fitter)
-    except NotCompilableError:
-        return None
+    return None
 
 
 def compile_loops(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,6 @@ from stable_baselines3 import A2C
 
 from rlsandbox import Experiment, InputError, Linear, load_agent, load_results, train, tune
 from rlsandbox.agents import DQN, SB3, Sarsa
-from rlsandbox.compiled.deep.crew import Crew
 
 
 def test_ppo_keeps_to_the_budget_logs_raw_returns_and_follows_one_schedule(tmp_path):

@@ -17,7 +17,6 @@ from agents.layer_norm_dqn import LayerNormDQN
 from agents.soft_dqn import SoftDQN
 from rlsandbox import Experiment, InputError, Linear, evaluate, load_agent, load_trunk, train
 from rlsandbox.agents import DQN, DQNPlus
-from rlsandbox.compiled.deep.crew import Crew
 from rlsandbox.core import stock
 from rlsandbox.core.errors import NonFiniteError
 
@@ -189,7 +188,7 @@ def test_dropout_is_seeded_and_off_when_acting():
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
-def test_a_noisy_layer_explores_while_batch_norm_acts_on_one_state(engine, interpreted):
+def test_a_noisy_layer_explores_while_batch_norm_acts_on_one_state(engine):
     class Noise(nn.Module):
         def forward(self, values):
             return values + 100 * torch.randn_like(values) if self.training else values
@@ -208,7 +207,7 @@ def test_a_noisy_layer_explores_while_batch_norm_acts_on_one_state(engine, inter
     assert len({agent.predict(np.zeros(2)) for _ in range(20)}) == 1
 
 
-def test_a_module_made_in_setup_is_trained_where_the_loss_reaches_it(interpreted):
+def test_a_module_made_in_setup_is_trained_where_the_loss_reaches_it():
     class Extras(DQN):
         def setup(self):
             super().setup()
@@ -221,7 +220,7 @@ def test_a_module_made_in_setup_is_trained_where_the_loss_reaches_it(interpreted
     assert (agent.reached["offset"].item(), agent.apart.item()) == (pytest.approx(0.01), 0)
 
 
-def test_an_own_network_is_told_the_task_where_there_are_several(interpreted):
+def test_an_own_network_is_told_the_task_where_there_are_several():
     class Conditioned(nn.Module):
         def __init__(self, tasks):
             super().__init__()

@@ -43,7 +43,7 @@ class Ensemble(DQN):
 
 
 @pytest.mark.parametrize("kind", DEEP)
-def test_a_deep_variant_learns_the_way_past_a_pit(kind, interpreted, caplog):
+def test_a_deep_variant_learns_the_way_past_a_pit(kind, caplog):
     maze = GridWorld("SXG ...", time_limit=12)
     span = {"lowest_return": -2, "highest_return": 2} if kind is C51 else {}
     agent = kind(
@@ -62,7 +62,7 @@ def test_a_tabular_variant_compiles_and_learns_taxi(kind):
 
 
 @pytest.mark.parametrize("kind", [Munchausen, Ensemble, BootstrappedDQN])
-def test_own_losses_mix_with_tasks_n_steps_and_priorities(kind, interpreted, caplog, tmp_path):
+def test_own_losses_mix_with_tasks_n_steps_and_priorities(kind, caplog, tmp_path):
     agent, envs = kind(**SMALL_DQN, n_steps=3, prioritized=True), ["CartPole-v1", "Acrobot-v1"]
     default, reference = (train(agent, envs, 80, engine=engine) for engine in ("auto", "reference"))
     assert weights(default) == pytest.approx(weights(reference), abs=1e-4)
@@ -79,7 +79,7 @@ def cut_short():
 
 
 @pytest.mark.parametrize("kind", [Munchausen, Ensemble, BootstrappedDQN, NoisyDQN, AuxiliaryDQN, CombinedReplayDQN])
-def test_a_variant_resumes_exactly(kind, interpreted, without_a_trial, monkeypatch, tmp_path):
+def test_a_variant_resumes_exactly(kind, monkeypatch, tmp_path):
     class Interrupted(kind):
         def metrics(self):
             if self.steps == 60 and not (tmp_path / "interrupted").exists():

@@ -106,7 +106,7 @@ def test_a_table_backs_up_only_legal_actions(kind, env):
     ("kind", "engine"),
     [(DQN, "reference"), (DQN, "compiled"), (DQNPlus, "compiled"), (SoftDQN, "compiled"), (C51, "compiled")],
 )
-def test_a_network_backs_up_only_legal_actions(kind, engine, interpreted, caplog):
+def test_a_network_backs_up_only_legal_actions(kind, engine, caplog):
     own = {C51: {"lowest_return": -10, "highest_return": 10, "atoms": 21}, DQNPlus: {"n_steps": 1, "prioritized": True}}
     agent = train(kind(**QUICK | own.get(kind, {})), Toll(first_mask=(0, 1)), 300, engine=engine)
     (_, first), (never_taken, _) = agent.values(np.eye(2))

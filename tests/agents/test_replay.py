@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from rlsandbox import InputError
 from rlsandbox.agents import Batch, PrioritizedReplay, Replay
-from rlsandbox.compiled.deep import gathering, kernels
 
 
 def filled(endings, replay=None):

@@ -48,21 +48,20 @@ def assert_takes_effect(kind, has_layer_norm=False):
 
 
 @pytest.mark.parametrize("change", FROM_THE_START)
-def test_a_change_takes_effect_and_runs_compiled(change, interpreted, caplog):
+def test_a_change_takes_effect_and_runs_compiled(change, caplog):
     assert_takes_effect(FROM_THE_START[change])
     assert not caplog.messages
 
 
 @pytest.mark.parametrize("change", MIDWAY)
-def test_so_does_one_that_a_hook_makes_midway(change, interpreted, caplog):
+def test_so_does_one_that_a_hook_makes_midway(change, caplog):
     assert_takes_effect(at_step_60(MIDWAY[change]))
     assert "starts again" not in caplog.text  # it was seen at once, and not by a later audit
 
 
 @pytest.mark.parametrize("change", MIDWAY)
-def test_so_does_one_made_midway_beside_a_traced_graph(change, interpreted, without_a_trial, caplog):
+def test_so_does_one_made_midway_beside_a_traced_graph(change, caplog):
     assert_takes_effect(with_layer_norm(at_a_target_update(MIDWAY[change])), has_layer_norm=True)
-    assert interpreted
     assert "starts again" not in caplog.text
 
 
@@ -109,7 +108,7 @@ def test_a_class_that_freezes_keeps_a_loaded_trunk_frozen_unless_training_had_th
 
 @pytest.mark.parametrize("dress", [lambda kind: kind, with_layer_norm])
 @pytest.mark.parametrize("keep", [lambda gradient: gradient, torch.Tensor.detach])
-def test_a_batch_or_a_gradient_that_a_hook_keeps_is_not_overwritten(dress, keep, interpreted, caplog):
+def test_a_batch_or_a_gradient_that_a_hook_keeps_is_not_overwritten(dress, keep, caplog):
     class Keeping(DQN):
         kept = []  # noqa: RUF012
 
@@ -147,7 +146,7 @@ def test_the_saved_agent_is_the_trained_one(tmp_path):
     assert np.array_equal(weights(load_agent(tmp_path / "agent", kind)), weights(agent))
 
 
-def test_a_gradient_hook_still_holds_when_training_goes_on(interpreted):
+def test_a_gradient_hook_still_holds_when_training_goes_on():
     agent = train(
         after_setup(lambda self: first_layer(self).weight.register_hook(torch.zeros_like))(**SETTINGS), ENV, 1
     )
@@ -185,7 +184,7 @@ def test_a_method_set_on_the_class_does_not_void_a_setting_in_silence(monkeypatc
 
 
 @pytest.mark.parametrize("kind", [DQN, variant(next_value=pessimistic), with_layer_norm(DQN)])
-def test_max_grad_norm_follows_a_schedule(kind, interpreted):
+def test_max_grad_norm_follows_a_schedule(kind):
     falling = {"max_grad_norm": Linear(10, 1e-12, 0.5)}
     assert trained(kind, **falling) == pytest.approx(trained(kind, "reference", **falling), abs=2e-4)
     assert trained(kind, **falling) != pytest.approx(trained(kind, max_grad_norm=10), abs=5e-3)

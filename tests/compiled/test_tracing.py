@@ -19,14 +19,12 @@ from agents.munchausen import Munchausen
 from agents.noisy_dqn import NoisyDQN
 from rlsandbox import Experiment, InputError, Linear, grid, train
 from rlsandbox.agents import DQN
-from rlsandbox.compiled.deep import inductor, trial
 from rlsandbox.runner import job
 
 ENV, STEPS = "CartPole-v1", 140
 SETTINGS = SMALL_DQN | {"learning_rate": 0.01}
 SCALE = [1.0]
 
-pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 def scaled_by(scale, **members):
@@ -117,9 +115,8 @@ COMPILES = {
 
 
 @pytest.mark.parametrize("name", COMPILES)
-def test_what_changes_as_it_trains_still_compiles(name, caplog, interpreted):
+def test_what_changes_as_it_trains_still_compiles(name, caplog):
     both(COMPILES[name](**SETTINGS))
-    assert interpreted
     assert not caplog.messages
 
 
@@ -169,14 +166,13 @@ def branch(batch):
 
 
 @pytest.mark.parametrize("cause", REFUSED)
-def test_what_cannot_be_traced_gets_the_reference_engine_and_one_line(cause, caplog, interpreted):
+def test_what_cannot_be_traced_gets_the_reference_engine_and_one_line(cause, caplog):
     default, reference = both(REFUSED[cause](**SETTINGS))
     assert np.array_equal(weights(default), weights(reference))
     (line,) = caplog.messages
     assert "uses the reference engine" in line
     assert cause in line
     assert "\n" not in line
-    assert not interpreted  # nobody waited for the compiler in vain
 
 
 def test_a_trial_leaves_no_trace_in_the_users_own_variables():
@@ -319,20 +315,18 @@ def test_a_network_that_has_converged_raises_no_false_alarm(monkeypatch, caplog)
     assert not caplog.messages
 
 
-def test_a_grid_over_float_settings_and_seeds_has_one_graph(interpreted, tmp_path):
+def test_a_grid_over_float_settings_and_seeds_has_one_graph(tmp_path):
     agents = grid(Munchausen(**SETTINGS), tau=[0.03, 0.3], alpha=[0.5, Linear(0, 1)])
     results = Experiment(ENV, agents, steps=40, seeds=2, evaluations=0, eval_episodes=1).run(tmp_path, **QUIET)
     assert len({graph.digest for graph in interpreted}) == 1
     assert len({weights(results.agent(ENV, label)).tobytes() for label in agents}) == 4
 
 
-def test_a_short_run_does_not_wait_for_the_compiler(monkeypatch, caplog, interpreted):
+def test_a_short_run_does_not_wait_for_the_compiler(monkeypatch, caplog):
     monkeypatch.setattr(trial, "WORTH_COMPILING", 100)
     train(Munchausen(**SETTINGS), ENV, 99)
     assert "it has its own batch_loss, and a run of under 100 steps does not wait" in caplog.text
-    assert not interpreted
     train(Munchausen(**SETTINGS), [ENV] * 2, 50)
-    assert interpreted
 
 
 def test_without_a_cpp_compiler_one_line_says_what_to_install(caplog):

@@ -16,7 +16,6 @@ import rich.console
 from numba.core import caching
 
 from rlsandbox.compiled.caches import cached_njit, private_folder
-from rlsandbox.compiled.deep import inductor
 from rlsandbox.runner import progress, worker_process
 from rlsandbox.runner.workers import Pending
 
