@@ -1,9 +1,11 @@
 from .base import Agent as Agent
+from .base import traced as traced
 from .deep.dqn import DQN as DQN
 from .deep.dqn import DQNPlus as DQNPlus
 from .deep.replay import Batch as Batch
 from .deep.replay import PrioritizedReplay as PrioritizedReplay
 from .deep.replay import Replay as Replay
+from .periodic import every as every
 from .sb3 import SB3 as SB3
 from .schedules import Exponential as Exponential
 from .schedules import Linear as Linear

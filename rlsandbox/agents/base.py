@@ -17,6 +17,8 @@ from rlsandbox.agents.readings import EnvReading
 from rlsandbox.agents.settings import Learned
 from rlsandbox.core.errors import EnvError, InputError
 from rlsandbox.core.privacy import is_long_secret, placeholders, swapped
+from rlsandbox.core.traced import mark_overrides
+from rlsandbox.core.traced import traced as traced
 from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.masks import checked_mask, mask_size
@@ -62,6 +64,10 @@ class Agent(Configurable, ABC):
     world_seeds: Learned[tuple[int, ...]] = ()
     """For each task, what set up the `Simulator` that it learned on."""
     latest_by_task: Learned[list[Latest]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        mark_overrides(cls)
 
     # Hooks
 
@@ -215,7 +221,7 @@ class Agent(Configurable, ABC):
         action = self.greedy(state) if mask is None else self.greedy_among(state, mask)
         return int(action + self.spaces[self.task].actions.start)  # type: ignore[attr-defined]
 
-    def remember_mask(self, state: Any, mask: np.ndarray | None) -> None:
+    def remember_mask(self, state: Any, mask: np.ndarray, terminated: bool) -> None:
         """What the loop calls with each new state, once the env has given a mask."""
 
     def forget_masks(self) -> None:

@@ -16,3 +16,7 @@ class Reading:
 
 class EnvReading(Reading):
     """One that comes from the env at each step, so that compiled code cannot have it."""
+
+
+class Fixed(property):
+    """A property that stays as it is between two pauses of a run."""

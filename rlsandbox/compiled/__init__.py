@@ -24,12 +24,11 @@ def why_not(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insis
     try:
         if _is_dqn(agent):
             return "it has a network"
-        elif agent.trained_by:
+        if agent.trained_by:
             return f"it trains in the loop of {agent.trained_by}"
-        else:
-            from rlsandbox.compiled.loop import put_on_trial
+        from rlsandbox.compiled.loop import put_on_trial
 
-            put_on_trial(agent, sources)
+        put_on_trial(agent, sources)
     except (NotCompilableError, EnginesDisagreeError) as error:
         return str(error)
     return None

@@ -24,6 +24,11 @@ def mentioned_names(code: types.CodeType) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=1024)
+def global_names(code: types.CodeType) -> list[str]:
+    return sorted({each.argval for each in instructions(code) if each.opname.endswith("_GLOBAL")})
+
+
+@functools.lru_cache(maxsize=1024)
 def meaning(code: types.CodeType) -> tuple[Any, ...]:
     """Its instructions, with constants by value and locals by number. No instruction loads a docstring."""
     by_value = {*dis.hasconst, *dis.hasname}

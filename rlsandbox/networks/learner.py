@@ -53,10 +53,10 @@ class Learner:
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Clip the gradients and follow them. Returns their norm before clipping."""
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        norm: float = torch.cat([gradient.reshape(-1) for gradient in gradients]).norm().item()
-        if norm > max_grad_norm:
-            for gradient in gradients:
-                gradient *= max_grad_norm / (norm + 1e-6)
+        norm = torch.cat([gradient.reshape(-1) for gradient in gradients]).norm().double()
+        scale = torch.where(norm > max_grad_norm, max_grad_norm / (norm + 1e-6), 1.0)
+        for gradient in gradients:
+            gradient *= scale
         if self.has_foreign_rate():
             raise InputError(
                 "a scheduler or a hook changed the optimizer's lr. Set learning_rate, which takes a schedule."
@@ -66,7 +66,7 @@ class Learner:
         self.optimizer.step()
         for group in self.optimizer.param_groups:
             group["rate_left"] = group["lr"]
-        return norm
+        return norm.item()
 
     def has_foreign_rate(self) -> bool:
         """Whether someone else has set a rate, which `step` would overwrite."""

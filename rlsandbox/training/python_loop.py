@@ -70,8 +70,7 @@ class PythonLoop(Loop):
     def learn_from(self, task: TaskInProgress, action: int, step: Step) -> None:
         observation, reward, terminated, truncated = step
         next_state = task.encode(observation)
-        if task.env.has_masks and not terminated:
-            self.agent.remember_mask(next_state, task.env.latest.mask)
+        self._pass_on_mask(task, next_state, terminated)
         self.agent.learn(task.state, action, reward, next_state, terminated, truncated)
         task.state = next_state
         task.episode_length += 1
@@ -88,9 +87,13 @@ class PythonLoop(Loop):
 
     def _begin_episode(self, task: TaskInProgress, observation: Any) -> None:
         task.state = task.encode(observation)
-        if task.env.has_masks:
-            self.agent.remember_mask(task.state, task.env.latest.mask)
+        self._pass_on_mask(task, task.state, False)
         self.agent.enter_episode()
+
+    def _pass_on_mask(self, task: TaskInProgress, state: Any, terminated: bool) -> None:
+        if task.env.has_masks:
+            mask = task.env.latest.mask
+            self.agent.remember_mask(state, np.ones(task.n_actions, bool) if mask is None else mask, terminated)
 
     def _checked(self, action: Any, task: TaskInProgress) -> int:
         if hasattr(action, "__index__") and 0 <= action < task.n_actions:

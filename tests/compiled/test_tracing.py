@@ -26,7 +26,6 @@ SETTINGS = SMALL_DQN | {"learning_rate": 0.01}
 SCALE = [1.0]
 
 
-
 def scaled_by(scale, **members):
     """A DQN whose targets are scaled by `scale(self, batch)`."""
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -10,15 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlsandbox.agents.deep.network_agent import QNetworkAgent
-from rlsandbox.agents.deep.replay import Batch, InHand, PrioritizedReplay, Replay
+from rlsandbox.agents.deep.replay import Batch, CurrentBatches, PrioritizedReplay, Replay
 from rlsandbox.agents.deep.tally import Tally
 from rlsandbox.agents.hooks import names_reached
-from rlsandbox.agents.readings import Reading
+from rlsandbox.agents.readings import EnvReading, Fixed, Reading
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability, Size
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.core.fingerprints import digest
-from rlsandbox.networks.devices import as_tensor
+from rlsandbox.core.stock import is_stock
+from rlsandbox.core.traced import traced
 from rlsandbox.networks.shared_trunk import Shape
 
 _ILLEGAL = -1e30  # not -inf, which times a probability of 0 is NaN
@@ -46,12 +47,12 @@ class DQN(QNetworkAgent):
     priority_correction: Probability = Linear(0.4, 1.0)
 
     fixed_after_setup = QNetworkAgent.fixed_after_setup | {"buffer_size", "prioritized"}
-    not_saved = QNetworkAgent.not_saved | {"_in_hand"}
+    not_saved = QNetworkAgent.not_saved | {"_current"}
 
     replays: Learned[list[Replay]]
 
     def setup(self) -> None:
-        self._tally, self._in_hand, self.replays = Tally(), InHand(), []
+        self._tally, self._current, self.replays = Tally(), CurrentBatches(), []
         for task in range(len(self.spaces)):
             self.task = task
             if not isinstance(replay := self.make_replay(self.state_shape, self.state_dtype), Replay):
@@ -59,7 +60,6 @@ class DQN(QNetworkAgent):
             self.replays.append(replay)
         self.task = 0
         super().setup()
-        self._require_memory_for_batch()
 
     def make_replay(self, shape: Shape, dtype: np.dtype) -> Replay:
         """The current task's replay, for states of this shape and dtype."""
@@ -69,40 +69,47 @@ class DQN(QNetworkAgent):
 
     def _require_memory_for_batch(self) -> None:
         """Two states in each row, and each unit's value and gradient, in float32."""
-        rows, hidden = self.settings()["batch_size"], self.settings()["hidden"]  # by name, so as not to count as read
-        floats = sum(2 * (math.prod(shape) + sum(hidden)) for shape in self._task_shapes())
-        require_memory(4 * floats * rows, f"a batch of {rows:,} steps", "Lower batch_size or hidden.")
+        floats = sum(2 * (math.prod(shape) + sum(self.hidden)) for shape in self._task_shapes())
+        size = 4 * floats * self.batch_size
+        require_memory(size, f"a batch of {self.batch_size:,} steps", "Lower batch_size or hidden.")
 
     # Acting
 
     def choose(self, state: np.ndarray) -> int:
         """Epsilon-greedy, with ties broken at random."""
-        if self.rng.random() < self.epsilon:
-            if (mask := self.latest_by_task[self.task].mask) is None:
-                return self.random_index(self.n_actions)
-            return int(mask.nonzero()[0][self.random_index(mask.sum())])
-        values: list[float] = self._legal_values(state).tolist()
-        if any(map(math.isnan, values)):
-            raise NonFiniteError("an action value is NaN")
-        best = max(values)
-        if values.count(best) == 1:
-            return values.index(best)
-        tied = [action for action, value in enumerate(values) if value == best]
-        return tied[self.random_index(len(tied))]
+        explores = self.rng.random() < self.epsilon
+        options = self.action_mask.nonzero()[0] if explores else self._best_actions(state)
+        return int(options[self.random_index(len(options)) if explores or len(options) > 1 else 0])
 
     def greedy(self, state: np.ndarray) -> int:
-        return int(self._legal_values(state).argmax())
+        return int(self._best_actions(state)[0])
 
-    def _legal_values(self, state: np.ndarray) -> np.ndarray:
-        values, mask = self.values(state[None])[0], self.latest_by_task[self.task].mask
-        return values if mask is None else np.where(mask, values, -np.inf)
+    def _best_actions(self, state: np.ndarray) -> np.ndarray:
+        """The legal actions of the highest value."""
+        values, actions = self.values(state[None])[0], self.action_mask.nonzero()[0]
+        best, count = -math.inf, 0
+        for action in actions:
+            if values[action] > best:
+                best, count = values[action], 0
+            if values[action] == best:
+                actions[count], count = action, count + 1
+            elif math.isnan(values[action]):
+                raise NonFiniteError("an action value is NaN")
+        return actions[:count]
 
     def values(self, states: np.ndarray) -> np.ndarray:
         """The current task's action values: [batch, ...] to [batch, actions]."""
+        values = np.empty((len(states), self.n_actions), np.float32)
+        self._write_values(states, values)
+        return values
+
+    @traced
+    def _write_values(self, states: Any, values: Any) -> None:
         if states.shape[1:] != self.state_shape:
             raise InputError(f"values takes a batch of states, not shape {list(states.shape)}. Pass state[None].")
         with torch.no_grad():
-            return self._checked_values(self.online(as_tensor(states, self.device))).numpy(force=True)
+            # A copy has torch's own alignment, at which alone BLAS always rounds alike.
+            values.copy_(self._checked_values(self.online(states.to(self.device, torch.float32, copy=True))))
 
     def action_values(self, outputs: Tensor) -> Tensor:
         """The network's outputs to [batch, actions]."""
@@ -123,27 +130,63 @@ class DQN(QNetworkAgent):
             for _ in range(self.gradient_steps):
                 self.update()
 
+    @traced
     def update_target(self) -> None:
         self.target_network.load_state_dict(self.network.state_dict())
 
     def update(self) -> None:
         """One gradient step, on a batch from every task."""
-        batches = [self.draw_batch(task) for task in range(len(self.replays))]
-        loss, value, *errors = self._set_gradients(batches)
-        gradient_norm = self.learner.step(self.learning_rate, self.max_grad_norm)
-        self._tally.add_update(loss.item(), gradient_norm, value.item())
-        for replay, batch, sizes in zip(self.replays, batches, errors, strict=True):
-            replay.report_errors(batch.rows.numpy(force=True), sizes.numpy(force=True), self.priority_exponent)
+        shape = len(self.replays), self.batch_size
+        rows, weights, errors = np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.float32)
+        measures = np.empty(3)
+        if self._has_own_draw_batch:
+            self._fit_batches([self.draw_batch(task) for task in range(len(self.replays))], rows, errors, measures)
+        else:
+            for task in range(len(self.replays)):
+                rows[task], weights[task] = self._draw_rows(task)
+            self._fit_rows(rows, weights, errors, measures)
+        self._tally.add_update(measures[0], measures[1], measures[2])
+        for task in range(len(self.replays)):
+            self.replays[task].report_errors(rows[task], errors[task], self.priority_exponent)
 
     def draw_batch(self, task: int) -> Batch:
+        batch = self._current.batches[task] = self._gather(task, *map(torch.tensor, self._draw_rows(task)))
+        return batch
+
+    def _draw_rows(self, task: int) -> tuple[np.ndarray, np.ndarray]:
+        """With their weights."""
         self.task, replay = task, self.replays[task]
         rows = np.asarray(replay.draw(self.batch_size, self.rng))
-        self._require_shape("replay's draw", rows, [self.batch_size])
-        fields = replay.sample(rows, self.n_steps, self.gamma)
-        fields |= {"rows": rows, "weights": replay.weights(rows, self.priority_correction)}
-        tensors = {name: torch.tensor(field, device=self.device) for name, field in fields.items()}
-        batch = self._in_hand.batches[task] = Batch(**tensors)
-        return batch
+        if rows.shape != (self.batch_size,):
+            raise InputError("the replay's draw must give as many rows as it is asked for, in a flat array.")
+        return rows, replay.weights(rows, self.priority_correction)
+
+    def _gather(self, task: int, rows: Tensor, weights: Tensor) -> Batch:
+        fields = self.replays[task].sample(rows, self.n_steps, self.gamma) | {"rows": rows, "weights": weights}
+        return Batch(**{name: field.to(self.device) for name, field in fields.items()})
+
+    @traced
+    def _fit_rows(self, rows: Any, weights: Any, errors: Any, measures: Any) -> None:
+        batches = [self._gather(task, rows[task], weights[task]) for task in range(len(rows))]
+        self._fit_batches(batches, rows, errors, measures)
+
+    @traced
+    def _fit_batches(self, batches: list[Batch], rows: Any, errors: Any, measures: Any) -> None:
+        """Writes each row's place and error, and the mean loss, the gradient's norm and the mean value."""
+        self._adopt_new_parameters()
+        values, losses = [], []
+        for task, batch in enumerate(batches):
+            self.task = task
+            self.network.eval()
+            with torch.no_grad():
+                values.append(self._checked_values(self.online(batch.obs)).gather(1, batch.actions[:, None]).mean())
+            self.network.train()
+            losses.append(self._weighted_loss(batch))
+            rows[task], errors[task] = batch.rows, batch.errors
+        self.learner.backward(losses)
+        self._set_exploring_mode()
+        measures[1] = self.learner.step(self.learning_rate, self.max_grad_norm)
+        measures[0], measures[2] = torch.stack(losses).detach().mean(), torch.stack(values).mean()
 
     def batch_loss(self, batch: Batch) -> Tensor:
         """A loss for each row."""
@@ -163,7 +206,7 @@ class DQN(QNetworkAgent):
 
     def mask_next(self, values: Tensor) -> Tensor:
         """The values of the batch's next states, [batch, actions, ...], with each illegal action's far below all."""
-        batch = self._in_hand.batches.get(self.task)
+        batch = self._current.batches.get(self.task)
         if batch is None or (mask := batch.next_action_mask) is None:
             return values
         return torch.where(mask.reshape(*mask.shape, *[1] * (values.dim() - 2)), values, _ILLEGAL)
@@ -175,31 +218,28 @@ class DQN(QNetworkAgent):
 
     def _weighted_loss(self, batch: Batch) -> Tensor:
         """The weighted mean of `batch_loss`. It leaves the size of each row's error in the batch."""
-        self._in_hand.batches[self.task] = batch
+        self._current.batches[self.task] = batch
         row_losses = self._require_shape("batch_loss", self.batch_loss(batch), batch.weights.shape)
+        self._current.batches.pop(self.task)
         errors = row_losses.abs().sqrt() if batch.errors is None else batch.errors.abs()
         batch.errors = self._require_shape("batch.errors", errors, row_losses.shape).detach()
         return (row_losses * batch.weights).mean()
-
-    def _set_gradients(self, batches: list[Batch]) -> list[Tensor]:
-        """Sets the gradients. Returns the mean loss, the mean value of the actions taken, and each task's errors."""
-        self._adopt_new_parameters()
-        values, losses, errors = [], [], []
-        for self.task, batch in enumerate(batches):
-            self.network.eval()
-            with torch.no_grad():
-                values.append(self._checked_values(self.online(batch.obs)).gather(1, batch.actions[:, None]).mean())
-            self.network.train()
-            losses.append(self._weighted_loss(batch))
-            errors.append(cast(Tensor, batch.errors))
-        self.learner.backward(losses)
-        self._set_exploring_mode()
-        return [torch.stack(losses).detach().mean(), torch.stack(values).mean(), *errors]
 
     def _checked_values(self, outputs: Tensor) -> Tensor:
         return self._require_shape("action_values", self.action_values(outputs), [len(outputs), self.n_actions])
 
     # For loops and studies
+
+    @Fixed
+    def _has_own_draw_batch(self) -> bool:
+        """Otherwise the rows are gathered in the traced update, which spares a call and lets the loop compile."""
+        return not is_stock(self, "DQN.draw_batch")
+
+    @EnvReading
+    def step_masks(self) -> np.ndarray | None:
+        """In `learn`, the masks of `state` and `next_state`, [2, actions]. None until the env has given a mask."""
+        latest = self.replays[self.task].latest
+        return None if latest is None else latest.masks.copy()
 
     @Reading
     def steps(self) -> int:
@@ -215,25 +255,24 @@ class DQN(QNetworkAgent):
             raise InputError(f"{self.name}: prioritized=True needs its own update to call the replay's report_errors.")
 
     def start_training(self) -> None:
+        self._require_memory_for_batch()
         super().start_training()
         for replay in self.replays:
             replay.close_episode()
 
-    def remember_mask(self, state: np.ndarray, mask: np.ndarray | None) -> None:
-        self.replays[self.task].seen_masks.add(state, np.ones(self.n_actions, bool) if mask is None else mask)
+    def remember_mask(self, state: np.ndarray, mask: np.ndarray, terminated: bool) -> None:
+        self.replays[self.task].remember_mask(state, mask)
 
     def forget_masks(self) -> None:
-        self.replays[self.task].seen_masks.count = 0
+        self.replays[self.task].latest = None
 
     def stop_training(self) -> None:
         super().stop_training()
-        self._in_hand = InHand()
+        self._current = CurrentBatches()
 
     def mask_caveat(self) -> str:
         if not any(replay.masks is not None for replay in self.replays):
             return "its replay did not store the action masks, so illegal actions count in its target. Call Replay.add."
-        if any(replay.seen_masks.has_guessed for replay in self.replays):
-            return "it stored states that the env never gave, with the latest masks. Set replay.masks[row] for those."
         if "next_action_mask" not in names_reached(self, "learn"):
             return "its own target ignores the action masks, so illegal actions count. Use self.mask_next(values)."
         return ""

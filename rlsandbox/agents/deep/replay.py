@@ -5,17 +5,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.deep.seen_masks import SeenMasks
+from rlsandbox.agents.deep.priorities import importance_weights, prioritize, rows_by_priority
 from rlsandbox.core.errors import InputError
 from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
 
-_MIN_ERROR = 1e-6
 _BLOCK = 64
 _BY_ROW = ("states", "next_states", "actions", "rewards", "endings")
 
@@ -41,7 +41,7 @@ class Batch(SimpleNamespace):
     """What prioritized replay goes by. Unless `batch_loss` sets it, it is the square root of each row's loss."""
 
 
-class InHand:
+class CurrentBatches:
     """Each task's batch that is being learned from. It is no learned state, so a copy starts blank."""
 
     __slots__ = ("batches",)
@@ -50,7 +50,39 @@ class InHand:
         self.batches: dict[int, Batch] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InHand, ()
+        return CurrentBatches, ()
+
+
+class LatestStep:
+    """The two states that the env gave last, and their masks."""
+
+    def __init__(self, state: np.ndarray, n_actions: int) -> None:
+        self.states, self.masks = np.stack([state, state]), np.ones((2, n_actions), bool)
+        self.states_since_add = 0
+
+    def advance(self, state: np.ndarray, mask: np.ndarray) -> None:
+        self.states[0] = self.states[1]
+        self.masks[0] = self.masks[1]
+        self.states[1] = state
+        self.masks[1] = mask
+        self.states_since_add += 1
+
+    def masks_for(self, state: np.ndarray, next_state: np.ndarray) -> np.ndarray:
+        """A hook may have altered the states, as long as it stores one step for each that the env takes."""
+        is_in_step = 1 <= self.states_since_add <= 2  # a reset gives one more
+        if not (is_in_step or (np.array_equal(state, self.states[0]) and np.array_equal(next_state, self.states[1]))):
+            raise InputError(
+                "a step that is stored late or more than once needs its action masks. In learn, keep "
+                "self.step_masks with the step, and pass them to the replay's add as masks=."
+            )
+        self.states_since_add = 0
+        return self.masks
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
 
 class Replay:
@@ -61,6 +93,8 @@ class Replay:
 
     masks: np.ndarray | None = None
     """[capacity, 2, actions]: of the state and of the next one."""
+    latest: "LatestStep | None" = None
+    """While an env gives masks."""
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.capacity = capacity
@@ -70,7 +104,6 @@ class Replay:
         self.rewards = np.zeros(capacity, np.float32)
         self.endings = np.zeros(capacity, np.uint8)
         self.columns: dict[str, np.ndarray] = {}
-        self.seen_masks = SeenMasks(capacity + 1)
         self.added = 0
 
     @staticmethod
@@ -92,18 +125,29 @@ class Replay:
         self.columns[name] = np.zeros((self.capacity, *shape), dtype)
 
     def add(
-        self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
+        self,
+        state: np.ndarray,
+        action: int,
+        reward: float,
+        next_state: np.ndarray,
+        terminated: bool,
+        truncated: bool,
+        masks: np.ndarray | None = None,
     ) -> None:
+        """`masks` are those of the two states. By default they are the env's latest."""
         row = self.next_row
-        self.states[row], self.next_states[row] = state, next_state
-        self.actions[row], self.rewards[row] = action, reward
-        self.endings[row] = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
-        if self.seen_masks.count:
-            if self.masks is None:
-                self.masks = np.ones((self.capacity, 2, self.seen_masks.masks.shape[1]), bool)
-            self.masks[row, 0], self.masks[row, 1] = self.seen_masks.of_step(state, next_state, terminated)
+        if masks is not None:
+            self._store_masks(row, np.asarray(masks))
+        elif self.latest is not None:
+            self._store_masks(row, self.latest.masks_for(state, next_state))
         elif self.masks is not None:
             self.masks[row] = True
+        self.states[row] = state
+        if not np.array_equal(self.states[row], self.next_states[row - 1]):
+            self.close_episode()
+        self.next_states[row] = next_state
+        self.actions[row], self.rewards[row] = action, reward
+        self.endings[row] = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
         self.added += 1
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -117,37 +161,50 @@ class Replay:
     def report_errors(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
         """Called after each update, with the size of each row's error."""
 
-    def sample(self, rows: np.ndarray, n_steps: int, gamma: float) -> dict[str, np.ndarray]:
+    def sample(self, rows: Tensor, n_steps: int, gamma: float) -> dict[str, Tensor]:
         """The fields of a `Batch`. A return stops at the end of an episode and at the newest row."""
         last, newest = rows, (self.added - 1) % self.capacity
-        returns, discounts = self.rewards[rows].astype(float), np.full(len(rows), gamma)
+        returns, discounts = _take(self.rewards, rows).double(), gamma * torch.ones(len(rows), dtype=torch.float64)
         for _ in range(n_steps - 1):
-            goes_on = (self.endings[last] == RUNNING) & (last != newest)
-            last = (last + goes_on) % self.capacity
-            returns += goes_on * discounts * self.rewards[last]
-            discounts[goes_on] *= gamma
-        discounts[self.endings[last] == TERMINATED] = 0
+            goes_on = (_take(self.endings, last) == RUNNING) & (last != newest)
+            last = last + goes_on
+            last = torch.where(last == self.capacity, 0, last)
+            returns = returns + goes_on * discounts * _take(self.rewards, last)
+            discounts = torch.where(goes_on, discounts * gamma, discounts)
         fields = {
-            "obs": self.states.take(rows, 0).astype(np.float32, copy=False),
-            "actions": self.actions[rows],
-            "returns": returns.astype(np.float32),
-            "discounts": discounts.astype(np.float32),
-            "next_obs": self.next_states.take(last, 0).astype(np.float32, copy=False),
-        } | {name: column.take(rows, 0) for name, column in self.columns.items()}
+            "obs": _take(self.states, rows).float(),
+            "actions": _take(self.actions, rows),
+            "returns": returns.float(),
+            "discounts": (discounts * (_take(self.endings, last) != TERMINATED)).float(),
+            "next_obs": _take(self.next_states, last).float(),
+        } | {name: _take(column, rows) for name, column in self.columns.items()}
         if self.masks is not None:
-            fields |= {"action_mask": self.masks[rows, 0], "next_action_mask": self.masks[last, 1]}
+            fields |= {"action_mask": _take(self.masks, rows)[:, 0], "next_action_mask": _take(self.masks, last)[:, 1]}
         return fields
 
     def close_episode(self) -> None:
-        """Keep n-step returns from running out of an episode that was abandoned midway."""
-        if self.added and self.endings[self.next_row - 1] == RUNNING:
+        """Keep n-step returns from running on from the newest row, as the next one will not follow from it."""
+        if self.added > 0 and self.endings[self.next_row - 1] == RUNNING:
             self.endings[self.next_row - 1] = TRUNCATED
+
+    def remember_mask(self, state: np.ndarray, mask: np.ndarray) -> None:
+        """What the agent calls with each new state, once the env has given a mask."""
+        if self.latest is None:
+            self.latest = LatestStep(state, len(mask))
+        self.latest.advance(state, mask)
+
+    def _store_masks(self, row: int, masks: np.ndarray) -> None:
+        if self.masks is None:
+            self.masks = np.ones((self.capacity, *masks.shape), bool)
+        self.masks[row] = masks
 
     def state_dict(self) -> dict[str, Any]:
         return capture_attributes(self._filled_part(), type(self).__name__, exact=True)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added = state["added"]
+        if state.get("latest"):
+            self.latest = LatestStep(self.states[0], 0)
         attributes = self._filled_part()  # its arrays are views, so they are filled in place
         restore_attributes(state, attributes)
         vars(self).update({name: value for name, value in attributes.items() if name not in _BY_ROW})
@@ -170,31 +227,32 @@ class PrioritizedReplay(Replay):
         self.highest = 1.0
 
     def add(
-        self, state: np.ndarray, action: int, reward: float, next_state: np.ndarray, terminated: bool, truncated: bool
+        self,
+        state: np.ndarray,
+        action: int,
+        reward: float,
+        next_state: np.ndarray,
+        terminated: bool,
+        truncated: bool,
+        masks: np.ndarray | None = None,
     ) -> None:
-        self._set_priorities(self.next_row, self.highest)
-        super().add(state, action, reward, next_state, terminated, truncated)
+        row = self.next_row
+        super().add(state, action, reward, next_state, terminated, truncated, masks)
+        block, place = divmod(row, _BLOCK)
+        self.block_sums[block] += self.highest - self.priorities[block, place]
+        self.priorities[block, place] = self.highest
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """One row from each equal slice of the total priority."""
-        ends = self.block_sums.cumsum()
-        masses = (np.arange(count) + rng.random(count)) / count * ends[-1]
-        blocks = ends[:-1].searchsorted(masses, side="right")
-        masses -= ends[blocks] - self.block_sums[blocks]
-        places = (self.priorities[blocks].cumsum(axis=1) <= masses[:, None]).sum(axis=1)
-        return np.asarray(np.minimum(blocks * _BLOCK + places, len(self) - 1))  # rounding may lead past the last row
+        return rows_by_priority(self.priorities, self.block_sums, rng.random(count), len(self))
 
     def weights(self, rows: np.ndarray, correction: float) -> np.ndarray:
         """Importance weights, scaled to at most 1."""
-        priorities = self.priorities.take(rows)
-        return np.asarray((priorities.min() / priorities) ** correction, np.float32)
+        return importance_weights(self.priorities, rows, correction)
 
     def report_errors(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        priorities = (errors.astype(float) + _MIN_ERROR) ** exponent
-        self._set_priorities(rows, priorities)
-        self.highest = max(self.highest, float(priorities.max()))
+        self.highest = max(self.highest, prioritize(self.priorities, self.block_sums, rows, errors, exponent))
 
-    def _set_priorities(self, rows: int | np.ndarray, priorities: float | np.ndarray) -> None:
-        blocks, places = divmod(rows, _BLOCK)
-        self.priorities[blocks, places] = priorities
-        self.block_sums[blocks] = self.priorities[blocks].sum(axis=-1)
+
+def _take(array: np.ndarray, rows: Tensor) -> Tensor:
+    return torch.from_numpy(array).index_select(0, rows)

@@ -90,15 +90,16 @@ class TileSarsa(TDAgent, Traces):
         self.next_action = NO_ACTION
         self.begin_episode()
 
-    def remember_mask(self, state: np.ndarray, mask: np.ndarray | None) -> None:
-        self._legal[0], self._has_masks = True if mask is None else mask, True
+    def remember_mask(self, state: np.ndarray, mask: np.ndarray, terminated: bool) -> None:
+        if not terminated:
+            self._legal[0], self._has_masks = mask, True
 
     def forget_masks(self) -> None:
         self._legal[0], self._has_masks = True, False
 
     def greedy_among(self, state: np.ndarray, mask: np.ndarray) -> int:
         latest, had_masks = self._legal[0].copy(), self._has_masks
-        self.remember_mask(state, mask)
+        self.remember_mask(state, mask, False)
         try:
             return super().greedy_among(state, mask)
         finally:  # to predict is not to learn

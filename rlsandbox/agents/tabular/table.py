@@ -64,14 +64,19 @@ class TabularAgent(TDAgent):
         if self._has_masks:
             self._legal, self._has_masks = np.ones((1, self.n_actions), bool), False
 
-    def remember_mask(self, state: int, mask: np.ndarray | None) -> None:
+    def remember_mask(self, state: int, mask: np.ndarray, terminated: bool) -> None:
         if not self._has_masks:
-            self._legal, self._has_masks = np.ones(self.q.shape, bool), True
-        self._legal[state] = True if mask is None else mask
+            self._make_room_for_masks()
+        if not terminated:
+            for action in range(len(mask)):
+                self._legal[state, action] = mask[action]
+
+    def _make_room_for_masks(self) -> None:
+        self._legal, self._has_masks = np.ones(self.q.shape, bool), True
 
     def greedy_among(self, state: int, mask: np.ndarray) -> int:
         table, had_masks, row = self._legal, self._has_masks, self.legal_in(state).copy()
-        self.remember_mask(state, mask)
+        self.remember_mask(state, mask, False)
         try:
             return super().greedy_among(state, mask)
         finally:  # to predict is not to learn

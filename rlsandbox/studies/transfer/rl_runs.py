@@ -146,7 +146,7 @@ def _cosines(loop: Loop, seed: int, step: int) -> dict[str, float]:
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
     with GlobalRandomness(own_seed):
         if loop.quick_values(0):  # all is stock, so nothing is changed by a loss or depends on a mode
-            duplicate: Any = working_copy(loop.agent, own_seed, "_in_hand")
+            duplicate: Any = working_copy(loop.agent, own_seed, "_current")
         else:
             duplicate = working_copy(loop.agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
             duplicate.stop_training()
