@@ -3,17 +3,22 @@
 import inspect
 import itertools
 import reprlib
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
+import cloudpickle
 import numpy as np
 from gymnasium import ActionWrapper, Space, spaces
 from gymnasium.envs.toy_text import TaxiEnv
+from gymnasium.wrappers import HumanRendering, RecordVideo, RenderCollection
 
-from rlsandbox.core.definitions import is_library_code
+from rlsandbox.core.definitions import is_library_code, is_wholly_library, module_of
 from rlsandbox.core.errors import EnvError
+from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs.trust import Env, layers
 
 _OR_IGNORE = "To ignore the env's masks, set action_masks=False."
+_LEAVE_MASKS_ALONE = ("gymnasium.", "stable_baselines3.")
 
 
 def mask_giver(env: Env) -> Any:
@@ -40,13 +45,44 @@ def doubts_about_masks(env: Env, *, has_given_any: bool) -> list[str]:
     ]
 
 
-def holds_by_default(env: Env) -> bool:
-    """Taxi's own mask is only a hint, as every action is defined there. A mask that the user has put on it is not."""
+def holds_by_default(env: Env) -> bool | None:
+    """Taxi's own mask is only a hint, as every action is defined there. A mask that the user has put on it is not.
+
+    None where a copy of the env cannot be made or stepped to find out.
+    """
     if not isinstance(env.unwrapped, TaxiEnv) or mask_giver(env) is not None:
         return True
-    kinds = [kind for layer in layers(env) for kind in type(layer).__mro__ if not is_library_code(kind)]
-    functions = [member.__code__ for kind in kinds for member in vars(kind).values() if hasattr(member, "__code__")]
-    return any(code.co_name == "action_mask" or "action_mask" in code.co_consts for code in functions)
+    if not is_library_code(cast(Any, TaxiEnv.action_mask)):
+        return True
+    if all(is_wholly_library(layer) and module_of(type(layer)).startswith(_LEAVE_MASKS_ALONE) for layer in layers(env)):
+        return False
+    try:
+        with GlobalRandomness(0):
+            # A deep copy would share the closures, which may hold the user's own instance.
+            spare = cloudpickle.loads(cloudpickle.dumps(env))
+            taxi = spare.unwrapped
+            masks = (info["action_mask"] for info in _infos_in_all_states(spare) if "action_mask" in info)
+            return any(not np.array_equal(mask, TaxiEnv.action_mask(taxi, taxi.s)) for mask in masks)
+    except Exception:
+        return None
+
+
+def _infos_in_all_states(spare: Any) -> Iterator[dict[str, Any]]:
+    """Takes each action in each of Taxi's states, and draws nothing on a screen or into a video."""
+    taxi, space = spare.unwrapped, spare.action_space
+    taxi.render_mode = None
+    for layer in layers(spare):
+        if isinstance(layer, HumanRendering | RecordVideo | RenderCollection):
+            vars(layer).update(step=layer.env.step, reset=layer.env.reset)
+    space.seed(0)
+    actions = space.start + np.arange(space.n) if isinstance(space, spaces.Discrete) else [space.sample()]
+    yield spare.reset(seed=0)[1]
+    for state, action in itertools.product(taxi.P, actions):
+        taxi.s = state
+        _, _, terminated, truncated, info = spare.step(action)
+        yield info
+        if terminated or truncated:
+            yield spare.reset()[1]
 
 
 def mask_size(actions: Space[Any]) -> int:

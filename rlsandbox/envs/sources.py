@@ -105,6 +105,11 @@ class EnvSource:
     def may_give_masks(self, action_masks: bool | None) -> bool:
         """Masks that hold for an agent with this setting, that is. Only a table tells for sure."""
         is_heeded = self._masks_by_default if action_masks is None else action_masks
+        if is_heeded is None:
+            raise InputError(
+                f"cannot tell whether the action mask of {self.name} is Taxi's own, as a copy of the env cannot be "
+                "made or stepped. Set action_masks=True to heed the mask, or action_masks=False to ignore it."
+            )
         return is_heeded and (self.table is None or self.table.legal is not None)
 
     def is_same_as(self, other: "EnvSource") -> bool:

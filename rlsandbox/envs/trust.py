@@ -1,15 +1,18 @@
 """Decides when a table or a simulator is the whole truth about an env, and may stand in for its `step`."""
 
+import functools
 import inspect
+import sys
+import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Generic
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from rlsandbox.core.definitions import mentioned_names, module_of
+from rlsandbox.core.definitions import module_of
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.stock import first_changed
 from rlsandbox.envs.finite import FiniteMDP
@@ -106,23 +109,39 @@ def _own_dynamics(layer: Any) -> str | None:
     if isinstance(layer, FiniteMDP):
         return first_changed(layer, "FiniteMDP.step", "FiniteMDP.reset", "FiniteMDP._draw", "FiniteMDP._info")
     if isinstance(layer, Simulator):
-        if "action_mask" in repr(getattr(getattr(layer.info, "__code__", None), "co_consts", None)):
-            return "action masks"
         return first_changed(layer, "Simulator.step", "Simulator.reset", "Simulator._observation")
     return _first_not_by_gymnasium(layer)
 
 
 def _first_not_by_gymnasium(layer: Any) -> str | None:
-    """Among `step`, `reset`, and the methods and the module's functions that those come to call."""
-    names, helpers = ["step", "reset"], getattr(inspect.getmodule(type(layer)), "__dict__", {})
-    for name in names:  # it grows on the way
-        member = inspect.getattr_static(layer, name, helpers.get(name))
-        member = member.fget if isinstance(member, property) else member
-        if inspect.isfunction(member) and module_of(member).startswith("gymnasium."):
-            names += sorted(mentioned_names(member.__code__) - {*names, "render", "deepcopy", "spec"})
-        elif (callable(member) or hasattr(member, "__get__")) and not isinstance(member, type | np.ufunc):
-            return name
+    """Among all its methods and its module's functions, but for those that only draw or close it."""
+    bases = [base for base in type(layer).__mro__ if base not in (Generic, object)]
+    methods = [item for holder in (layer, *bases) for item in vars(holder).items()]
+    in_module = getattr(inspect.getmodule(type(layer)), "__dict__", {})
+    for name, member in (*methods, *(item for item in in_module.items() if not _is_plain_import(*item))):
+        if "render" not in name and name != "close" and _is_foreign_code(member):
+            return str(name)
     return None
+
+
+def _is_plain_import(name: str, member: Any) -> bool:
+    """Such as `deepcopy`, `cos`, or one of Gymnasium's functions with some arguments filled in."""
+    if isinstance(member, functools.partial):
+        return not _is_foreign_code(member.func)
+    if not callable(member) or getattr(member, "__name__", None) != name:
+        return False
+    return isinstance(member, np.ufunc) or module_of(member).partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_foreign_code(member: Any) -> bool:
+    match member:
+        case property(fget=inner) | staticmethod(__func__=inner) | classmethod(__func__=inner):
+            return _is_foreign_code(inner)
+        case types.FunctionType():
+            return not module_of(member).startswith("gymnasium.")
+        case type() | types.GetSetDescriptorType():
+            return False
+    return callable(member) or hasattr(member, "__get__")
 
 
 def transition_table(env: Env) -> TransitionTable | None:

@@ -1,12 +1,15 @@
 """Action masks hold wherever an action is chosen or valued."""
 
 import os
+import threading
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from doubles import QUIET, SMALL_DQN, Scripted, weights
+from gymnasium.envs.toy_text import TaxiEnv
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from hypothesis import given
@@ -30,6 +33,7 @@ from rlsandbox.agents import (
     Sarsa,
     SarsaLambda,
 )
+from rlsandbox.envs import EnvSource
 from rlsandbox.runner import job
 
 TABULAR = [QLearning, Sarsa, ExpectedSarsa, DoubleQLearning, SarsaLambda, DynaQ]
@@ -226,6 +230,84 @@ def test_a_mask_that_the_user_puts_on_taxi_holds():
             return np.arange(6) == 0
 
     assert not train(QLearning(), OnlySouth(gymnasium.make("Taxi-v4")), 100).q[:, 1:].any()
+
+
+class Mentions(gymnasium.Wrapper):
+    def never_called(self, info):
+        return info["action_mask"]
+
+
+KEY = "action_mask"
+
+
+class NoSouthIn(gymnasium.Wrapper):
+    """No method of it spells out the key."""
+
+    def __init__(self, state):
+        super().__init__(TaxiEnv())
+        self.state = state
+
+    def step(self, action):
+        observation, *outcome, info = self.env.step(action)
+        return observation, *outcome, info | {KEY: info[KEY] * (np.arange(6) >= (observation == self.state))}
+
+
+class OwnRule(TaxiEnv):
+    def action_mask(self, state):
+        return np.arange(6) < 4
+
+
+class SameRule(TaxiEnv):
+    def action_mask(self, state):
+        return super().action_mask(state).astype(bool)
+
+
+@pytest.mark.parametrize(
+    ("env", "holds"),
+    [
+        (lambda: Mentions(gymnasium.make("Taxi-v4", is_rainy=True, fickle_passenger=True)), False),
+        (SameRule, False),
+        (OwnRule, True),
+        (lambda: NoSouthIn(0), True),
+        (lambda: NoSouthIn(399), True),
+        (lambda: NoSouthIn(499), False),  # south is a wall there anyway
+    ],
+)
+def test_a_mask_in_taxis_info_holds_if_it_differs_from_taxis_own_in_any_state(env, holds):
+    assert EnvSource(env).may_give_masks(None) == holds
+
+
+def test_a_wrapper_that_only_mentions_the_mask_changes_nothing():
+    plain, wrapped = (train(QLearning(), env, 300, engine="reference") for env in (TaxiEnv(), Mentions(TaxiEnv())))
+    assert np.array_equal(plain.q, wrapped.q)
+
+
+def test_a_patch_of_taxis_mask_holds(monkeypatch):
+    monkeypatch.setattr(TaxiEnv, "action_mask", OwnRule.action_mask)
+    assert EnvSource("Taxi-v4").may_give_masks(None)
+
+
+def test_finding_out_neither_steps_the_users_taxi_nor_draws_nor_records(monkeypatch):
+    taxi, frames = TaxiEnv("rgb_array"), []
+    monkeypatch.setattr(TaxiEnv, "_render_gui", lambda *_: frames.append(1))
+    step = taxi.step
+    taxi.step = lambda action: (np.random.random(), step(action))[1]
+    np.random.seed(0)
+    assert not EnvSource(Mentions(gymnasium.wrappers.RenderCollection(taxi))).may_give_masks(None)
+    assert (taxi.lastaction, frames, np.random.random()) == (None, [], np.random.RandomState(0).random())
+
+
+def test_a_taxi_in_gymnasiums_wrappers_is_not_copied(monkeypatch):
+    monkeypatch.delattr(cloudpickle, "dumps")
+    assert not EnvSource(gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("Taxi-v4"))).may_give_masks(None)
+
+
+def test_for_a_wrapped_taxi_that_cannot_be_copied_the_agent_must_say():
+    env = Mentions(TaxiEnv())
+    env.lock = threading.Lock()
+    with pytest.raises(InputError, match="Set action_masks=True to heed the mask, or action_masks=False"):
+        train(QLearning(), env, 200)
+    assert train(QLearning(action_masks=False, learning_rate=1), env, 200).q.min() <= -10
 
 
 @given(

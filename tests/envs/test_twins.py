@@ -159,6 +159,7 @@ def test_anything_of_the_users_means_the_real_env(env, cause):
         ("Acrobot-v1", acrobot, "rk4"),
         ("Blackjack-v1", blackjack, "is_natural"),
         ("CartPole-v1", CartPoleEnv, "reset"),
+        ("CartPole-v1", gymnasium.Env, "reset"),
         ("CartPole-v1", gymnasium.wrappers.TimeLimit, "step"),
         ("FrozenLake-v1", FrozenLakeEnv, "step"),
     ],
@@ -168,6 +169,26 @@ def test_a_patch_is_noticed_however_deep_and_well_disguised(name, owner, member,
     original = getattr(owner, member)
     monkeypatch.setattr(owner, member, functools.wraps(original)(lambda *given, **named: original(*given, **named)))
     assert EnvSource(name).why_no_simulator.endswith(f"has its own {member}")
+
+
+@pytest.mark.parametrize("member", ["render", "_render_gui", "close"])
+def test_a_patch_that_only_draws_does_not_matter(member, monkeypatch):
+    monkeypatch.setattr(FrozenLakeEnv, member, lambda *_: None)
+    assert EnvSource("FrozenLake-v1").why_no_simulator is None
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "member", "stand_in"),
+    [("Blackjack-v1", blackjack, "score", sum), ("Acrobot-v1", acrobot, "cos", np.sin)],
+)
+def test_a_librarys_function_in_the_place_of_another_is_noticed(name, owner, member, stand_in, monkeypatch):
+    monkeypatch.setattr(owner, member, stand_in)
+    assert EnvSource(name).why_no_simulator.endswith(f"has its own {member}")
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "LunarLander-v3", "Hopper-v5", "Taxi-v4"])
+def test_what_gymnasium_imports_is_not_taken_for_a_patch(name):
+    assert EnvSource(name).is_as_shipped
 
 
 def test_a_constant_that_is_computed_anew_in_each_step_is_no_constant(monkeypatch):
