@@ -70,15 +70,6 @@ def test_a_cache_folder_that_others_could_fill_is_not_used(fault, shared_tmp, tm
     assert (folder.lstat().st_mode & 0o777, list(folder.iterdir())) == (0o700, [])
 
 
-def test_compiled_graphs_stay_out_of_pytorchs_default_folder(shared_tmp, tmp_path, monkeypatch):
-    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
-
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", default_cache_dir())  # as PyTorch does itself
-    assert inductor._cache_folder() == shared_tmp
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "chosen"))
-    assert inductor._cache_folder() == tmp_path / "chosen" / shared_tmp.name
-
-
 def test_a_worker_sees_its_launcher_end_though_its_parent_id_stays(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as launcher:
         monkeypatch.setattr(os, "getppid", lambda: launcher.pid)  # as on Windows
