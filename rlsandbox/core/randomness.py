@@ -7,6 +7,7 @@ import random
 import sys
 import threading
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def derive_env_seed(seed: int, stream: Stream, index: int = 0) -> int:
 
 
 class GlobalRandomness:
-    """Seeds `random`, `numpy.random` and torch for a block, and then gives the caller's streams back.
+    """Seeds `random`, `numpy.random` and torch, on any device, for a block, and then gives the caller's streams back.
 
     Dropout, TorchJD, Stable-Baselines3 and many users' envs draw from these generators. A process has only one of
     each, so such blocks on different threads take turns.
@@ -58,8 +59,7 @@ class GlobalRandomness:
         np.random.seed(self._seed)
         if torch := sys.modules.get("torch"):
             torch.default_generator.manual_seed(self._seed)
-            if torch.cuda.is_initialized():
-                torch.cuda.manual_seed_all(self._seed)
+            _seed_gpus(torch)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -82,8 +82,10 @@ class GlobalRandomness:
         state: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}
         if torch := sys.modules.get("torch"):
             state["torch"] = torch.get_rng_state().numpy()
-            if torch.cuda.is_initialized():
+            if _cuda_has_left_seed(torch):
                 state["cuda"] = [each.numpy() for each in torch.cuda.get_rng_state_all()]
+            if torch.backends.mps.is_built():
+                state["mps"] = torch.mps.get_rng_state().numpy()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -92,8 +94,26 @@ class GlobalRandomness:
         np.random.set_state(state["numpy"])
         if "torch" in state and (torch := sys.modules.get("torch")):
             torch.set_rng_state(torch.from_numpy(state["torch"]))
-            if "cuda" in state:
-                torch.cuda.set_rng_state_all([torch.from_numpy(each) for each in state["cuda"]])
+            _seed_gpus(torch)
+            if "cuda" in state and torch.cuda.is_available():
+                torch.cuda.init()  # or torch would queue these states, and then put the queued seed over them
+                torch.cuda.set_rng_state_all(map(torch.from_numpy, state["cuda"][: torch.cuda.device_count()]))
+            if "mps" in state and torch.backends.mps.is_built():
+                torch.mps.set_rng_state(torch.from_numpy(state["mps"]))
+
+
+def _seed_gpus(torch: ModuleType) -> None:
+    """Gives them the seed of the CPU's generator. That starts no GPU: torch keeps the seed until CUDA is first used."""
+    if torch.backends.cuda.is_built():
+        torch.cuda.manual_seed_all(torch.initial_seed())
+    if torch.backends.mps.is_built():
+        torch.mps.manual_seed(torch.initial_seed())
+
+
+def _cuda_has_left_seed(torch: ModuleType) -> bool:
+    """Until it has, `_seed_gpus` restores it. So a CPU run stores no state that would need a GPU to load."""
+    generators = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return any(each.get_offset() or each.initial_seed() != torch.initial_seed() for each in generators)
 
 
 @contextlib.contextmanager

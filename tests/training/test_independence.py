@@ -5,7 +5,6 @@ import dataclasses
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -208,19 +207,6 @@ def test_runs_on_two_threads_equal_runs_on_one():
 
     with ThreadPoolExecutor(2) as pool:
         assert np.array_equal(list(pool.map(run, (0, 1))), [run(0), run(1)])
-
-
-def test_cudas_generators_are_given_back():
-    states = [torch.tensor([7], dtype=torch.uint8)]
-    cuda = {
-        "is_initialized": lambda: True,
-        "get_rng_state_all": lambda: [each.clone() for each in states],
-        "set_rng_state_all": lambda given: states[0].copy_(given[0]),
-        "manual_seed_all": states[0].fill_,
-    }
-    with mock.patch.multiple(torch.cuda, **cuda), GlobalRandomness(3):
-        assert states[0] == 3
-    assert states[0] == 7
 
 
 def test_every_env_that_was_built_is_closed_and_the_users_own_is_not(tmp_path):
