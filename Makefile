@@ -1,16 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: install demo test lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+# The demo needs no extra. Those in dev include Box2D, which has no wheel for some platforms.
+.venv/installed-for-demo: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(PIP_INSTALL) .
 	touch $@
 
-demo: install
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP_INSTALL) ".[dev]"
+	touch $@ .venv/installed-for-demo
+
+demo: .venv/installed-for-demo
 	$(BIN)/rlsandbox demo
 
 test: install
