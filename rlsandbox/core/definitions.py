@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from rlsandbox.core.sources_on_disk import is_library_file
+from rlsandbox.core.sources_on_disk import home_of_dependency, is_library_file
 
 
 @functools.lru_cache(maxsize=1024)
@@ -42,7 +42,7 @@ def contents(cell: types.CellType) -> Any:
 
 
 def is_library_code(definition: types.FunctionType | type) -> bool:
-    """Whether it was written in an installed package, where a walk through the user's code may stop."""
+    """Whether it was written in a library, where a walk through the user's code may stop."""
     return is_library_module(module_of(definition))
 
 
@@ -63,10 +63,12 @@ def is_wholly_library(value: object) -> bool:
 
 
 def is_library_module(module_name: str) -> bool:
-    if module_name.partition(".")[0] in sys.stdlib_module_names:
+    if (package := module_name.partition(".")[0]) in sys.stdlib_module_names:
         return True
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    return module_name != "__main__" and file is not None and is_library_file(file)
+    if module_name == "__main__" or (file := getattr(sys.modules.get(module_name), "__file__", None)) is None:
+        return False
+    # An editable NumPy keeps its compiled modules in a build folder, outside the package.
+    return is_library_file(file) or home_of_dependency(package) is not None
 
 
 def copy_of_function(

@@ -14,6 +14,13 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _MOST_BYTES_READ = 2**26
 _KNOWN_BY_VERSION = {"numba", "numpy", "pandas", "rlsandbox", "scipy", "sklearn", "torch"}
 """Too large to read at each launch. The runner has a fingerprint for each."""
+_DEPENDENCIES = _KNOWN_BY_VERSION | {
+    *("PIL", "charset_normalizer", "cloudpickle", "filelock", "gymnasium", "jinja2", "joblib", "lazy_loader"),
+    *("matplotlib", "openpyxl", "psutil", "pydantic", "rich", "safetensors", "stable_baselines3", "tensorboard"),
+    *("threadpoolctl", "typer", "Box2D", "dask", "distributed", "huggingface_hub", "minigrid", "mujoco", "optuna"),
+    *("pygame", "sb3_contrib", "soundfile", "torchjd", "transformers"),
+}
+"""These are libraries wherever they lie, as in an editable install or on PYTHONPATH."""
 
 
 def file_digest(path: Path) -> str:
@@ -56,7 +63,19 @@ def package_digests(names: Iterable[str]) -> dict[str, str]:
 def is_library_file(file: str) -> bool:
     path = Path(file).resolve()
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return installed or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_PACKAGE)
+    homes = [_STANDARD_LIBRARY, _PACKAGE, *filter(None, map(home_of_dependency, (*path.parts, path.stem)))]
+    return installed or any(map(path.is_relative_to, homes))
+
+
+def home_of_dependency(name: str) -> Path | None:
+    """The folder or the one file that this import name leads to, if rlsandbox or one of its extras depends on it."""
+    try:
+        spec = importlib.util.find_spec(name) if name in _DEPENDENCIES else None
+    except (ImportError, ValueError):  # a stand-in that was made at run time
+        return None
+    if spec is None or spec.origin is None:
+        return None
+    return Path(spec.origin).resolve().parent if spec.submodule_search_locations else Path(spec.origin).resolve()
 
 
 def _python_files(path: Path) -> list[Path]:
