@@ -12,10 +12,11 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import cached_njit
 from rlsandbox.compiled.compiled_env import spare_driver
+from rlsandbox.core.errors import EnginesDisagreeError
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
-from rlsandbox.training.loop import EnginesDisagreeError, Loop
+from rlsandbox.training.loop import Loop
 from rlsandbox.training.playing import Game, Played
 
 

@@ -21,11 +21,11 @@ from rlsandbox.compiled.audits import (
 from rlsandbox.compiled.compiled_env import driver_on_trial
 from rlsandbox.compiled.methods.layout import Layout
 from rlsandbox.compiled.steps import CompiledSteps
+from rlsandbox.core.errors import EnginesDisagreeError
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget, Stop
-from rlsandbox.training.loop import EnginesDisagreeError
 from rlsandbox.training.python_loop import PythonLoop
 
 _STEPS_PER_CALL = 200_000  # Ctrl-C is only noticed between calls

@@ -30,6 +30,10 @@ class NonFiniteError(FloatingPointError):
     """A reward, an observation or a loss was NaN or infinite."""
 
 
+class EnginesDisagreeError(Exception):
+    """An audit has failed, so all that compiled code gave is in doubt. The work starts again on the reference engine."""
+
+
 class EnvError(InputError):
     """An env gave what it must not. Its arguments are the fault and the remedy."""
 

@@ -146,7 +146,7 @@ class Inventory:
         self.tensors.append((label, tensor))
         self.facts.append(f"{tensor_signature(tensor)} {tensor.requires_grad}")
         self._enter(label, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks))
-        if self._gradients and tensor.is_leaf:
+        if self._gradients and tensor.is_leaf and (tensor.requires_grad or tensor.grad is not None):
             self._hold(f"{label}.grad", tensor, "grad", tensor.grad)
 
     def _enter_object(self, label: str, value: Any) -> None:

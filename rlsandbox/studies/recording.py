@@ -9,7 +9,7 @@ from typing import Any
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.storage import plain_settings
-from rlsandbox.core.errors import as_number, saying_when
+from rlsandbox.core.errors import EnginesDisagreeError, as_number, saying_when
 from rlsandbox.core.fingerprints import state_digest
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.resumable import ReplayMismatchError
@@ -18,7 +18,7 @@ from rlsandbox.records.checksums import learned_parts
 from rlsandbox.records.snapshots import UnsavableError
 from rlsandbox.runner.job import Run, RunError
 from rlsandbox.training.budget import Stop
-from rlsandbox.training.loop import EnginesDisagreeError, Loop
+from rlsandbox.training.loop import Loop
 
 _LOG_POINTS = 100
 _SLICE_SECONDS = 0.2

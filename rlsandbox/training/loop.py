@@ -14,10 +14,6 @@ from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.episode_log import EpisodeLog
 
 
-class EnginesDisagreeError(Exception):
-    """An audit has failed, so all that this loop computed is in doubt. The run starts again on the reference engine."""
-
-
 class Loop(ABC):
     is_compiled = False
     may_draw_globally = True

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from rlsandbox.agents.base import Agent, AgentT
-from rlsandbox.core.errors import InputError, notices, require_at_most, whole_number
+from rlsandbox.core.errors import EnginesDisagreeError, InputError, notices, require_at_most, whole_number
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.sources import EnvLike, EnvSource, opened
@@ -12,7 +12,6 @@ from rlsandbox.envs.trust import Env
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy
 from rlsandbox.training.engines import Engine, choose_engine
-from rlsandbox.training.loop import EnginesDisagreeError
 from rlsandbox.training.starting import started_loop
 
 

@@ -19,6 +19,7 @@ from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative
 from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.stock import is_stock
+from rlsandbox.core.tensors import as_array
 from rlsandbox.core.traced import traced
 from rlsandbox.networks.shared_trunk import Shape
 
@@ -136,18 +137,24 @@ class DQN(QNetworkAgent):
 
     def update(self) -> None:
         """One gradient step, on a batch from every task."""
-        shape = len(self.replays), self.batch_size
-        rows, weights, errors = np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.float32)
-        measures = np.empty(3)
         if self._has_own_draw_batch:
-            self._fit_batches([self.draw_batch(task) for task in range(len(self.replays))], rows, errors, measures)
-        else:
-            for task in range(len(self.replays)):
-                rows[task], weights[task] = self._draw_rows(task)
-            self._fit_rows(rows, weights, errors, measures)
-        self._tally.add_update(measures[0], measures[1], measures[2])
+            self._update_on([self.draw_batch(task) for task in range(len(self.replays))])
+            return
+        shape, measures = (len(self.replays), self.batch_size), np.empty(3)
+        rows, weights, errors = np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.float32)
+        for task in range(len(self.replays)):
+            rows[task], weights[task] = self._draw_rows(task)
+        self._fit_rows(rows, weights, errors, measures)
+        self._tally.add_update(measures)
         for task in range(len(self.replays)):
             self.replays[task].report_errors(rows[task], errors[task], self.priority_exponent)
+
+    def _update_on(self, batches: list[Batch]) -> None:
+        self._current.batches.clear()
+        self._fit(batches, measures := np.empty(3))
+        self._tally.add_update(measures)
+        for replay, batch in zip(self.replays, batches, strict=True):
+            replay.report_errors(as_array(batch.rows), as_array(batch.errors), self.priority_exponent)
 
     def draw_batch(self, task: int) -> Batch:
         batch = self._current.batches[task] = self._gather(task, *map(torch.tensor, self._draw_rows(task)))
@@ -168,11 +175,13 @@ class DQN(QNetworkAgent):
     @traced
     def _fit_rows(self, rows: Any, weights: Any, errors: Any, measures: Any) -> None:
         batches = [self._gather(task, rows[task], weights[task]) for task in range(len(rows))]
-        self._fit_batches(batches, rows, errors, measures)
+        self._fit(batches, measures)
+        for task, batch in enumerate(batches):
+            errors[task] = batch.errors
 
     @traced
-    def _fit_batches(self, batches: list[Batch], rows: Any, errors: Any, measures: Any) -> None:
-        """Writes each row's place and error, and the mean loss, the gradient's norm and the mean value."""
+    def _fit(self, batches: list[Batch], measures: Any) -> None:
+        """Writes to `measures` the mean loss, the gradient's norm and the mean value of the actions taken."""
         self._adopt_new_parameters()
         values, losses = [], []
         for task, batch in enumerate(batches):
@@ -182,7 +191,6 @@ class DQN(QNetworkAgent):
                 values.append(self._checked_values(self.online(batch.obs)).gather(1, batch.actions[:, None]).mean())
             self.network.train()
             losses.append(self._weighted_loss(batch))
-            rows[task], errors[task] = batch.rows, batch.errors
         self.learner.backward(losses)
         self._set_exploring_mode()
         measures[1] = self.learner.step(self.learning_rate, self.max_grad_norm)
@@ -218,9 +226,8 @@ class DQN(QNetworkAgent):
 
     def _weighted_loss(self, batch: Batch) -> Tensor:
         """The weighted mean of `batch_loss`. It leaves the size of each row's error in the batch."""
-        self._current.batches[self.task] = batch
-        row_losses = self._require_shape("batch_loss", self.batch_loss(batch), batch.weights.shape)
-        self._current.batches.pop(self.task)
+        with self._current.holding(self.task, batch):
+            row_losses = self._require_shape("batch_loss", self.batch_loss(batch), batch.weights.shape)
         errors = row_losses.abs().sqrt() if batch.errors is None else batch.errors.abs()
         batch.errors = self._require_shape("batch.errors", errors, row_losses.shape).detach()
         return (row_losses * batch.weights).mean()
@@ -257,6 +264,9 @@ class DQN(QNetworkAgent):
     def start_training(self) -> None:
         self._require_memory_for_batch()
         super().start_training()
+        for task in reversed(range(len(self.replays))):  # a trace that made them would change the agent
+            self.task = task
+            _ = self.online, self.target
         for replay in self.replays:
             replay.close_episode()
 

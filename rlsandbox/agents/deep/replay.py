@@ -1,6 +1,8 @@
 """Experience replay: uniform or prioritized, with n-step returns worked out when a batch is drawn."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -48,6 +50,14 @@ class CurrentBatches:
 
     def __init__(self) -> None:
         self.batches: dict[int, Batch] = {}
+
+    @contextlib.contextmanager
+    def holding(self, task: int, batch: Batch) -> Iterator[None]:
+        earlier, self.batches = self.batches, {task: batch}
+        try:
+            yield
+        finally:
+            self.batches = earlier
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CurrentBatches, ()

@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from rlsandbox.core.errors import NonFiniteError
 
 
@@ -17,7 +19,8 @@ class Tally:
     gradient_norm_sum: float = 0.0
     value_sum: float = 0.0
 
-    def add_update(self, loss: float, gradient_norm: float, value: float) -> None:
+    def add_update(self, measures: np.ndarray) -> None:
+        loss, gradient_norm, value = float(measures[0]), float(measures[1]), float(measures[2])
         if not math.isfinite(loss + gradient_norm):
             raise NonFiniteError("the loss or its gradient is not finite")
         self.updates += 1

@@ -1,0 +1,123 @@
+"""A trace's program, with the addresses of one owner's tensors. One trace so serves every seed and float setting."""
+
+import ctypes
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlsandbox.compiled.tensors.graph import BAD_INDEX, GUARD_FAILED
+from rlsandbox.compiled.tensors.memory import Regions, address_of
+from rlsandbox.compiled.tensors.tracing import Trace, holders_in
+from rlsandbox.compiled.tensors.trees import Flattened, rebuilt
+from rlsandbox.compiled.watch import Watch
+from rlsandbox.core.errors import EnginesDisagreeError
+from rlsandbox.core.inventory import NUMBERS, Inventory, Place, number_kind
+
+NOT_RUN: Any = object()
+"""In place of a result: a guard has failed, and nothing has changed."""
+OUT_OF_RANGE = "an index is out of range in compiled code"
+
+
+class Binding:
+    def __init__(self, trace: Trace, inventory: Inventory, regions: Regions, call: Flattened) -> None:
+        self.trace, n_arguments = trace, len(call.leaves)
+        self._objects = call.objects  # so that no others take their ids
+        self.frozen_arrays = [inventory.arrays[number][1] for number in trace.frozen_arrays]
+        self.arrays = [array for _, array in inventory.arrays]
+        self.watch = Watch(inventory, self.frozen_arrays)
+        self.numbers = [(place, number_kind(place.get())) for place in inventory.numbers]
+        self.first_argument, self.first_number = len(regions.addresses), len(regions.addresses) + n_arguments
+        self._cells = [cell_for(kind) for _, kind in self.numbers]
+        self._floats = [ctypes.c_double() for _ in range(n_arguments)]
+        self._readers = [
+            (p.getter(), p.key, kind, cell) for (p, kind), cell in zip(self.numbers, self._cells, strict=True)
+        ]
+        addresses = [*regions.addresses, *map(ctypes.addressof, self._floats + self._cells), *[0] * len(trace.outputs)]
+        self.table = (ctypes.c_int64 * len(addresses))(*addresses)
+        self.written = [
+            (regions.addresses[each], regions.addresses[each] + regions.sizes[each]) for each in trace.written_regions
+        ]
+        holders = holders_in(inventory)
+        self.stores = [(Place("", holders[store.holder], store.key), store) for store in trace.stores]
+        self.stored_in_place = [place for place, store in self.stores if store.is_in_place]
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether a call leaves more to do than the program does."""
+        return bool(self.trace.outputs) or len(self.stored_in_place) < len(self.stores)
+
+    def is_current(self) -> bool:
+        """Also reads the owner's numbers."""
+        if not self.watch.is_unchanged():
+            return False
+        for get, key, kind, cell in self._readers:
+            value = get(key, None)
+            if type(value) is not kind and not (isinstance(value, NUMBERS) and number_kind(value) is kind):
+                return False
+            cell.value = value
+        return True
+
+    def run(self, call: Flattened) -> Any:
+        trace, table = self.trace, self.table
+        for number, leaf in enumerate(call.leaves):
+            if type(leaf) is float:
+                self._floats[number].value = leaf
+            else:
+                table[self.first_argument + number] = address_of(leaf)
+        outputs = list(map(_new_output, trace.outputs))
+        for slot, output in enumerate(outputs, len(table) - len(outputs)):
+            table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
+        if status := trace.program.function(table):
+            if status == GUARD_FAILED:
+                return NOT_RUN
+            assert status == BAD_INDEX
+            raise EnginesDisagreeError(OUT_OF_RANGE)
+        for number in trace.stored_numbers:
+            place, kind = self.numbers[number]
+            place.set(kind(self._cells[number].value))
+        for place, store in self.stores:
+            if not store.is_in_place:
+                place.set(None if store.output is None else outputs[store.output])
+        values = (
+            each if isinstance(each, Tensor) else kind(each.value)
+            for each, kind in zip(outputs, trace.outputs, strict=True)
+        )
+        result, assignments = rebuilt(trace.result, values, iter(()))
+        for container, key, value in assignments:
+            call.containers[container][key] = value
+        return result
+
+
+class OwnTensors:
+    """Where Python would assign a new tensor, a program writes into the old one. So no one else may hold that one."""
+
+    def __init__(self) -> None:
+        self._by_place: dict[tuple[int, Any], list[Any]] = {}
+
+    def claim(self, places: list[Place]) -> bool:
+        """Puts a copy in each place whose tensor is not known to be ours alone. Returns whether there was any."""
+        shared = [place for place in places if not self._is_ours(place)]
+        for place in shared:
+            place.set(place.get().clone())
+            entry = self._by_place[id(place.holder), place.key] = [place.get(), place.get().untyped_storage()]
+            entry.append(_references(entry))
+        return bool(shared)
+
+    def _is_ours(self, place: Place) -> bool:
+        entry = self._by_place.get((id(place.holder), place.key))
+        return entry is not None and place.get() is entry[0] and _references(entry) == entry[2]
+
+
+def _references(entry: list[Any]) -> tuple[int, int]:
+    """To the tensor, and to its memory, which a view holds too."""
+    return sys.getrefcount(entry[0]), torch._C._storage_Use_Count(entry[1]._cdata)
+
+
+def cell_for(kind: type) -> Any:
+    return ctypes.c_double() if kind is float else ctypes.c_int64()
+
+
+def _new_output(kind: Any) -> Any:
+    return cell_for(kind) if isinstance(kind, type) else torch.empty_strided(kind[1], kind[2], dtype=kind[0])
