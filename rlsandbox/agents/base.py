@@ -3,7 +3,6 @@
 import contextlib
 import copy
 from abc import ABC, abstractmethod
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -15,19 +14,20 @@ from gymnasium.spaces import Discrete
 from rlsandbox.agents.configurable import Configurable
 from rlsandbox.agents.readings import EnvReading
 from rlsandbox.agents.settings import Learned
+from rlsandbox.agents.state import (
+    capture_state,
+    copy_state_from_class,
+    note_what_setup_made,
+    restore_state,
+    starting_state,
+)
 from rlsandbox.core.errors import EnvError, InputError
-from rlsandbox.core.privacy import is_long_secret, placeholders, swapped
 from rlsandbox.core.traced import mark_overrides
 from rlsandbox.core.traced import traced as traced
 from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.masks import checked_mask, mask_size
 from rlsandbox.envs.normalisation import Statistics
-from rlsandbox.records.layer_state import changed_since, loose_attributes, set_loose_attributes
-from rlsandbox.records.snapshots import UnsavableError, capture, capture_attributes, is_state, restore_attributes
-
-_BOOKKEEPING = frozenset({"_schedules", "_setting_names", "_given", "_assigned", "_arguments", "_secrets"})
-_LAYER_ATTRIBUTES = "(attributes of layers)"
 
 AgentT = TypeVar("AgentT", bound="Agent")
 
@@ -146,7 +146,7 @@ class Agent(Configurable, ABC):
         for name in self._assigned - settings.keys():
             setattr(agent, name, self.settings()[name])
         if not self.spaces:
-            for name, value in (self.starting_state() or {}).items():
+            for name, value in starting_state(self).items():
                 vars(agent).setdefault(name, copy.deepcopy(value, {id(self): agent}))
         return agent
 
@@ -182,24 +182,13 @@ class Agent(Configurable, ABC):
                 self.check_actions(task.actions)
             self.spaces, self.rng = tuple(spaces), rng
             self.latest_by_task = [Latest() for _ in spaces]
-            self.copy_state_from_class()
+            copy_state_from_class(self)
             self.follow_schedules()
             self.encoders = [self.make_encoder(task.observations) for task in spaces]
             self.setup()
-            self._layers_as_built = loose_attributes(vars(self))
-            self._secrets = {name: value for name, value in vars(self).items() if is_long_secret(name, value)}
+            note_what_setup_made(self)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
-
-    def copy_state_from_class(self) -> None:
-        """A list, a dict or an array on its class becomes its own, or all its runs would share it."""
-        for name, value in ChainMap(*(dict(vars(base)) for base in type(self).__mro__)).items():
-            is_constant = isinstance(value, int | float | str | frozenset | None) or hasattr(value, "__get__")
-            if is_state(value) and not (is_constant or name in vars(self) or name.startswith(("__", "_abc_"))):
-                with contextlib.suppress(UnsavableError):  # a table of functions, say, is no state
-                    capture(value, name)
-                    if (own := copy.deepcopy(value)) is not value:
-                        setattr(self, name, own)
 
     def check_actions(self, actions: Space[Any]) -> None:
         if not isinstance(actions, Discrete):
@@ -280,35 +269,12 @@ class Agent(Configurable, ABC):
         """Whether `state_dict` holds all that is needed to go on exactly."""
         return True
 
-    def starting_state(self) -> Any:
-        """What training starts from besides the settings: earlier learning, or attributes that were assigned."""
-        if self.spaces:
-            return self._learned(exact=True)
-        return {name: value for name, value in vars(self).items() if name not in {*_BOOKKEEPING, *self._setting_names}}
-
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         """The learned state as plain data. A checkpoint is `exact`; a saved agent may leave things out."""
-        learned = self._learned(exact=exact)
-        if changed := changed_since(loose_attributes(learned), vars(self).get("_layers_as_built", {})):
-            learned[_LAYER_ATTRIBUTES] = changed
-        state = capture_attributes(learned, self.name, exact=exact)
-        return swapped(state, placeholders(self.settings()))
+        return capture_state(self, exact=exact)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        secrets = {placeholder: secret for secret, placeholder in placeholders(self.settings()).items()}
-        restore_attributes(swapped(state, secrets), vars(self))
-        set_loose_attributes(vars(self), vars(self).pop(_LAYER_ATTRIBUTES, {}))
-
-    def _learned(self, *, exact: bool) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            # A hook may change a numeric setting, such as a counter, so a checkpoint keeps those too.
-            if name not in _BOOKKEEPING | self.not_saved
-            and (name not in self._setting_names or (exact and isinstance(value, int | float | list | dict)))
-            and is_state(value)
-            and not (isinstance(value, str) and vars(self).get("_secrets", {}).get(name) == value)  # setup remakes it
-        }
+        restore_state(self, state)
 
     def require_trained(self) -> None:
         if not self.spaces:

@@ -203,9 +203,6 @@ class SB3(Agent):
     def can_resume(self) -> bool:
         return False
 
-    def starting_state(self) -> Any:
-        return self.state_dict() if self.spaces else None
-
     def state_dict(self, *, exact: bool = False) -> dict[str, Any]:
         model = self.model
         tensors = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.agents.state import starting_state
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import as_number, saying_when
 from rlsandbox.core.fingerprints import state_digest
@@ -36,7 +37,7 @@ def agent_identity(agent: Agent) -> dict[str, Any]:
 
 def agent_parts(agent: Agent) -> dict[str, object]:
     """For a job's `made_of`."""
-    start = agent.starting_state()
+    start = starting_state(agent)
     return {"the agent's code": type(agent), "the agent's settings": agent.settings(), "the agent's first state": start}
 
 

@@ -11,6 +11,7 @@ from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
+from rlsandbox.agents.state import copy_state_from_class
 from rlsandbox.core.definitions import contents, copy_of_function
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.randomness import Stream, derive_seed
@@ -22,7 +23,7 @@ from rlsandbox.envs.spaces import means_the_same
 def private_copy(agent: AgentT) -> AgentT:
     """A copy that later edits do not reach, not even those of a list or a dict on its class."""
     agent = copy.deepcopy(agent)
-    agent.copy_state_from_class()
+    copy_state_from_class(agent)
     return agent
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.settings import Learned, Positive, Size
+from rlsandbox.agents.state import learned_attributes, note_what_setup_made
 from rlsandbox.core.errors import InputError
 from rlsandbox.envs.encoders import ArrayEncoder, brightest
 from rlsandbox.networks.balancing import hides_state
@@ -31,7 +32,6 @@ from rlsandbox.networks.shared_trunk import (
     mlp_trunk,
 )
 from rlsandbox.networks.sharing import build_network, check_sharing
-from rlsandbox.records.layer_state import loose_attributes
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
 
@@ -114,7 +114,7 @@ class QNetworkAgent(Agent):
 
     @functools.cached_property
     def learner(self) -> Learner:
-        own = [value for name, value in self._learned(exact=False).items() if name != "target_network"]
+        own = [value for name, value in learned_attributes(self).items() if name != "target_network"]
         have_an_optimizer = {each for optimizer in self._own_optimizers().values() for each in _trained_by(optimizer)}
         others = [parameter for parameter in _parameters_in(own) if parameter not in have_an_optimizer]
         return Learner(self.network, len(self.spaces), self.balance, self.make_optimizer, others)
@@ -161,7 +161,7 @@ class QNetworkAgent(Agent):
         super().attach(spaces, rng)
         self.network.to(self.device).eval()
         _ = self.target_network, self.learner
-        self._layers_as_built = loose_attributes(vars(self))
+        note_what_setup_made(self)
         self._refuse_idle_optimizers()
 
     def start_training(self) -> None:
