@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.errors import saying_when
 from rlsandbox.envs.driver import Driver, Step
