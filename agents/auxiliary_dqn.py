@@ -17,6 +17,7 @@ class AuxiliaryDQN(DQN):
 
     def batch_loss(self, batch: Batch) -> Tensor:
         features = self.network.get_submodule("trunk")(batch.obs)
-        change = self.predictor(torch.cat([features, torch.eye(self.n_actions)[batch.actions]], dim=1))
+        actions = torch.eye(self.n_actions, device=self.device)[batch.actions]
+        change = self.predictor(torch.cat([features, actions], dim=1))
         errors: Tensor = batch.obs + change - batch.next_obs
         return super().batch_loss(batch) + self.prediction_weight * errors.square().mean(1)

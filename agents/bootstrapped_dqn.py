@@ -40,5 +40,5 @@ class BootstrappedDQN(DQN):
         with torch.no_grad():
             best = self.mask_next(self.target(batch.next_obs)).amax(1)
             targets = batch.returns[:, None] + batch.discounts[:, None] * best
-        values = self.online(batch.obs)[torch.arange(len(batch.actions)), batch.actions]
+        values = self.online(batch.obs)[torch.arange(len(batch.actions), device=self.device), batch.actions]
         return (self.td_loss(values, targets) * batch.mask).mean(1)  # type: ignore[no-any-return]

@@ -24,7 +24,7 @@ class C51(DQN):
         return outputs.softmax(2) @ self.support
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        rows, support = torch.arange(len(batch.actions)), self.support
+        rows, support = torch.arange(len(batch.actions), device=self.device), self.support
         with torch.no_grad():
             following = self.target(batch.next_obs)
             chances = following[rows, self.mask_next(self.action_values(following)).argmax(1)].softmax(1)

@@ -18,12 +18,12 @@ class QRDQN(DQN):
         return outputs.mean(2)
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        rows = torch.arange(len(batch.actions))
+        rows = torch.arange(len(batch.actions), device=self.device)
         with torch.no_grad():
             following = self.target(batch.next_obs)
             best = following[rows, self.mask_next(self.action_values(following)).argmax(1)]
             targets = batch.returns[:, None] + batch.discounts[:, None] * best
         errors = targets[:, :, None] - self.online(batch.obs)[rows, batch.actions][:, None, :]
-        levels = (torch.arange(self.quantiles) + 0.5) / self.quantiles
+        levels = (torch.arange(self.quantiles, device=self.device) + 0.5) / self.quantiles
         huber = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
         return (torch.where(errors < 0, 1 - levels, levels) * huber).mean(1).sum(1)

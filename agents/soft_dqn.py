@@ -1,4 +1,4 @@
-"""Overrides only the backup, so the rest stays on the kernels, with no wait for a compiler."""
+"""Overrides only the backup."""
 
 import torch
 from torch import Tensor

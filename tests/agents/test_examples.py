@@ -7,19 +7,25 @@ import torch
 from doubles import QUIET, SMALL_DQN, attached, weights
 from gymnasium.spaces import Box, Discrete
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from agents.auxiliary_dqn import AuxiliaryDQN
 from agents.bootstrapped_dqn import BootstrappedDQN
 from agents.c51 import C51
 from agents.combined_replay import CombinedReplayDQN
+from agents.cross_stitch import CrossStitch
+from agents.layer_norm_dqn import LayerNormDQN
 from agents.munchausen import Munchausen
 from agents.n_step_sarsa import NStepSarsa
 from agents.noisy_dqn import NoisyDQN
 from agents.polyak_dqn import PolyakDQN
 from agents.qr_dqn import QRDQN
+from agents.soft_dqn import SoftDQN
 from agents.ucb import UCB
 from rlsandbox import Experiment, Linear, evaluate, load_agent, train
 from rlsandbox.agents import DQN, Batch
+from rlsandbox.agents.deep import network_agent
 from rlsandbox.envs import GridWorld
 from rlsandbox.runner import job
 
@@ -72,6 +78,35 @@ def test_own_losses_mix_with_tasks_n_steps_and_priorities(kind, caplog, tmp_path
     default.save(tmp_path / "agent")
     assert np.array_equal(weights(load_agent(tmp_path / "agent", kind)), weights(default))
     assert not caplog.messages
+
+
+class OnlyOnMeta(TorchDispatchMode):
+    """Fails on a tensor that lies elsewhere. Unlike a GPU, the device meta lets many operations mix devices."""
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        result = operation(*arguments, **keywords or {})
+        tensors = [each for each in tree_leaves((arguments, result)) if isinstance(each, torch.Tensor) and each.dim()]
+        assert all(tensor.is_meta for tensor in tensors), operation
+        return result
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [*((kind, {}) for kind in (*DEEP, SoftDQN, LayerNormDQN)), (DQN, {"sharing": CrossStitch})]
+)
+def test_a_deep_variant_keeps_its_tensors_on_its_device(kind, settings, monkeypatch):
+    """The device meta stands in for a GPU. It holds no values, so this goes as far as the gradients."""
+    monkeypatch.setattr(network_agent, "require_device", lambda *_: None)
+    agent = attached(kind(device="meta", **settings), Box(-1, 1, (3,)), Discrete(2))
+    agent.begin_episode()
+    agent.remember_mask(np.zeros(3), np.ones(2, bool), False)
+    agent.learn(np.zeros(3), 0, 1.0, np.zeros(3), False, False)
+    batch = agent.draw_batch(0)
+    agent.network.train()
+    with OnlyOnMeta():
+        agent.batch_loss(batch).mean().backward()
+        agent.update_target()
+        assert agent.action_values(agent.online(batch.obs)).shape == (agent.batch_size, 2)
+    assert all(parameter.grad.is_meta for parameter in agent.learner.parameters)
 
 
 def cut_short():
