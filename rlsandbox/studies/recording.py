@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.state import starting_state
 from rlsandbox.agents.storage import plain_settings
 from rlsandbox.core.errors import as_number, saying_when
 from rlsandbox.core.fingerprints import state_digest
 from rlsandbox.core.randomness import GlobalRandomness, repeatable
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.resumable import ReplayMismatchError
 from rlsandbox.records.archive import write_archive
 from rlsandbox.records.checksums import learned_parts
@@ -140,7 +143,7 @@ class _Recorder:
         if len(episodes["return"]):
             values["train/episode_return"] = episodes["return"].mean()
             values["train/episode_length"] = episodes["length"].mean()
-        reports = [agent.diagnostics() | agent.metrics() for agent in loop.agents]
+        reports = [agent.diagnostics() | self._metrics(agent) for agent in loop.agents]
         for name in reports[0]:
             numbers = [as_number(report.get(name, math.nan), f"{name!r} from metrics()") for report in reports]
             values[f"train/{name}"] = sum(numbers) / len(reports)
@@ -152,6 +155,23 @@ class _Recorder:
                     values |= self.evaluate(loop)
                 values[_EVALUATION_SECONDS] = time.perf_counter() - started
         self.run.log(position, values)
+
+    def _metrics(self, agent: Agent) -> dict[str, float]:
+        """What `metrics` draws is drawn again by training, so that the number of log points changes no result."""
+        if is_stock(agent, "Agent.metrics"):
+            return {}
+        generators = [each.bit_generator for each in vars(agent).values() if isinstance(each, np.random.Generator)]
+        positions, global_positions, task = (
+            [bits.state for bits in generators],
+            self.randomness.state_dict(),
+            agent.task,
+        )
+        metrics = agent.metrics()
+        for bits, position in zip(generators, positions, strict=True):
+            bits.state = position
+        self.randomness.load_state_dict(global_positions)
+        agent.task = task
+        return metrics
 
     def _state(self) -> dict[str, Any]:
         return {
