@@ -3,8 +3,9 @@
 import contextlib
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -54,6 +55,8 @@ class Agent(Configurable, ABC):
     mask_hint: ClassVar[str] = "self.action_mask"
     not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders", "latest_by_task", "_layers_as_built"})
     """Attributes that follow from the settings and the spaces."""
+    rehearsal_caps: ClassVar[Mapping[str, int]] = MappingProxyType({})
+    """The highest values of settings at which a few dozen made-up steps are cheap and reach every hook."""
 
     spaces: Learned[tuple[TaskSpaces, ...]] = ()
     encoders: Learned[list[Callable[[Any], Any]]]
@@ -144,7 +147,7 @@ class Agent(Configurable, ABC):
         arguments, keywords = self._arguments
         agent = type(self)(*arguments, **keywords | settings)
         for name in self._assigned - settings.keys():
-            setattr(agent, name, self.settings()[name])
+            setattr(agent, name, self._schedules.get(name, vars(self)[name]))  # settings() would read them all
         if not self.spaces:
             for name, value in starting_state(self).items():
                 vars(agent).setdefault(name, copy.deepcopy(value, {id(self): agent}))
@@ -227,9 +230,21 @@ class Agent(Configurable, ABC):
             f"Choose among {self.mask_hint}, or set action_masks=False.",
         )
 
-    def mask_caveat(self) -> str:
-        """After a run on an env with masks: where they did not hold, if anywhere."""
+    def watched_parts(self) -> dict[str, object]:
+        """Objects or classes, by label, whose attributes a rehearsal watches beside the agent's own."""
+        return {}
+
+    def required_reads(self) -> dict[str, str]:
+        """What a rehearsal must read besides the settings, each with the refusal if it does not."""
+        return {}
+
+    def mask_caveat(self, reads: Collection[str]) -> str:
+        """Where an env's masks did not hold, if anywhere. `reads` are those of a rehearsal of the user's code."""
         return ""
+
+    def untouched_by_acting(self) -> Collection[str]:
+        """The attributes that the stock `greedy` never changes, so that a copy to evaluate may share them."""
+        return ()
 
     def statistics_for(self, task: int) -> Statistics:
         return self.observation_statistics[task] if self.observation_statistics else []

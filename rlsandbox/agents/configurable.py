@@ -4,28 +4,20 @@ import copy
 import dataclasses
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.agents.settings import REQUIRED, Learned, settings_of
 from rlsandbox.core.errors import InputError, suggestion
-
-_CALLED_FROM_OUTSIDE = ("__init__", "attach", "start_training", "enter_episode", "act", "learn", "predict", "metrics")
 
 
 class Configurable:
     fixed_after_setup: ClassVar[frozenset[str]] = frozenset()
     """Settings that shape the learned state, so that a later change could not take effect."""
-    _read_when_defined: ClassVar[frozenset[str]] = frozenset()
+    declared_used: ClassVar[tuple[str, ...]] = ()
+    """Settings and attributes that are not refused as unused, even if no rehearsal reads them."""
 
     progress: Learned[float] = 0.0
     """The share of the budget that is spent."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls._read_when_defined |= names_reached(cls, *_CALLED_FROM_OUTSIDE)
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         if dataclasses.is_dataclass(cls):
@@ -69,17 +61,6 @@ class Configurable:
         for name in self.fixed_after_setup:
             if isinstance(self.settings()[name], Schedule):
                 raise InputError(f"{self.name}: {name} is read only once, so it cannot follow a schedule.")
-        for name in filter(self.override_ignores, filter(self._is_asked_for, self._setting_names)):
-            value = self.settings()[name]
-            remedy = f"Set {name}=False" if value is True else "Leave it out"
-            raise InputError(
-                f"{self.name}: {name}={value!r} would do nothing, because the hook that reads it is overridden. "
-                f"{remedy}, or use self.{name} in your own."
-            )
-
-    def override_ignores(self, name: str) -> bool:
-        """Whether a class that it derives from used this setting or method, in code that an override has cut off."""
-        return name in self._read_when_defined and name not in names_reached(self, *_CALLED_FROM_OUTSIDE)
 
     def revalidate(self) -> None:
         """Check settings that were assigned after construction."""
@@ -94,14 +75,6 @@ class Configurable:
         for name, schedule in self._schedules.items():
             vars(self)[name] = schedule(self.progress)  # an assignment would replace the schedule
         return self._schedules
-
-    def _is_asked_for(self, name: str) -> bool:
-        """Whether the user chose a setting's value, or a subclass switched it on."""
-        value = self.settings()[name]
-        defaults = [vars(base)[name] for base in type(self).__mro__ if name in vars(base)] or [REQUIRED]
-        if isinstance(value, bool):
-            return value and defaults[-1] is False
-        return name in self._given and (isinstance(value, np.ndarray) or value != defaults[0])
 
     def _advice_on(self, unknown: str) -> str:
         if isinstance(vars(type(self)).get(unknown), int | float | str):

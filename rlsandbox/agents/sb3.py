@@ -5,8 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, NoReturn, Self
 
 import numpy as np
@@ -158,9 +157,7 @@ class SB3(Agent):
         action, self.memory = self.model.predict(state, self.memory, deterministic=True, **mask)
         return self.to_env_action(action)
 
-    def with_mask_and_info(
-        self, task: int, action_mask: Any, info: Mapping[str, Any] | None
-    ) -> AbstractContextManager[None]:  # type: ignore[override]
+    def with_mask_and_info(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> Any:
         if action_mask is not None:
             self._require_maskable()
         return super().with_mask_and_info(task, action_mask, info)
@@ -169,7 +166,7 @@ class SB3(Agent):
         if not self.is_maskable:
             raise InputError(f"{self.name} cannot heed action masks. Use sb3:MaskablePPO, from sb3-contrib.")
 
-    def mask_caveat(self) -> str:
+    def mask_caveat(self, reads: Collection[str]) -> str:
         return "" if self.is_maskable else "it cannot heed the env's action masks. sb3:MaskablePPO does."
 
     def weights_before_any_update(self) -> object:

@@ -1,5 +1,6 @@
 """Saved agents. A file never names code to import: a user's class is passed in by the user."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,23 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
             chosen[name] = at_hand[name]
         elif name not in settings and {name: value} != concealed({name: as_plain(getattr(kind, name, None))}):
             raise InputError(f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...).")
-    agent = kind(**(settings_from_format_1(chosen, kind) if version == 1 else chosen) | settings)
+    chosen = (settings_from_format_1(chosen, kind) if version == 1 else chosen) | settings
+    agent = kind(**chosen)
+    try:
+        return _filled(agent, path, content, version, settings)
+    except Exception as error:
+        if vars(agent).get("_has_stock_trunk") is not False:
+            raise
+        first_error = error
+    # An earlier version encoded for the stock trunk wherever a hook mentioned that trunk, even in an unused branch.
+    agent = kind(**chosen)
+    vars(agent)["_has_stock_trunk"] = True
+    with contextlib.suppress(Exception):
+        return _filled(agent, path, content, version, settings)
+    raise first_error
+
+
+def _filled(agent: Agent, path: str | Path, content: dict[str, Any], version: int, settings: dict[str, Any]) -> Agent:
     spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]
     with GlobalRandomness(0):
         agent.attach(spaces, np.random.default_rng(0))

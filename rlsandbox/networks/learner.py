@@ -1,5 +1,6 @@
 """From the tasks' losses to a step of the optimizer, for any module, optimizer, balancing and device."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ class Learner:
         balance: Balance = "equal",
         make_optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer] = adam,
         others: Sequence[Tensor] = (),
+        learning_rate: float | None = None,
     ) -> None:
         parameters: list[Any] = list(network.parameters())
         self.weights = fixed_weights(balance, n_tasks)
@@ -33,7 +35,13 @@ class Learner:
         self.parameters: list[nn.Parameter] = list(dict.fromkeys(parameters + list(others)))
         self._frozen_at_first = self._frozen()
         self.optimizer = make_optimizer(self.parameters)
-        highest = max(float(group["lr"]) for group in self.optimizer.param_groups)
+        rates = [float(group["lr"]) for group in self.optimizer.param_groups]
+        highest = max(rates)
+        constructors = [inspect.signature(base).parameters for base in type(self.optimizer).__mro__[:-1]]
+        expected = [learning_rate, *(each["lr"].default for each in constructors if "lr" in each)]
+        is_expected = any(isinstance(rate, int | float) and np.isclose(rate, highest, atol=0) for rate in expected)
+        self.ignored_rate = None if is_expected or min(rates) < highest else highest
+        """A single rate that is neither the optimizer's default nor `learning_rate`, and that `step` would replace."""
         for group in self.optimizer.param_groups:
             group |= {"share_of_rate": float(group["lr"]) / highest if highest else 1.0, "rate_left": group["lr"]}
 

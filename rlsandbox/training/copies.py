@@ -3,14 +3,13 @@
 import copy
 import types
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
-from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.state import copy_state_from_class
 from rlsandbox.core.definitions import contents, copy_of_function
 from rlsandbox.core.errors import InputError
@@ -60,19 +59,21 @@ def first_misfit(known: TaskSpaces, source: EnvSource) -> tuple[Space[Any], Spac
     return None
 
 
-def working_copy(agent: AgentT, seed: int, *methods: str) -> AgentT:
-    """A copy to call hooks on, with a stream of its own. Given `methods`, it shares what they never mention."""
+def working_copy(agent: AgentT, seed: int, *, sharing: Collection[str] = ()) -> AgentT:
+    """A deep copy to call hooks on, with a stream of its own. It shares the attributes named in `sharing`."""
     duplicate = copy.deepcopy(agent) if agent.trained_by else copy.copy(agent)
     if not agent.trained_by:
-        used = names_reached(agent, *methods) - {"spaces"} if methods else vars(agent).keys()
-        own = {name: value for name, value in vars(agent).items() if name in used}
+        own = {name: value for name, value in vars(agent).items() if name not in sharing}
         # A tensor in an autograd graph cannot be copied, and no hook changes one.
         shared: dict[int, Any] = {id(tensor): tensor for tensor in _graph_tensors(own)}
         shared |= {id(space): space for task in agent.spaces for space in task}
-        if "target_network" in vars(agent).keys() - used:  # the tasks' paths lead to it
-            shared[id(vars(agent)["target_network"])] = vars(agent)["target_network"]
         shared[id(agent)] = duplicate
-        vars(duplicate).update(copy.deepcopy(own, shared))
+        for name, value in own.items():
+            try:
+                vars(duplicate)[name] = copy.deepcopy(value, shared)
+            except TypeError:  # an open file, say, which a copy that only looks has no use for
+                if not sharing:
+                    raise
         vars(duplicate).update({name: _rebound(value, shared) for name, value in own.items() if _is_closure(value)})
     duplicate.rng, duplicate.latest_by_task = np.random.default_rng(seed), [Latest() for _ in agent.spaces]
     return duplicate

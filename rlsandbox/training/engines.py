@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.agents.periodic import periodic_methods
 from rlsandbox.core.accelerator import accelerator
 from rlsandbox.core.errors import InputError, notices, suggestion
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy
+from rlsandbox.training.unused import refuse_unused
 
 Engine = Literal["auto", "compiled", "reference"]
 
@@ -30,9 +32,13 @@ def choose_engine(
     subject = f"{label or agent.name} on {', '.join(dict.fromkeys(source.name for source in sources))}"
     if agent.trained_by and budget.unit != "step":
         raise InputError(f"{subject}: its schedules need a budget of steps, not episodes.")
+    for name in periodic_methods(type(agent)) if agent.trained_by else ():
+        raise InputError(f"{subject}: the loop of {agent.trained_by} would never call {name}. Remove its @every.")
     with repeatable(0):
         try:
             ready = attached_copy(agent, sources, seed=0)
+            refuse_unused(agent, ready, sources)
+            ready.start_training()  # it has checks of its own
             encoding = str(ready.encoders[0]) if hasattr(ready.encoders[0], "is_plain") else ""
             _say_encodings(ready, sources, label or agent.name)
             if ready.trained_by and requested != "compiled":

@@ -230,9 +230,9 @@ class Evaluator:
     def player(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
         if (compiled := self.may_compile and accelerator()) and compiled.acts_without_effect(agent):
-            return working_copy(agent, self._agent_seed, "task")  # a network takes longer to copy than to evaluate
+            return working_copy(agent, self._agent_seed, sharing=vars(agent))  # to copy takes longer than to evaluate
         # A look-up needs no copy of what it never reads, such as a replay buffer.
-        player = working_copy(agent, self._agent_seed, *(("predict", "stop_training") if _looks_up(agent) else ()))
+        player = working_copy(agent, self._agent_seed, sharing=agent.untouched_by_acting() if _looks_up(agent) else ())
         player.stop_training()
         return player
 

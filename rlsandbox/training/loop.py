@@ -95,10 +95,12 @@ class Loop(ABC):
 
     def notes(self) -> list[str]:
         """What the user must know about how the agent was trained."""
+        from rlsandbox.training.unused import mask_caveat  # a rehearsal runs in a loop
+
         agent = self.agent
         notes = [getattr(encoder, "note", "") for encoder in agent.encoders]
         if any(env.has_masks for env in self.envs) or (self.met_masks and agent.action_masks):
-            notes.append(agent.mask_caveat())
+            notes.append(mask_caveat(agent, self.envs))
         for env in self.envs if agent.action_masks is not False else ():
             notes += doubts_about_masks(env.env, has_given_any=env.has_masks)
         if agent.action_masks and not self.met_masks:

@@ -60,9 +60,10 @@ def _trained(
             loop.run([budget.stop_at(budget.total)])
             loop.hand_over_statistics()
             agent.stop_training()
+            notes = loop.notes()
     if loop.stepped_aside:
         notices.warning("%s went on with the reference engine %s.", agent.name, loop.stepped_aside)
-    for note in loop.notes():
+    for note in notes:
         notices.warning("%s: %s", agent.name, note)
     if loop.position < budget.total:
         notices.warning("%s", loop.shortfall())

@@ -16,9 +16,10 @@ from torch import nn
 from agents.layer_norm_dqn import LayerNormDQN
 from agents.soft_dqn import SoftDQN
 from rlsandbox import Experiment, InputError, Linear, evaluate, load_agent, load_trunk, train
-from rlsandbox.agents import DQN, DQNPlus
+from rlsandbox.agents import DQN, DQNPlus, Replay
 from rlsandbox.core import stock
 from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.training import unused
 
 ENGINES = pytest.mark.parametrize("engine", ["compiled", "reference"])
 
@@ -341,6 +342,12 @@ def test_an_own_optimizer_keeps_its_module_to_itself_and_an_idle_one_is_refused(
     with pytest.raises(InputError, match=r"self\.optimizer would never take a step"):
         train(Idle(), "CartPole-v1", 1)
 
+    class Stepping(Idle):
+        def update_target(self):
+            self.optimizer.step()
+
+    assert train(Stepping(), "CartPole-v1", 1).steps == 1
+
 
 def test_an_own_update_must_feed_the_priorities():
     class Own(DQN):
@@ -348,7 +355,7 @@ def test_an_own_update_must_feed_the_priorities():
             self.draw_batch(0)
 
     with pytest.raises(InputError, match="call the replay's report_errors"):
-        Own(prioritized=True)
+        train(Own(prioritized=True), "CartPole-v1", 1)
 
 
 def test_what_layers_hold_outside_their_state_dict_is_saved_and_what_settings_gave_is_not(tmp_path):
@@ -387,9 +394,23 @@ def test_double_is_refused_only_where_an_override_voids_it():
         def next_value(self, next_obs):
             return 0.5 * super().next_value(next_obs)
 
-    assert Scaled(double=True).double
+    class Precise(DQN):
+        def next_value(self, next_obs):
+            return self.target(next_obs).double().amax(1)
+
+    assert train(Scaled(double=True), "CartPole-v1", 1).double
     with pytest.raises(InputError, match="double=True would do nothing"):
-        SoftDQN(double=True)
+        train(Precise(double=True), "CartPole-v1", 1)
+
+
+OWN_HOOKS = {
+    "update": lambda self: None,
+    "learn": lambda self, *step: None,
+    "batch_loss": lambda self, batch: self.online(batch.obs)[:, 0],
+    "make_replay": lambda self, shape, dtype: Replay(100, shape, dtype),
+    "make_trunk": lambda self, shape: nn.Linear(shape[0], 3),
+    "make_network": lambda self, shapes, actions: nn.Linear(shapes[0][0], actions[0]),
+}
 
 
 @pytest.mark.parametrize(
@@ -406,12 +427,33 @@ def test_double_is_refused_only_where_an_override_voids_it():
         ("learn", {"train_freq": 1}),
     ],
 )
-def test_a_setting_that_an_own_hook_cuts_off_is_refused(hook, setting):
+def test_a_setting_that_an_own_hook_cuts_off_is_refused(hook, setting, monkeypatch):
+    def trained(method):
+        return train(type("Own", (DQN,), {hook: method})(**setting), "CartPole-v1", 1, engine="reference")
+
+    def reading(self, *arguments):
+        getattr(self, name)
+        return OWN_HOOKS[hook](self, *arguments)
+
     (name,) = setting
+    monkeypatch.setattr(unused, "LONG", 100)
     with pytest.raises(InputError, match=f"{name}=.* would do nothing"):
-        type("Cut", (DQN,), {hook: lambda self, *arguments: None})(**setting)
-    for body in (f"self.{name}", f"DQN.{hook}(self, *arguments)"):
-        assert type("Kept", (DQN,), {hook: eval(f"lambda self, *arguments: {body}")})(**setting).given_settings()
+        trained(OWN_HOOKS[hook])
+    for method in (reading, lambda self, *arguments: getattr(DQN, hook)(self, *arguments)):
+        assert trained(method).given_settings().keys() == {name}
+
+
+def test_a_single_rate_that_would_be_replaced_is_refused_when_training_starts(tmp_path):
+    class Rainbow(DQN):
+        def make_optimizer(self, parameters):
+            return torch.optim.Adam(parameters, lr=6.25e-5)
+
+    with pytest.raises(InputError, match=r"lr=6\.25e-05 would be replaced by learning_rate"):
+        Experiment("CartPole-v1", Rainbow(), steps=1, engine="reference")
+    agent = train(Rainbow(**SMALL_DQN, learning_rate=6.25e-5), "CartPole-v1", 24)
+    assert agent.learner.optimizer.param_groups[0]["lr"] == 6.25e-5
+    agent.save(tmp_path / "agent")
+    assert load_agent(tmp_path / "agent", Rainbow, learning_rate=0.1).updates == 1
 
 
 def test_a_setting_that_is_read_once_takes_no_schedule():

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 from agents.boltzmann import Boltzmann
 from agents.c51 import C51
+from agents.monte_carlo import MonteCarlo
+from agents.n_step_sarsa import NStepSarsa
 from agents.reinforce import Reinforce
 from agents.soft_dqn import SoftDQN
 from agents.ucb import UCB
@@ -273,6 +275,27 @@ def test_own_hooks_that_ignore_masks_are_named(tmp_path):
     study = Experiment(Toll, [Values(), DeepValues(**SMALL_DQN), Sarsa()], steps=30, seeds=1, evaluations=0)
     said = [line.partition(" ignores")[0] for line in study.run(tmp_path, **QUIET).verdict() if "mask" in line]
     assert said == ["Values on Toll: its next_value", "DeepValues on Toll: its own target"]
+
+
+def test_a_target_is_named_by_what_it_reads_and_not_by_what_it_mentions(caplog):
+    class Greedy(Sarsa):
+        def next_value(self, state, action):
+            return self.best_value(state) if self.gamma == 0 else self.q[state].max()
+
+    class Learns(QLearning):
+        def learn(self, state, action, reward, next_state, terminated, truncated):
+            self.update(state, action, reward + self.q[next_state].max())
+
+    class Drawn(Sarsa):
+        def next_value(self, state, action):
+            return self.q[state, action] / 2
+
+    for agent in (Greedy(), Learns(), Drawn(), NStepSarsa(), MonteCarlo(), UCB(), SoftDQN(**SMALL_DQN)):
+        train(agent, Toll, 30, engine="reference")
+    assert [line.partition(" ignores")[0] for line in caplog.messages] == [
+        "Greedy: its next_value",
+        "Learns: its learn",
+    ]
 
 
 def test_a_setting_that_cannot_hold_is_not_passed_over(caplog):

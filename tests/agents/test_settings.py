@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsandbox import Exponential, InputError, Linear, train
+from rlsandbox import Experiment, Exponential, InputError, Linear, train
 from rlsandbox.agents import Learned, Positive, QLearning, Sarsa
 from rlsandbox.agents.schedules import parse_schedule
 
@@ -67,16 +67,16 @@ def test_a_setting_that_an_override_voids_is_refused():
         def choose(self, state):
             return self.random_index(self.n_actions)
 
-    assert Uniform(gamma=0.5).gamma == 0.5
+    assert train(Uniform(gamma=0.5), "FrozenLake-v1", 1).gamma == 0.5
     with pytest.raises(InputError, match=r"epsilon=0\.2 would do nothing"):
-        Uniform(epsilon=0.2)
+        train(Uniform(epsilon=0.2), "FrozenLake-v1", 1)
 
     class Replacing(QLearning):
         def update(self, state, action, target):
             self.q[state, action] = target
 
     with pytest.raises(InputError, match=r"learning_rate=0\.2 would do nothing"):
-        Replacing(learning_rate=0.2)
+        Experiment("FrozenLake-v1", Replacing(learning_rate=0.2), steps=1)
 
 
 def test_a_variant_keeps_what_a_constructor_or_an_assignment_gave():

@@ -145,22 +145,55 @@ def test_to_hand_the_action_on_to_super_is_not_to_use_it():
         def next_value(self, state, action):
             return 0.5 * super().next_value(state, action)
 
-    class Mixed(Scaled, Sarsa):
-        def next_value(self, state, action):
-            return super().next_value(state, action) + 0 * abs(action)
-
     class Shifted(UCB):
+        next_value_uses_action = True
+
         def next_value(self, state, action):
             return super().next_value(state, action + 1)
 
     assert train(Shifted(), "CliffWalking-v1", 50).counts.sum() == 100
     assert train(Scaled(), "CliffWalking-v1", 50).counts.sum() == 50
-    assert train(Mixed(), "CliffWalking-v1", 50).counts.sum() == 100
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda q, action: q[0, action],
+        lambda q, action: q[0][action],
+        lambda q, action: [1, 2, 3, 4][action],
+        lambda q, action: action == 0,
+        lambda q, action: q[0].argmax() == action,
+        lambda q, action: (np.arange(4) == action).sum(),
+        lambda q, action: 1 + action,
+        lambda q, action: q[0, 0] * action,
+        lambda q, action: {}.get(action, 0),
+        lambda q, action: 1 if action else 0,
+    ],
+)
+def test_an_off_policy_next_value_that_uses_its_action_is_told_to_declare_so(use):
+    class Using(QLearning):
+        def next_value(self, state, action):
+            return use(self.q, action)
+
+    with pytest.raises(InputError, match="Declare next_value_uses_action = True"):
+        Experiment("CliffWalking-v1", Using(), steps=9)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_so_is_one_that_uses_it_only_late(engine):
+    class Late(QLearning):
+        def next_value(self, state, action):
+            return self.q[state, action] if 5_000 < self.backups < 5_003 else self.best_value(state)
+
+    with pytest.raises(InputError, match="Declare next_value_uses_action = True"):
+        train(Late(), "CliffWalking-v1", 6_000, engine=engine)
 
 
 @ENGINES
 def test_an_off_policy_next_value_that_uses_the_action_gets_one_and_acts_as_before(engine):
     class Looking(QLearning):
+        next_value_uses_action = True
+
         def setup(self):
             super().setup()
             self.shown = np.zeros(self.n_actions + 1)

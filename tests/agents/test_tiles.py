@@ -128,4 +128,10 @@ def test_an_own_value_holds_in_training_and_evaluation_and_own_values_are_refuse
     agent = train(Leftward(epsilon=0), "MountainCar-v0", 300, engine="reference")
     assert (agent.weights.any(axis=0).tolist(), agent.predict([-0.5, 0])) == ([True, False, False], 0)
     with pytest.raises(InputError, match="Override value"):
-        Idle()
+        train(Idle(), "MountainCar-v0", 1)
+
+    class Used(Idle):
+        def greedy(self, state):
+            return int(self.values(state).argmax())
+
+    assert train(Used(), "MountainCar-v0", 1, engine="reference").predict([-0.5, 0]) == 0

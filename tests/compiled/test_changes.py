@@ -180,7 +180,7 @@ def test_a_method_set_on_the_class_takes_effect_on_workers_too(monkeypatch, tmp_
 def test_a_method_set_on_the_class_does_not_void_a_setting_in_silence(monkeypatch):
     monkeypatch.setattr(DQN, "next_value", pessimistic)
     with pytest.raises(InputError, match="double=True would do nothing"):
-        DQN(double=True)
+        train(DQN(double=True), ENV, 1)
 
 
 @pytest.mark.parametrize("kind", [DQN, variant(next_value=pessimistic), with_layer_norm(DQN)])

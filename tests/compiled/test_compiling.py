@@ -145,6 +145,8 @@ def test_what_cannot_compile_runs_in_python_with_one_line_that_says_why(kind, ca
 
 def test_code_that_numba_computes_differently_is_caught(caplog):
     class Overflowing(QLearning):
+        next_value_uses_action = True
+
         def next_value(self, state, action):
             return self.q[state].max() + ((action + 4) * 2**62 > 0)  # Numba's integers have 64 bits
 
@@ -155,6 +157,7 @@ def test_code_that_numba_computes_differently_is_caught(caplog):
 class LateTrouble(QLearning):
     crash: bool = True
     calls: Learned[int] = 0
+    next_value_uses_action = True
 
     def next_value(self, state, action):
         self.calls += 1

@@ -217,4 +217,4 @@ def test_bad_settings_are_named(settings, message):
 
 def test_a_dqn_refuses_shared_layers_that_its_own_trunk_would_ignore():
     with pytest.raises(InputError, match="shared_layers=1 would do nothing"):
-        NormalisedDQN(shared_layers=1)
+        train(NormalisedDQN(shared_layers=1), "CartPole-v1", 1)

@@ -99,6 +99,16 @@ def test_schemes_that_an_own_network_rules_out_are_named():
     assert study.describe() == "pooled and conditioned did not run: OwnNetwork builds its own network."
 
 
+def test_a_family_leaves_out_the_settings_that_an_own_hook_would_ignore(tmp_path):
+    class OwnLoss(DQN):
+        def td_loss(self, values, targets):
+            return (values - targets).abs()
+
+    study = TransferStudy("rooms", agent=OwnLoss(), arms="shared", steps=2, seeds=1, rates=0.01, evaluations=1)
+    settings = study.run(tmp_path, **QUIET).series[-1].group.identity["settings"]
+    assert (settings["loss"], settings["batch_size"]) == ("squared", 32)
+
+
 def test_minigrids_tasks_are_as_specified():
     envs = [task.env.make() for task in MiniGrids().tasks("training", 0)]
     assert {(env.observation_space.shape, env.action_space.n, env.unwrapped.max_steps) for env in envs} == {

@@ -16,8 +16,10 @@ from doubles import QUIET, SMALL_DQN, Scripted, weights
 from gymnasium.spaces import Box, Discrete
 
 from rlsandbox import Experiment, InputError, evaluate, train
-from rlsandbox.agents import DQN, SB3, QLearning, Sarsa
+from rlsandbox.agents import DQN, SB3, DynaQ, QLearning, Sarsa
 from rlsandbox.core.randomness import GlobalRandomness
+from rlsandbox.envs.sources import EnvSource
+from rlsandbox.training.evaluation import Evaluator
 
 
 @dataclasses.dataclass(slots=True)
@@ -158,6 +160,32 @@ def test_evaluation_never_changes_what_is_trained(agent, env, tmp_path):
     assert np.array_equal(weights(evaluated), weights(alone))
     evaluate(alone, env, 2)
     assert np.array_equal(weights(evaluated), weights(alone))
+
+
+@pytest.mark.parametrize("evaluations", [3, 7, 20])
+def test_what_metrics_draws_never_changes_what_is_trained(evaluations, tmp_path):
+    class Dropping(DQN):
+        def td_loss(self, values, targets):
+            return (torch.rand_like(values) + random.random() + np.random.random()) * (values - targets) ** 2
+
+    class Probing(Dropping):
+        def metrics(self):
+            return {"probe": self.batch_loss(self.draw_batch(0)).mean().item()} if self.steps else {}
+
+    study = Experiment(
+        {"e": "CartPole-v1"}, {"a": Probing(**SMALL_DQN)}, steps=60, seeds=1, evaluations=evaluations, eval_episodes=1
+    )
+    probed = study.run(tmp_path, **QUIET).agent("e", "a")
+    assert np.array_equal(weights(probed), weights(train(Dropping(**SMALL_DQN), "CartPole-v1", 60)))
+
+
+def test_a_look_up_is_evaluated_without_a_copy_of_its_experience():
+    planner, learner = train(DynaQ(), "FrozenLake-v1", 9), train(DQN(), "FrozenLake-v1", 9)
+    learner.lock = threading.Lock()
+    player = Evaluator(EnvSource("FrozenLake-v1"), seed=0, cap=9).player
+    assert player(planner).model is planner.model
+    assert player(learner).replays is learner.replays
+    assert player(learner).network is not learner.network
 
 
 @contextlib.contextmanager

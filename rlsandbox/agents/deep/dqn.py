@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Collection
+from types import MappingProxyType
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +14,6 @@ from torch.nn import functional
 from rlsandbox.agents.deep.network_agent import QNetworkAgent
 from rlsandbox.agents.deep.replay import Batch, CurrentBatches, PrioritizedReplay, Replay
 from rlsandbox.agents.deep.tally import Tally
-from rlsandbox.agents.hooks import names_reached
 from rlsandbox.agents.readings import EnvReading, Fixed, Reading
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Count, CountFromZero, Learned, NonNegative, Positive, Probability, Size
@@ -48,6 +49,9 @@ class DQN(QNetworkAgent):
 
     fixed_after_setup = QNetworkAgent.fixed_after_setup | {"buffer_size", "prioritized"}
     not_saved = QNetworkAgent.not_saved | {"_current"}
+    rehearsal_caps = MappingProxyType(
+        {"learning_starts": 4, "train_freq": 4, "target_update_interval": 8, "gradient_steps": 1, "batch_size": 8}
+    )
 
     replays: Learned[list[Replay]]
 
@@ -249,10 +253,15 @@ class DQN(QNetworkAgent):
     def updates(self) -> int:
         return self._tally.updates
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        if self.prioritized and self.override_ignores("report_errors"):
-            raise InputError(f"{self.name}: prioritized=True needs its own update to call the replay's report_errors.")
+    def watched_parts(self) -> dict[str, object]:
+        return super().watched_parts() | {"prioritized": self.replays[0], "Batch": Batch}
+
+    def required_reads(self) -> dict[str, str]:
+        refusal = "prioritized=True needs its own update to call the replay's report_errors."
+        return super().required_reads() | ({"prioritized.report_errors": refusal} if self.prioritized else {})
+
+    def untouched_by_acting(self) -> Collection[str]:
+        return "replays", "learner"
 
     def start_training(self) -> None:
         self._require_memory_for_batch()
@@ -270,10 +279,10 @@ class DQN(QNetworkAgent):
         super().stop_training()
         self._current = CurrentBatches()
 
-    def mask_caveat(self) -> str:
+    def mask_caveat(self, reads: Collection[str]) -> str:
         if not any(replay.masks is not None for replay in self.replays):
             return "its replay did not store the action masks, so illegal actions count in its target. Call Replay.add."
-        if "next_action_mask" not in names_reached(self, "learn"):
+        if "Batch.next_obs" in reads and "Batch.next_action_mask" not in reads:
             return "its own target ignores the action masks, so illegal actions count. Use self.mask_next(values)."
         return ""
 

@@ -1,5 +1,6 @@
 """How DQN's online network, target network and optimizer are built."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from rlsandbox.agents.base import Agent, TaskSpaces
-from rlsandbox.agents.hooks import names_reached
+from rlsandbox.agents.own_code import leaving_no_mark, own_code
 from rlsandbox.agents.settings import Learned, Positive, Size
 from rlsandbox.agents.state import learned_attributes, note_what_setup_made
 from rlsandbox.core.errors import InputError
@@ -39,6 +40,10 @@ ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
 _ACT_AS_EVALUATED = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd)
 
 
+class _StockTrunkReached(BaseException):
+    """Ends a probe of `setup`. It is no Exception, so that a hook does not catch it."""
+
+
 class QNetworkAgent(Agent):
     hidden: tuple[Size, ...] = (64, 64)
     dueling: bool = False
@@ -59,21 +64,24 @@ class QNetworkAgent(Agent):
     fixed_after_setup = frozenset(
         {"hidden", "dueling", "head_scale", "stretch_inputs", "detect_images", "balance", "device"}
     ) | {"sharing", "shared_layers"}
-    not_saved = Agent.not_saved | {"_task_paths", "_pretrained"}
+    not_saved = Agent.not_saved | {"_task_paths", "_pretrained", "_has_stock_trunk"}
 
     network: Learned[nn.Module]
     _pretrained: tuple[Trunk, bool] | None = None
+    _is_probe = False
 
     # Hooks
 
     def make_network(self, shapes: list[Shape], actions: list[int]) -> nn.Module:
         """The whole network, for each task's states and actions. With several, it is called as `network(obs, task)`."""
-        # By name, because here alone these do not count as read: they are for the trunk.
-        hidden, shared = self.settings()["hidden"], self.settings()["shared_layers"]
+        # Only the trunk, or a scheme of the user's, gives these two effect, so a rehearsal must not see them read here.
+        hidden, shared = self.hidden if callable(self.sharing) else vars(self)["hidden"], vars(self)["shared_layers"]
         return build_network(self.sharing, shapes, actions, self.make_trunk, self.make_head, hidden, shared)
 
     def make_trunk(self, shape: Shape) -> nn.Module:
         """A module from [batch, *shape] to [batch, features]."""
+        if self._is_probe:
+            raise _StockTrunkReached
         space, hidden = self.spaces[0].observations, self.hidden[: self.shared_layers]
         if isinstance(space, Box) and len(shape) == 3:
             channels_last = has_channels_last(shape) if self.detect_images else None
@@ -117,7 +125,8 @@ class QNetworkAgent(Agent):
         own = [value for name, value in learned_attributes(self).items() if name != "target_network"]
         have_an_optimizer = {each for optimizer in self._own_optimizers().values() for each in _trained_by(optimizer)}
         others = [parameter for parameter in _parameters_in(own) if parameter not in have_an_optimizer]
-        return Learner(self.network, len(self.spaces), self.balance, self.make_optimizer, others)
+        rate = vars(self)["learning_rate"]  # a check, which a rehearsal must not take for a use
+        return Learner(self.network, len(self.spaces), self.balance, self.make_optimizer, others, rate)
 
     def trunk(self) -> Trunk:
         self.require_trained()
@@ -137,13 +146,29 @@ class QNetworkAgent(Agent):
         check_sharing(self.sharing, self.shared_layers, self.hidden)
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], np.ndarray]:
-        detect = self.detect_images and self._has_stock_trunk()
-        # An own trunk gets a lone grid in its shape, as it may well begin with a convolution.
-        codes = detect or (self.detect_images and not isinstance(observations, Box))
-        return ArrayEncoder(observations, stretch=self.stretch_inputs, codes=codes, images=detect)
+        def encoder(detect: bool) -> ArrayEncoder:
+            # An own trunk gets a lone grid in its shape, as it may well begin with a convolution.
+            codes = detect or (self.detect_images and not isinstance(observations, Box))
+            return ArrayEncoder(observations, stretch=self.stretch_inputs, codes=codes, images=detect)
 
+        for_stock, for_own = encoder(self.detect_images), encoder(False)
+        return for_stock if str(for_stock) == str(for_own) or self._has_stock_trunk else for_own
+
+    @functools.cached_property
     def _has_stock_trunk(self) -> bool:
-        return {"make_trunk", "MixedTrunk"} <= names_reached(self, "setup")
+        """Whether `setup` reaches the stock `make_trunk`, under either encoding."""
+        if own_code(self).keys().isdisjoint({"setup", "make_network", "make_trunk"}):
+            return True
+        try:
+            for guess in (True, False):
+                with contextlib.suppress(Exception), leaving_no_mark(self):  # an own trunk may suit only one of them
+                    probe = copy.deepcopy(self)
+                    vars(probe).update(_is_probe=True, _has_stock_trunk=guess)
+                    probe.encoders = [probe.make_encoder(task.observations) for task in probe.spaces]
+                    probe.setup()
+        except _StockTrunkReached:
+            return True
+        return False
 
     def setup(self) -> None:
         actions = [int(task.actions.n) for task in self.spaces]  # type: ignore[attr-defined]
@@ -162,9 +187,24 @@ class QNetworkAgent(Agent):
         self.network.to(self.device).eval()
         _ = self.target_network, self.learner
         note_what_setup_made(self)
-        self._refuse_idle_optimizers()
+
+    def watched_parts(self) -> dict[str, object]:
+        return dict(self._own_optimizers())
+
+    def required_reads(self) -> dict[str, str]:
+        parameters = set(self.network.parameters())
+        return {
+            f"{name}.step": f"self.{name} would never take a step. Return it from make_optimizer."
+            for name, optimizer in self._own_optimizers().items()
+            if optimizer is not self.learner.optimizer and not parameters.isdisjoint(_trained_by(optimizer))
+        }
 
     def start_training(self) -> None:
+        if (rate := self.learner.ignored_rate) is not None:
+            raise InputError(
+                f"{self.name}: make_optimizer's lr={rate:g} would be replaced by learning_rate. "
+                f"Set learning_rate={rate:g}, and leave lr out or pass lr=self.learning_rate."
+            )
         self._set_exploring_mode()
 
     def stop_training(self) -> None:
@@ -189,15 +229,6 @@ class QNetworkAgent(Agent):
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}
-
-    def _refuse_idle_optimizers(self) -> None:
-        for name, optimizer in self._own_optimizers().items():
-            is_for_network = not set(self.network.parameters()).isdisjoint(_trained_by(optimizer))
-            is_used = optimizer is self.learner.optimizer or name in names_reached(
-                self, "enter_episode", "act", "learn"
-            )
-            if is_for_network and not is_used:
-                raise InputError(f"{self.name}: self.{name} would never take a step. Return it from make_optimizer.")
 
     def _adopt_new_parameters(self) -> None:
         """Or a layer that a hook has put in since `setup` would never learn."""

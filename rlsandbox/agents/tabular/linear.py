@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rlsandbox.agents.hooks import definitions, names_reached
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Learned, Probability, Size
 from rlsandbox.agents.tabular.td import NO_ACTION, TDAgent
 from rlsandbox.agents.tabular.traces import Traces
-from rlsandbox.core.errors import InputError, NonFiniteError, require_memory
+from rlsandbox.core.errors import NonFiniteError, require_memory
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.tiles import TileEncoder
 
 _NEGLIGIBLE_TRACE = 1e-6
@@ -80,10 +80,9 @@ class TileSarsa(TDAgent, Traces):
 
     # For loops and studies
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        if len([*definitions(self, "values")]) > 1 and "values" not in names_reached(self, "act", "learn", "greedy"):
-            raise InputError(f"{self.name}: its own values would do nothing. Override value(state, action).")
+    def required_reads(self) -> dict[str, str]:
+        refusal = "its own values would do nothing. Override value(state, action)."
+        return {} if is_stock(self, "TileSarsa.values") else {"values": refusal}
 
     def enter_episode(self) -> None:
         self._clear_traces()

@@ -1,7 +1,7 @@
 """Temporal-difference control on a table."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from gymnasium import Space
 from rlsandbox.agents.settings import Learned, Size
 from rlsandbox.agents.tabular.td import TDAgent
 from rlsandbox.core.errors import InputError, require_memory
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.encoders import IndexEncoder
 
 
@@ -90,6 +91,10 @@ class TabularAgent(TDAgent):
 
     def greedy(self, state: int) -> int:
         return int(np.where(self.legal_in(state), self.q[state], -np.inf).argmax())
+
+    def untouched_by_acting(self) -> Collection[str]:
+        is_look_up = is_stock(self, "TabularAgent.legal_in", "TabularAgent.make_encoder")
+        return vars(self).keys() - {"encoders", "_legal"} if is_look_up else ()
 
     def legal_values(self, states: Any = slice(None)) -> np.ndarray:
         """Rows of `q`, with -inf for each action that was illegal."""

@@ -2,19 +2,41 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from rlsandbox.agents.base import Agent, TaskSpaces
-from rlsandbox.agents.hooks import names_reached, reads_second_argument
-from rlsandbox.agents.readings import Reading
+from rlsandbox.agents.readings import Fixed, Reading
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Learned, Probability
-from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.errors import InputError, NonFiniteError
 
 NO_ACTION = -1
+
+
+class UndrawnActionError(InputError):
+    """A `next_value` has used an action that was not drawn."""
+
+
+class Undrawn:
+    """Stands for an action that was not drawn. It can be handed on, and any use of it raises."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise UndrawnActionError(
+            "next_value uses its action, which an off-policy agent draws only if asked. "
+            "Declare next_value_uses_action = True on the class."
+        )
+
+    __index__ = __int__ = __float__ = __bool__ = __hash__ = __array__ = __neg__ = __abs__ = __invert__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __add__ = __radd__ = __sub__ = __rsub__ = _refuse
+    __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse
+    __pow__ = __rpow__ = __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __divmod__ = _refuse
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __deepcopy__ = _refuse
+
+
+UNDRAWN: Any = Undrawn()
 
 
 class TDAgent(Agent):
@@ -27,6 +49,8 @@ class TDAgent(Agent):
 
     on_policy: ClassVar[bool] = True
     """Whether the action that `next_value` was shown is the one then taken."""
+    next_value_uses_action: ClassVar[bool] = False
+    """Whether an off-policy `next_value` needs its `action`. That costs a second call of `choose` in each step."""
     mask_hint = "self.legal_in(state)"
 
     next_action: Learned[int] = NO_ACTION
@@ -43,9 +67,10 @@ class TDAgent(Agent):
     def backups(self) -> int:
         return self._backups_made
 
-    @property
-    def next_value_reads_action(self) -> bool:
-        return reads_second_argument(self, "next_value")
+    @Fixed
+    def _draws_next_action(self) -> bool:
+        """Only where it is needed, or a `choose` that counts would count twice."""
+        return bool(self.on_policy or self.next_value_uses_action)
 
     # What depends on how the values are stored
 
@@ -97,11 +122,11 @@ class TDAgent(Agent):
         """One update from one transition, real or imagined. Returns the action drawn in `next_state`, if any."""
         target, next_action = reward, NO_ACTION
         if not terminated:
-            if self.on_policy:
-                next_action = self.choose(next_state)
-            elif self.next_value_reads_action:  # only then, or a `choose` that counts would count twice
-                next_action = self._imagine_action(next_state)
-            target = reward + self.gamma * self.next_value(next_state, next_action)
+            if self._draws_next_action:
+                next_action = self.choose(next_state) if self.on_policy else self._imagine_action(next_state)
+                target = reward + self.gamma * self.next_value(next_state, next_action)
+            else:  # compiled code has no type that holds both an action and UNDRAWN, so the call is written twice
+                target = reward + self.gamma * self.next_value(next_state, UNDRAWN)
         if not math.isfinite(target):
             raise NonFiniteError("the update's target is not finite")
         error = target - self._value(state, action)
@@ -144,10 +169,9 @@ class TDAgent(Agent):
         super().attach(spaces, rng)
         self._legal = np.ones((1, self.n_actions), bool)
 
-    def mask_caveat(self) -> str:
-        hook = "next_value" if "next_value" in names_reached(self, "learn") else "learn"
-        heeds = {"_legal", "action_mask"} & names_reached(self, hook)
-        if heeds or (hook == "next_value" and self.next_value_reads_action):
+    def mask_caveat(self, reads: Collection[str]) -> str:
+        hook = "next_value" if "learn: next_value" in reads else "learn"
+        if not reads or any(f"{hook}: {name}" in reads for name in ("_legal", "action_mask")):
             return ""
         return f"its {hook} ignores the action masks, so illegal actions may count. Use best_value or legal_in."
 

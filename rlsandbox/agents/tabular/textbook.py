@@ -1,12 +1,13 @@
 """The tabular family of Sutton and Barto (2018), chapters 6, 8 and 12."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from rlsandbox.agents.settings import Learned, Probability, SizeFromZero
+from rlsandbox.agents.settings import Learned, Probability, SizeFromZero, settings_of
 from rlsandbox.agents.tabular.table import TabularAgent
 from rlsandbox.agents.tabular.traces import Traces
 from rlsandbox.envs.encoders import IndexEncoder
@@ -105,6 +106,7 @@ class DynaQ(QLearning):
     planning_steps: SizeFromZero = 10
 
     tables = 7
+    rehearsal_caps = MappingProxyType({"planning_steps": 2})
     model: Learned[np.ndarray]
     """A row for each pair tried: state, action, reward, next state, terminated."""
     model_rows: Learned[np.ndarray]
@@ -134,8 +136,7 @@ _MOST_STATES_OF_RANDOM_PLAY = 10**7
 class RandomAgent(TabularAgent):
     """Acts uniformly at random, when evaluated too: the floor that a learner must beat."""
 
-    def check_settings(self) -> None:
-        """It reads none, and takes them so that it can stand beside agents that do."""
+    declared_used = tuple(settings_of(TabularAgent))  # it takes them so that it can stand beside agents that read them
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], int]:
         table = IndexEncoder(observations, self.bins, self.bounds) if is_countable(observations) else OneState()
@@ -153,7 +154,7 @@ class RandomAgent(TabularAgent):
     def diagnostics(self) -> dict[str, float]:
         return {}
 
-    def mask_caveat(self) -> str:
+    def mask_caveat(self, reads: Collection[str]) -> str:
         return ""
 
 

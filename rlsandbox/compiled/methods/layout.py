@@ -36,7 +36,7 @@ _FIXED: tuple[object, ...] = (
     Agent.n_actions,
     Agent.state_shape,
     TabularAgent.n_states,
-    TDAgent.next_value_reads_action,
+    TDAgent._draws_next_action,
     Simulator.rng,
     Simulator.np_random,
 )

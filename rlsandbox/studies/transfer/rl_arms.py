@@ -4,11 +4,13 @@ import dataclasses
 import itertools
 from typing import Any
 
+from rlsandbox.agents.base import TaskSpaces
 from rlsandbox.agents.deep.dqn import DQN
+from rlsandbox.agents.own_code import own_code
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.core.fingerprints import digest
-from rlsandbox.core.randomness import GlobalRandomness
+from rlsandbox.core.randomness import GlobalRandomness, repeatable
 from rlsandbox.envs.families import EnvFamily, Role
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.networks.pretrained import Trunk
@@ -21,6 +23,8 @@ from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy, private_copy
 from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.evaluation import EvaluationPlan
+from rlsandbox.training.rehearsal import rehearse
+from rlsandbox.training.unused import unread
 
 
 class EnvProtocol(Protocol):
@@ -51,6 +55,7 @@ class EnvProtocol(Protocol):
         self.the_tasks = family.fingerprint(), [(env.code, env.arguments) for env in envs]
         self.files_read = {path: read for env in envs for path, read in env.files_read.items()}
         self._engines: dict[object, str] = {}
+        self._ignored_by_agent: dict[int, list[str]] = {}
         refuse_own_sharing(self._as_given(ARMS["shared"]).settings()["sharing"])
 
     def task_names(self, role: Role) -> list[str]:
@@ -60,13 +65,14 @@ class EnvProtocol(Protocol):
         return self._held_out_steps if role == "held-out" else self._steps
 
     def why_not(self, arm: Arm, source: Arm | None) -> str:
-        base = self._as_given(dataclasses.replace(arm, settings={}))
-        if "sharing" in arm.settings and base.override_ignores("sharing"):
-            return f"{base.name} builds its own network."
         earlier = self._probe(source) if source else None
         if earlier and not isinstance(earlier.network, SharedTrunk):
             return f"{earlier.name}'s own network has no trunk to reuse."
         try:
+            if "sharing" in arm.settings and own_code(agent := self._completed(arm)):
+                spaces = [TaskSpaces(env.observation_space, env.action_space) for env in self._teams(arm)[0]]
+                if "sharing" not in rehearse(agent, spaces, cues=[], steps=0):
+                    return f"{agent.name} builds its own network."
             self._probe(arm, earlier.trunk() if earlier else None)
         except CannotShareError as error:
             return str(error)
@@ -74,7 +80,7 @@ class EnvProtocol(Protocol):
 
     def own_rate(self, arm: Arm) -> float | None:
         agent = self._as_given(arm)
-        return None if _is_default(agent, "learning_rate") else _peak(agent.settings()["learning_rate"])
+        return None if self._is_default(arm, agent, "learning_rate") else _peak(agent.settings()["learning_rate"])
 
     def is_standard(self, arm: Arm) -> bool:
         agent = self._as_given(arm)
@@ -114,8 +120,23 @@ class EnvProtocol(Protocol):
 
     def _completed(self, arm: Arm) -> DQN:
         agent = self._as_given(arm)
-        usual = {name: value for name, value in self._family.settings.items() if _is_default(agent, name)}
+        usual = {name: value for name, value in self._family.settings.items() if self._is_default(arm, agent, name)}
         return agent.replace(**usual | ({} if arm.is_team else {"balance": "equal"}))
+
+    def _is_default(self, arm: Arm, agent: DQN, name: str) -> bool:
+        """Whether neither the user nor their subclass has had a say about a setting."""
+        declared_by = next(base for base in type(agent).__mro__ if name in vars(base))
+        return name not in agent.given_settings() and declared_by in DQN.__mro__ and name not in self._ignored(arm)
+
+    def _ignored(self, arm: Arm) -> list[str]:
+        """The settings that the study may choose, and that the hooks of the arm's agent leave without effect."""
+        if id(arm.agent) not in self._ignored_by_agent:
+            agent = self._as_given(dataclasses.replace(arm, settings={}))
+            envs = [task.env for task in self._tasks["training"][:2]]  # more tasks would only take longer
+            with repeatable(0):
+                ignored = unread(agent, envs, ["learning_rate", *self._family.settings])
+            self._ignored_by_agent[id(arm.agent)] = ignored
+        return self._ignored_by_agent[id(arm.agent)]
 
     def _teams(self, arm: Arm) -> list[list[EnvSource]]:
         envs = [task.env for task in self._tasks[arm.role]][: 1 if arm.one_task else None]
@@ -127,12 +148,6 @@ class EnvProtocol(Protocol):
         with GlobalRandomness(0):
             first, *_ = [attached_copy(agent, team, 0) for team in self._teams(arm)]
         return first
-
-
-def _is_default(agent: DQN, name: str) -> bool:
-    """Whether neither the user nor their subclass has had a say about a setting."""
-    declared_by = next(base for base in type(agent).__mro__ if name in vars(base))
-    return name not in agent.given_settings() and declared_by in DQN.__mro__ and not agent.override_ignores(name)
 
 
 def _peak(rate: float) -> float:

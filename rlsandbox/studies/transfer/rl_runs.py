@@ -146,9 +146,9 @@ def _cosines(loop: Loop, seed: int, step: int) -> dict[str, float]:
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
     with GlobalRandomness(own_seed):
         if loop.quick_values(0):  # all is stock, so nothing is changed by a loss or depends on a mode
-            duplicate: Any = working_copy(loop.agent, own_seed, "_current")
+            duplicate: Any = working_copy(loop.agent, own_seed, sharing=vars(loop.agent).keys() - {"_current"})
         else:
-            duplicate = working_copy(loop.agent, own_seed, "draw_batch", "_weighted_loss", "learner", "stop_training")
+            duplicate = working_copy(loop.agent, own_seed)
             duplicate.stop_training()
         losses = [duplicate._weighted_loss(duplicate.draw_batch(task)) for task in range(len(duplicate.spaces))]
         matrix = duplicate.learner.gradient_cosines(losses)
