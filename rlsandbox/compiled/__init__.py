@@ -1,80 +1,86 @@
-"""The compiled engine: all that uses Numba or PyTorch's compiler. `core.accelerator` is the only way in.
+"""The compiled engine: all that uses Numba or LLVM. `core.accelerator` is the only way in.
 
-For any agent, it gives the reference engine's result within rounding, or steps aside and says why. `deep` is
+For any agent, it gives the reference engine's result within rounding, or steps aside and says why. `tensors` is
 imported only where it is needed, as it imports torch.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.compiled import loop, trial
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.compiled.caches import cached_njit
-from rlsandbox.compiled.compiled_env import spare_driver
+from rlsandbox.compiled.caches import compile_loops as compile_loops
+from rlsandbox.compiled.lanes import spare_driver
+from rlsandbox.compiled.playing import play_compiled as play_compiled
 from rlsandbox.core.errors import EnginesDisagreeError
+from rlsandbox.core.traced import traced_names
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import Loop
-from rlsandbox.training.playing import Game, Played
+
+if TYPE_CHECKING:
+    from rlsandbox.compiled.tensors.calls import CompiledMethods
+
+_TYPICAL_EPISODE = 200
 
 
-def why_not(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insist: bool) -> str | None:
-    """Compiles what `agent` needs and puts it on trial, which spoils it. To `insist` is to wait for any compiler."""
+def put_on_trial(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, insist: bool) -> tuple[str, list[str]]:
+    """Compiles what `agent` needs, which spoils it. Returns why it cannot be compiled, and what will run in Python."""
     try:
-        if _is_dqn(agent):
-            return "it has a network"
         if agent.trained_by:
-            return f"it trains in the loop of {agent.trained_by}"
-        from rlsandbox.compiled.loop import put_on_trial
-
-        put_on_trial(agent, sources)
+            raise NotCompilableError(f"it trains in the loop of {agent.trained_by}")
+        if not traced_names(type(agent)):
+            trial.try_numpy_agent(agent, sources)
+            return "", []
+        _methods_of(agent)
+        return "", trial.try_agent_with_programs(
+            agent, sources, compiles_steps=_is_long(sources, budget), insist=insist
+        )
     except (NotCompilableError, EnginesDisagreeError) as error:
-        return str(error)
-    return None
+        return str(error), []
 
 
 def start_loop(
-    agent: Any,
+    agent: Agent,
     sources: Sequence[EnvSource],
     env_seeds: Sequence[int],
     make_envs: Callable[[], list[Driver]],
     budget: Budget,
 ) -> Loop:
-    """For an agent like one that has passed `why_not`."""
-    from rlsandbox.compiled.loop import NumpyLoop
-
-    (source,), (seed,) = sources, env_seeds
+    """For an agent like one that has passed its trial."""
+    if traced_names(type(agent)):
+        return loop.LoopWithPrograms(agent, make_envs(), budget, compiles_steps=_is_long(sources, budget))
+    from_table = len(sources) == 1 and sources[0].table
     try:
-        return NumpyLoop(agent, spare_driver(agent, source, seed) if source.table else make_envs()[0], budget)
+        return loop.CompiledLoop(
+            agent, [spare_driver(agent, sources[0], env_seeds[0])] if from_table else make_envs(), budget
+        )
     except NotCompilableError as error:  # this seed has built another agent or env than the trial's
         raise EnginesDisagreeError(str(error)) from None
 
 
-def play(game: Game, first: Any, episodes: int) -> list[Played] | None:
-    """What `game.play` would give, from the `first` observation on. None where it must play them itself."""
-    from rlsandbox.compiled.playing import play_compiled
-
-    return None if _is_dqn(game.player) else play_compiled(game, game.player, first, episodes)
-
-
-def acts_without_effect(agent: Agent) -> bool:
-    return False
-
-
-def speed_up(player: Any) -> None:
-    pass
+def methods_of(owner: Any, *, is_left_alone: bool = False) -> "CompiledMethods | None":
+    """For an object that is used for a while outside any run, such as a player. None if it has nothing to compile."""
+    try:
+        return (
+            _methods_of(owner, is_left_alone)
+            if traced_names(type(owner)) and getattr(owner, "device", "cpu") == "cpu"
+            else None
+        )
+    except NotCompilableError:
+        return None
 
 
-def quick_steps(fitter: Any) -> Any:
-    return None
+def _methods_of(owner: Any, is_left_alone: bool = False) -> "CompiledMethods":
+    try:
+        from rlsandbox.compiled.tensors.calls import CompiledMethods
+    except Exception as error:  # it uses parts of PyTorch that are half private
+        raise NotCompilableError(f"the compiler does not fit this PyTorch ({type(error).__name__}: {error})") from error
+    return CompiledMethods(owner, audits_only_new_traces=True, is_left_alone=is_left_alone)
 
 
-def compile_loops(function: Callable[..., Any]) -> Callable[..., Any]:
-    return cached_njit()(function)
-
-
-def _is_dqn(agent: Agent) -> bool:
-    module = sys.modules.get("rlsandbox.agents.deep.dqn")
-    return module is not None and isinstance(agent, module.DQN)
+def _is_long(sources: Sequence[EnvSource], budget: Budget) -> bool:
+    length = 1 if budget.unit == "step" else sources[0].time_limit or _TYPICAL_EPISODE
+    return budget.total * length * len(sources) >= loop.WORTH_A_LOOP

@@ -48,20 +48,41 @@ def pointer_to(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, row: Any) -> Any:
-    """A hint that the row will soon be read. It does no harm past the array's end."""
+def write_word(typing_context: Any, address: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[1], builder.inttoptr(arguments[0], arguments[1].type.as_pointer()))
+
+    return types.none(types.int64, types.int64), lower
+
+
+@intrinsic
+def call_program(typing_context: Any, function: Any, table: Any) -> Any:
+    """Returns its status, or passes on the exception of a call that it made into PyTorch."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(cgutils.int32_t, [arguments[1].type])
+        status = builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [arguments[1]])
+        with cgutils.if_unlikely(builder, builder.icmp_signed("<", status, status.type(0))):
+            context.call_conv.return_exc(builder)
+        return status
+
+    return types.int32(types.int64, types.int64), lower
+
+
+@intrinsic
+def call_python(typing_context: Any, address: Any) -> Any:
+    """Calls the object that has this id, with no arguments. Its exception passes through with its traceback."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values = context.make_array(array)(context, builder, arguments[0])
-        offset = builder.mul(arguments[1], builder.extract_value(values.strides, 0))
-        place = builder.gep(builder.bitcast(values.data, cgutils.voidptr_t), [offset])
-        to_read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
-        kind = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *to_read_and_keep]
-        )
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+        result = python.call_function_objargs(builder.inttoptr(arguments[0], python.pyobj), [])
+        python.decref(result)
+        python.gil_release(lock)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+            context.call_conv.return_exc(builder)
 
-    return types.none(array, types.int64), lower
+    return types.none(types.int64), lower
 
 
 def address_of(kernel: Any) -> int:

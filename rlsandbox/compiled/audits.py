@@ -1,13 +1,11 @@
 """When a compiled run is held against the reference engine."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
-from rlsandbox.core.snapshot import Snapshot
-from rlsandbox.core.tensors import as_array
-from rlsandbox.training.budget import Stop
+from rlsandbox.training.budget import Stop, earliest
 from rlsandbox.training.loop import Loop
 
 TRIAL_STEPS = 300
@@ -34,21 +32,65 @@ def next_audit(loop: Loop, steps_needed: int, first: int = 0, growth: float = 0.
     return earliest(Stop(step), loop.budget.stop_at(closing)) if loop.position < closing else Stop(step)
 
 
-def earliest(*stops: Stop) -> Stop:
-    return Stop(min(stop.step for stop in stops), min(stop.episode for stop in stops))
+class Restorable(Protocol):
+    def values(self) -> Outcome: ...
+
+    def restore(self) -> None: ...
 
 
-def outcome_of(results: Sequence[Any], snapshot: Snapshot) -> Outcome:
-    """Of a traced method. Small gradients may be rounding and nothing else, so all are measured as one."""
-    values = {f"result {index}": _as_numbers(each) for index, each in enumerate(results)} | snapshot.values()
-    gradients = [values.pop(name) for name in list(values) if name.endswith(".grad")]
-    return {
-        "gradient": np.concatenate([np.zeros(1), *(each.ravel() for each in gradients if each is not None)])
-    } | values
+class Together:
+    """Several snapshots as one."""
+
+    def __init__(self, *parts: Restorable) -> None:
+        self._parts = parts
+
+    def values(self) -> Outcome:
+        return {
+            f"{name}#{index}": each for index, part in enumerate(self._parts) for name, each in part.values().items()
+        }
+
+    def restore(self) -> None:
+        for part in self._parts:
+            part.restore()
 
 
-def first_difference(compiled: Outcome, reference: Outcome, nudged: Outcome | None = None) -> str | None:
-    """Tensor code is given `nudged`, the reference's outcome from a start that is off in its last bits."""
+def audit(
+    snapshot: Callable[[], Restorable],
+    compiled: Callable[[], Outcome],
+    reference: Callable[[], Outcome],
+    nudge: Callable[[], None] | None = None,
+) -> str | None:
+    """Runs both from the same start, and says how their results or the states that they leave differ.
+
+    Without `nudge`, all is then as it was before. Tensor code passes one, which moves the start by its last bits to
+    show how much rounding counts for. All is then as compiled code has left it.
+    """
+
+    def from_the_start(prepare: Callable[[], None]) -> Outcome:
+        before.restore()
+        prepare()
+        return reference() | snapshot().values()
+
+    before = end = snapshot()
+    try:
+        actual = compiled() | (after := snapshot()).values()
+        end = after if nudge else before
+        try:
+            expected = from_the_start(lambda: None)
+            if not nudge:
+                return _first_difference(actual, expected)
+            return _first_difference(actual, expected, expected) and _first_difference(
+                actual, expected, from_the_start(nudge)
+            )
+        except Exception as error:
+            return f"Python raises {type(error).__name__} where compiled code does not"
+    finally:
+        end.restore()
+
+
+def _first_difference(compiled: Outcome, reference: Outcome, nudged: Outcome | None = None) -> str | None:
+    if nudged is not None:
+        compiled, reference, nudged = map(_with_gradients_as_one, (compiled, reference, nudged))
 
     def agrees(name: str) -> bool:
         if name not in compiled or name not in reference:
@@ -62,15 +104,27 @@ def first_difference(compiled: Outcome, reference: Outcome, nudged: Outcome | No
             return True
         if nudged is not None and np.asarray(one).dtype.kind == "f":
             return _are_close_as_a_whole(one, other, nudged.get(name, other))
-        tolerance = _STATE_TOLERANCE if name == "state" and np.asarray(one).dtype == np.float32 else _TOLERANCE
+        tolerance = _STATE_TOLERANCE if ".state#" in name and np.asarray(one).dtype == np.float32 else _TOLERANCE
         return np.allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)
 
-    differing = [name.removeprefix("self.") for name in reference | compiled if not agrees(name)]
+    differing = {_plain_name(name): compiled.get(name) for name in reference | compiled if not agrees(name)}
     if not differing:
         return None
-    is_narrow = nudged is None and getattr(compiled.get(f"self.{differing[0]}"), "dtype", None) == np.float32
+    narrow = (name for name, value in compiled.items() if getattr(value, "dtype", None) == np.float32)
+    is_narrow = nudged is None and any(_plain_name(name) in differing and ".state#" not in name for name in narrow)
     remedy = ". They round float32 differently, so use float64" if is_narrow else ""
-    return f"compiled code gives another {'q' if 'q' in differing else differing[0]} than Python{remedy}"
+    return f"compiled code gives another {'q' if 'q' in differing else next(iter(differing))} than Python{remedy}"
+
+
+def _plain_name(label: str) -> str:
+    label = label.partition("#")[0]
+    return (
+        label
+        if " " in label
+        else label.rpartition(".")[2]
+        if label.startswith("loop.")
+        else label.removeprefix("self.")
+    )
 
 
 def _are_equal(one: Any, other: Any) -> bool:
@@ -91,15 +145,8 @@ def _are_close_as_a_whole(actual: Any, expected: Any, nudged: Any) -> bool:
     return bool(error <= _TENSOR_TOLERANCE * size + 10 * np.nan_to_num(moved) + _AS_GOOD_AS_ZERO)
 
 
-def _as_numbers(value: Any) -> Any:
-    return as_array(value).copy() if hasattr(value, "detach") else value
-
-
-def together(*bookmarks: Callable[[], None]) -> Callable[[], None]:
-    """One function that goes back to them all."""
-
-    def come_back() -> None:
-        for bookmark in bookmarks:
-            bookmark()
-
-    return come_back
+def _with_gradients_as_one(outcome: Outcome) -> Outcome:
+    """Small gradients may be rounding and nothing else, so all are measured as one."""
+    gradients = [value for name, value in outcome.items() if name.endswith(".grad") and value is not None]
+    rest = {name: value for name, value in outcome.items() if not name.endswith(".grad")}
+    return {"gradient": np.concatenate([np.zeros(1), *map(np.ravel, gradients)])} | rest

@@ -21,9 +21,6 @@ from rlsandbox.core.sources_on_disk import own_source_digest
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-NO_NEW_ARRAYS = {"_nrt": False}
-"""For a function that makes none. It then counts no references, which would take a tenth of a small update."""
-
 
 def cached_njit(**options: Any) -> Callable[[FunctionT], FunctionT]:
     """Like `njit(cache=True)`, but a cache that is damaged, full or read-only costs only the time to compile."""
@@ -89,3 +86,8 @@ def _is_private(folder: Path) -> bool:
     found = folder.lstat()  # a link is not followed
     others_may_write = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not others_may_write
+
+
+@functools.cache
+def compile_loops(function: FunctionT) -> FunctionT:
+    return cached_njit(boundscheck=True)(function)

@@ -38,6 +38,18 @@ class Mirror:
         raise NotImplementedError
 
 
+class Masked(Mirror):
+    """For a table, whose observation is a row of `legal`. It also writes that row into `mask`."""
+
+    def __init__(self, mirror: Mirror, legal: Any, mask: np.ndarray) -> None:
+        self.mirror, self.legal, self.mask = mirror, legal, mask
+
+    def encode(self, observation: Any) -> None:
+        self.mirror.encode(observation)
+        for action in range(len(self.mask)):
+            self.mask[action] = self.legal[observation, action]
+
+
 class _Nothing(Mirror):
     def encode(self, observation: Any) -> None:
         pass

@@ -1,96 +1,86 @@
-"""For agents whose own methods compile. It audits compiled steps, and hands any that fails to the Python loop."""
+"""The compiled engine's loop. It takes compiled steps where it can and Python's where it must, and audits both."""
 
-import copy
+import contextlib
+import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.tabular.table import TabularAgent
-from rlsandbox.compiled.audits import (
-    AUDIT_STEPS,
-    TRIAL_STEPS,
-    NotCompilableError,
-    earliest,
-    first_difference,
-    next_audit,
-    together,
-)
-from rlsandbox.compiled.compiled_env import driver_on_trial
-from rlsandbox.compiled.methods.layout import Layout
+from rlsandbox.agents.own_code import own_code
+from rlsandbox.compiled.audits import AUDIT_STEPS, TRIAL_STEPS, NotCompilableError, Together, audit, next_audit
+from rlsandbox.compiled.lanes import CompiledLane, PythonLane
 from rlsandbox.compiled.steps import CompiledSteps
-from rlsandbox.core.errors import EnginesDisagreeError
-from rlsandbox.envs.driver import Driver
-from rlsandbox.envs.finite import FiniteMDP
-from rlsandbox.envs.sources import EnvSource
-from rlsandbox.training.budget import Budget, Stop
-from rlsandbox.training.python_loop import PythonLoop
+from rlsandbox.core.errors import EnginesDisagreeError, InputError, NonFiniteError
+from rlsandbox.core.inventory import Inventory
+from rlsandbox.core.snapshot import Snapshot
+from rlsandbox.envs.driver import Driver, Step
+from rlsandbox.training.budget import Budget, Stop, earliest
+from rlsandbox.training.episode_log import EpisodeLog
+from rlsandbox.training.python_loop import PythonLoop, TaskInProgress
 
-_STEPS_PER_CALL = 200_000  # Ctrl-C is only noticed between calls
+if TYPE_CHECKING:
+    from rlsandbox.compiled.tensors.calls import CompiledMethods
 
+WORTH_A_LOOP = 5_000
+"""Steps, over all tasks. In a shorter run, Python calls the programs. No clock or cache may decide, or results would."""
 
-def put_on_trial(agent: Agent, sources: Sequence[EnvSource]) -> None:
-    source = sources[0]
-    if len(sources) > 1:
-        raise NotCompilableError("on several envs at once, only DQN compiles")
-    if source.why_no_simulator:
-        raise NotCompilableError(source.why_no_simulator)
-    agent.start_training()
-    try:
-        with driver_on_trial(agent, source) as env:
-            loop = NumpyLoop(agent, env, Budget.of(TRIAL_STEPS, None))
-            # Its first values show how ties and zeros are handled, and random ones show wrong arithmetic.
-            loop.audit(TRIAL_STEPS, loop.advance_compiled)
-            if isinstance(agent, TabularAgent):
-                agent.q[...] = np.random.default_rng(0).uniform(-1, 1, agent.q.shape)
-                loop.audit(TRIAL_STEPS, loop.advance_compiled)
-    except (NotCompilableError, EnginesDisagreeError):
-        raise
-    except Exception as error:
-        raise NotCompilableError(f"a compiled trial raised {type(error).__name__}: {error}") from error
+_MOST_LAYOUTS = 4
+_LARGEST_AUDITED_STATE = 2**25
+_STOCK_AUDITS = 8_000, 3.0
+"""The first step, and the growth. With none of the user's code in it, there is no late branch to find."""
 
 
-class NumpyLoop(PythonLoop):
+class CompiledLoop(PythonLoop):
+    """For an agent without traced methods. All its state is arrays and numbers, so a way back is cheap."""
+
     is_compiled = True
+    methods: "CompiledMethods | None" = None
+    steps_per_call = 200_000
+    """Ctrl-C is only noticed between calls."""
 
-    def __init__(self, agent: Agent, env: Driver, budget: Budget) -> None:
-        super().__init__(agent, [env], budget)
-        self._legal = self._masks_of(env)
-        (self._task,) = self.tasks
-        self._layout = Layout.of(agent, "act", "learn", "enter_episode")
-        self._steps = CompiledSteps(self, self._layout, np.array([self._task.state]), self._legal)
+    def __init__(self, agent: Agent, envs: Sequence[Driver], budget: Budget) -> None:
+        super().__init__(agent, envs, budget)
+        self._steps: CompiledSteps | None = None
+        self.steps()
 
-    def _masks_of(self, env: Any) -> np.ndarray | None:
-        if not env.has_masks:
-            return None
-        if not (isinstance(self.agent, TabularAgent) and isinstance(env.env, FiniteMDP)):
-            raise NotCompilableError("action masks compile only for a tabular agent on a transition table")
-        return env.env.table.legal
+    def steps(self) -> CompiledSteps | None:
+        """For the agent as it is now. Its layout is made anew where Python has changed what that took for granted."""
+        if self._steps is None or not self._steps.holds():
+            self._steps = CompiledSteps(self, self.methods)
+        return self._steps
 
     def _run_to(self, stop: Stop) -> None:
         while not self.reached(stop):
-            audit = next_audit(self, AUDIT_STEPS)
-            self._advance(earliest(stop, audit))
-            if self.reached(audit):
+            due = next_audit(self, AUDIT_STEPS)
+            self._advance(earliest(stop, due))
+            if self.reached(due):
                 self.audit(AUDIT_STEPS, self._advance)
 
     def audit(self, steps: int, advance: Callable[[Stop], None]) -> None:
         """Take some steps with `advance` and in Python, compare where they lead, and come back."""
+
+        def difference(stop: Stop) -> str | None:
+            compiled, in_python = self._outcome_of(advance, stop), self._outcome_of(self.run_in_python, stop)
+            return audit(self._snapshot, compiled, in_python)
+
         end = earliest(Stop(self.step + steps), self.budget.stop_at(self.budget.total))
-        come_back = self._bookmark()
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as afterwards:
             # A last bit can break a tie, and the engines then part. So only a single step's difference counts.
-            while self._difference(end, advance):
-                if difference := self._difference(Stop(self.step + 1), advance):
-                    raise EnginesDisagreeError(f"at step {self.step + 1:,}, {difference}")
+            while difference(end):
+                if found := difference(Stop(self.step + 1)):
+                    raise EnginesDisagreeError(f"at step {self.step + 1:,}, {found}")
+                afterwards.callback(self._snapshot().restore)
                 advance(Stop(self.step + 1))
-        come_back()
 
     def advance_compiled(self, stop: Stop) -> None:
-        while not self.reached(stop):
-            self._steps.run(self, self.agent, stop)
+        while not self.reached(stop) and (steps := self.steps()):
+            steps.run(stop)
+
+    def run_in_python(self, stop: Stop) -> None:
+        PythonLoop._run_to(self, stop)
 
     def _advance(self, stop: Stop) -> None:
         """Compiled code has no traceback. After an error, go back to just before it, and take that step in Python.
@@ -98,46 +88,162 @@ class NumpyLoop(PythonLoop):
         There it either fails on the user's own line, or succeeds, as NumPy's 1 / 0 does, and the run goes on.
         """
         while not self.reached(stop):
-            come_back = self._bookmark()
             try:
-                self.advance_compiled(earliest(stop, Stop(self.step + _STEPS_PER_CALL)))
-                continue
+                steps, before = self.steps(), self._snapshot()
+                assert steps
+                try:
+                    steps.run(earliest(stop, Stop(self.step + self.steps_per_call)))
+                except NotCompilableError:
+                    raise
+                except Exception:
+                    before.restore()
+                    self.advance_compiled(Stop(failed_at := steps.steps_before_error))
+                else:
+                    continue
             except NotCompilableError as error:
                 raise EnginesDisagreeError(f"at step {self.step + 1:,}, {error}") from None
-            except Exception:
-                steps_before_error = self._steps.steps_before_error
-            come_back()
-            self.advance_compiled(Stop(steps_before_error))
-            super()._run_to(Stop(steps_before_error + 1))
+            self.run_in_python(Stop(failed_at + 1))
 
-    def _difference(self, stop: Stop, advance: Callable[[Stop], None]) -> str | None:
-        come_back = self._bookmark()
-        try:
+    def _outcome_of(self, advance: Callable[[Stop], None], stop: Stop) -> Callable[[], dict[str, Any]]:
+        def run() -> dict[str, Any]:
+            had_masks = [env.has_masks for env in self.envs]
             advance(stop)
-            compiled = self._values()
-            come_back()
+            returns = self.episodes.since(max(0, self.episode - TRIAL_STEPS))["return"].copy()
+            return {"return": returns, "action mask": had_masks == [env.has_masks for env in self.envs]}
+
+        return run
+
+    def _snapshot(self) -> Together:
+        assert self._steps
+        reads = {type(self): {"step", "episode", "episodes", "tasks"}, EpisodeLog: {"_count"}}
+        own = Snapshot(Inventory({"loop": self}, reads | {TaskInProgress: {"state", "episode_length"}}), draws=False)
+        envs = [lane.snapshot() for lane in self._steps.lanes if isinstance(lane, CompiledLane)]
+        return Together(*envs, own, self._snapshot_of_agent(self._steps))
+
+    def _snapshot_of_agent(self, steps: CompiledSteps) -> Snapshot:
+        reads = steps.agent.layout.reads()
+        reads[type(self.agent)] |= {*self.agent._schedules}
+        return Snapshot(Inventory({"self": self.agent}, reads), draws=False)
+
+
+class LoopWithPrograms(CompiledLoop):
+    """For an agent with traced methods. Those run as programs, whether compiled steps call them or Python does."""
+
+    methods: "CompiledMethods"
+    steps_per_call = 5_000
+
+    def __init__(self, agent: Agent, envs: Sequence[Driver], budget: Budget, *, compiles_steps: bool) -> None:
+        from rlsandbox.compiled.tensors.calls import CompiledMethods
+
+        self.methods, self._compiles_steps = CompiledMethods(agent), compiles_steps
+        self.why_in_python, self._layouts = "", list[str]()
+        self._method_audits = () if own_code(agent) else _STOCK_AUDITS
+        super().__init__(agent, envs, budget)
+
+    def steps(self) -> CompiledSteps | None:
+        if self.why_in_python or not self._compiles_steps or self.methods.history.why_eager:
+            return None
+        try:
+            steps = super().steps()
+            assert steps
+            self._layouts += [steps.agent.layout.key] * (steps.agent.layout.key not in self._layouts)
+            if len(self._layouts) > _MOST_LAYOUTS:
+                raise NotCompilableError("a global or a constant that its methods read keeps changing")
+            if steps.agent.layout.has_users_code and _is_too_large(steps):
+                raise NotCompilableError("its arrays are too large to copy for an audit of its own methods")
+        except NotCompilableError as error:
+            self.why_in_python = str(error)
+            return None
+        return steps
+
+    def slow_parts(self) -> list[str]:
+        eager = [f"{reason}. That method runs eagerly" for reason in self.methods.history.why_eager.values()]
+        advice = "Its tensor code stays compiled. For full speed, keep to NumPy in each step, or use @every"
+        return [*dict.fromkeys(eager), *[f"{self.why_in_python}. {advice}"] * bool(self.why_in_python)]
+
+    def call_periodic_methods(self) -> Stop:
+        with self.methods.at_work():
+            return super().call_periodic_methods()
+
+    def _run_to(self, stop: Stop) -> None:
+        with self.methods.at_work():
+            while not self.reached(stop):
+                steps = self._steps if not self.why_in_python else None
+                has_users_code = steps and any(each.has_users_code for each in (steps.agent.layout, *steps.lanes))
+                of_methods = next_audit(self, AUDIT_STEPS, *self._method_audits)
+                of_steps = next_audit(self, AUDIT_STEPS, *() if has_users_code else _STOCK_AUDITS)
+                self._advance(earliest(stop, of_methods, of_steps))
+                if self.reached(of_steps):
+                    self.audit_steps(AUDIT_STEPS)
+                if self.reached(of_methods):
+                    self.methods.call_for_audits()
+
+    def audit_steps(self, count: int) -> None:
+        """Both sides call the same programs, which have audits of their own."""
+        if (steps := self.steps()) and not _is_too_large(steps):
+            with self.methods.without_audits(), _echoing(self.tasks, steps):
+                self.audit(count, self._advance)
+
+    def _advance(self, stop: Stop) -> None:
+        while not self.reached(stop) and (steps := self.steps()):
             try:
-                super()._run_to(stop)
+                steps.run(earliest(stop, Stop(self.step + self.steps_per_call)))
             except Exception as error:
-                return f"Python raises {type(error).__name__} where compiled code does not"
-            if self._task.env.has_masks and self._legal is None:
-                return "the env gives an action mask"
-            return first_difference(compiled, self._values())
-        finally:
-            come_back()
+                self.step = max(self.step, steps.steps_before_error)
+                if isinstance(error, NotCompilableError) or not (steps.python_has_raised or _is_for_users(error)):
+                    # Compiled code has no traceback, and a network has no cheap way back.
+                    fault = f"compiled code raises {type(error).__name__} ({error})"
+                    raise EnginesDisagreeError(f"at step {self.step + 1:,}, {fault}") from None
+                raise
+            if steps.env_has_changed_globals:
+                self.why_in_python = "its env changes a global that its own code mentions"
+        self.run_in_python(stop)
 
-    def _values(self) -> dict[str, Any]:
-        returns = self.episodes.since(max(0, self.episode - TRIAL_STEPS))["return"].copy()
-        episode = {"state": self._task.state, "ending": (self.episode, self._task.episode_length), "return": returns}
-        return self._steps.envs[0].values() | episode | self._layout.values(self.agent)
+    def _snapshot_of_agent(self, steps: CompiledSteps) -> Snapshot:
+        return Snapshot(Inventory({"self": self.agent}, skipping=(*self.agent.encoders, *self.agent.latest_by_task)))
 
-    def _bookmark(self) -> Callable[[], None]:
-        """A function that takes the loop, the agent and the env back to now."""
-        task, step, episode = self._task, self.step, self.episode
-        state, length = copy.copy(task.state), task.episode_length
+    def state_dict(self) -> dict[str, Any]:
+        own = {"methods": self.methods.state_dict(), "why in python": self.why_in_python, "layouts": self._layouts}
+        return super().state_dict() | own
 
-        def come_back() -> None:
-            self.step, self.episode, task.state, task.episode_length = step, episode, copy.copy(state), length
-            self.episodes.keep_first(episode)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.methods.load_state_dict(state["methods"])
+        self.why_in_python, self._layouts = state["why in python"], list(state["layouts"])
 
-        return together(come_back, self._layout.bookmark(self.agent), self._steps.envs[0].bookmark())
+
+def _is_for_users(error: Exception) -> bool:
+    return isinstance(error, NonFiniteError | InputError | EnginesDisagreeError)
+
+
+def _is_too_large(steps: CompiledSteps) -> bool:
+    return sum(array.nbytes for array in steps.agent.slots.arrays()) > _LARGEST_AUDITED_STATE
+
+
+@contextlib.contextmanager
+def _echoing(tasks: list[TaskInProgress], steps: CompiledSteps) -> Iterator[None]:
+    """An env that is stepped in Python has no way back, so an echo takes its place in an audit."""
+    real = [
+        dataclasses.replace(task) for task, lane in zip(tasks, steps.lanes, strict=True) if isinstance(lane, PythonLane)
+    ]
+    for each in real:
+        task: Any = tasks[each.index]
+        task.env, task.encode = _Echo(each.env, each.state), np.array
+    try:
+        yield
+    finally:
+        for each in real:
+            tasks[each.index].env, tasks[each.index].encode = each.env, each.encode
+
+
+class _Echo:
+    """Makes up steps from a state and the action alone, under the env's latest mask."""
+
+    def __init__(self, env: Driver, state: np.ndarray) -> None:
+        self.latest, self.has_masks, self._state = env.latest, env.has_masks, state
+
+    def step(self, action: int) -> Step:
+        return np.roll(self._state, action + 1), 0.5 - action, False, action % 2 == 1
+
+    def reset(self) -> tuple[np.ndarray, float]:
+        return self._state, 0.0

@@ -5,7 +5,7 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import ParamSpec, TypeVar
 
 _NAME = "rlsandbox.compiled"
@@ -50,4 +50,10 @@ def lazy_njit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
         quickest = function  # Python has managed, so the fault was the compiler's
         return result
 
+    vars(call)["loops"] = function
     return call
+
+
+def loops_of(value: object) -> Callable[..., object] | None:
+    """The plain function behind one of `lazy_njit`, for compiled code that calls it."""
+    return vars(value).get("loops") if isinstance(value, FunctionType) else None

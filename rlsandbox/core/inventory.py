@@ -60,7 +60,14 @@ class Inventory:
     Two inventories with equal `facts` differ only in those numbers, and in the values of tensors and arrays.
     """
 
-    def __init__(self, roots: Mapping[str, object], reads: Reads | None = None, *, gradients: bool = True) -> None:
+    def __init__(
+        self,
+        roots: Mapping[str, object],
+        reads: Reads | None = None,
+        *,
+        gradients: bool = True,
+        skipping: Iterable[object] = (),
+    ) -> None:
         self.places: list[Place] = []
         self.values: list[Any] = []
         """What lay in each place."""
@@ -75,9 +82,10 @@ class Inventory:
         self.generators: list[tuple[str, Any]] = []
         self.facts: list[Any] = []
         self._reads, self._gradients, self._torch = reads, gradients, sys.modules.get("torch")
-        self._seen: dict[int, tuple[int, object]] = {}
+        self._seen: dict[int, tuple[int, object]] = {id(each): (-1, each) for each in skipping}
         # An agent from an installed package is followed as the user's own is.
-        self._homes = {base.__module__ for root in roots.values() for base in type(root).__mro__}
+        kinds = [root if isinstance(root, type) else type(root) for root in roots.values()]
+        self._homes = {base.__module__ for kind in kinds for base in kind.__mro__}
         for label, root in roots.items():
             self._enter(label, root)
 

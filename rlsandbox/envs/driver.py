@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Latest:
 
 
 class Driver:
-    """Seeds an env, checks what it gives, and keeps its score. `release` leaves it as it was found."""
+    """Seeds an env, checks what it gives, and keeps its score. After a `with` block, it is as it was found."""
 
     def __init__(self, env: Env, seed: int, latest: Latest, *, masks: bool) -> None:
         self.env, self.latest, self._seed = env, latest, seed
@@ -98,7 +98,10 @@ class Driver:
             observation, _ = self.reset()
         return observation
 
-    def release(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._undo.close()
 
     def _record_info(self, info: Any, terminated: bool, truncated: bool) -> None:

@@ -23,7 +23,7 @@ class StoredEnv(Driver):
 
     def __init__(self, env: Env, seed: int, latest: Latest, *, masks: bool, table: TransitionTable | None) -> None:
         super().__init__(env, seed, latest, masks=masks)
-        self.simulator = simulator_of(env, table)
+        self.table, self.simulator = table, simulator_of(env, table)
 
     @property
     def elapsed(self) -> int:

@@ -17,8 +17,26 @@ class Rows(NamedTuple):
     inputs: np.ndarray
     labels: np.ndarray
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: np.ndarray | slice) -> "Rows":
         return Rows(self.inputs[chosen], self.labels[chosen])
+
+
+class Padding:
+    """Brings rows to one of a few counts, since each count is compiled apart. What it adds are earlier rows."""
+
+    def __init__(self) -> None:
+        self._spare: dict[object, Rows] = {}
+
+    def __call__(self, rows: Rows) -> Rows:
+        count = len(rows.labels)
+        size = 8 if count <= 8 else 1 << (count - 1).bit_length() if count > 32 else 32
+        if size == count:
+            return rows
+        if (kind := (size, rows.inputs.shape[1:], rows.labels.dtype)) not in self._spare:
+            self._spare[kind] = Rows(*(np.zeros((size, *each.shape[1:]), each.dtype) for each in rows))
+        spare = self._spare[kind]
+        spare.inputs[:count], spare.labels[:count] = rows
+        return spare
 
 
 class TaskBatch(NamedTuple):

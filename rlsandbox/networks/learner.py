@@ -45,14 +45,13 @@ class Learner:
         for group in self.optimizer.param_groups:
             group |= {"share_of_rate": float(group["lr"]) / highest if highest else 1.0, "rate_left": group["lr"]}
 
-    def backward(self, losses: Sequence[Tensor], tasks: Sequence[int] | None = None) -> None:
-        """Set the gradients from a loss for each task. Under fixed weights, the losses may be those of any `tasks`."""
+    def backward(self, losses: Sequence[Tensor]) -> None:
+        """Set the gradients from a loss for each task."""
         for parameter in self.parameters:
             parameter.grad = None
         if self.balancer is None:
             assert self.weights
-            weights = self.weights if tasks is None else [self.weights[task] for task in tasks]
-            torch.stack([weight * loss for weight, loss in zip(weights, losses, strict=True)]).sum().backward()
+            torch.stack([weight * loss for weight, loss in zip(self.weights, losses, strict=True)]).sum().backward()
         elif is_aggregator(self.balancer):
             self._aggregate(losses, self.balancer)
         else:

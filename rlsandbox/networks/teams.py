@@ -1,6 +1,7 @@
 """One network of a `MultiTaskNetwork`, fitted to the tasks that share it."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +11,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlsandbox.core.errors import InputError
+from rlsandbox.core.accelerator import accelerator
+from rlsandbox.core.errors import EnginesDisagreeError, InputError, notices
+from rlsandbox.core.inventory import Inventory
+from rlsandbox.core.snapshot import Snapshot
 from rlsandbox.core.tensors import as_array
+from rlsandbox.core.traced import run_by
 from rlsandbox.networks.balancing import Balance
 from rlsandbox.networks.batches import Rows
 from rlsandbox.networks.devices import as_tensor
@@ -41,6 +46,7 @@ class Team:
         self.embeddings = next(iter(self.codings.values())).new_embeddings(settings.pretrained)
         shapes, outputs = [each.shape for each in self.codings.values()], [labels[name].n_outputs for name in splits]
         self.network = _new_network(settings, sharing, shapes, outputs).eval()
+        self._is_stock = settings.trunk is None and isinstance(sharing, str)
         self.embeddings.requires_grad_(not (settings.frozen and settings.pretrained))
 
     def fit(
@@ -57,14 +63,25 @@ class Team:
         lone = [name for name, each in zip(splits, training, strict=True) if len(each.inputs) == 1]
         if lone and any(isinstance(part, nn.BatchNorm1d) for part in self.network.modules()):
             raise InputError(f"task {lone[0]!r} has one row to learn from, and a batch norm needs two. Use LayerNorm.")
-        fitter = Fitter(self.network, len(rows), balance, self.embeddings, weight_decay)
-        steps = fitter.quickest()
         counts = {name: int(getattr(settings, name)) for name in ("batch_size", "patience")}
         counts["max_epochs"] = epochs or int(settings.max_epochs)
-        self.history = fit_network(
-            fitter, steps, training, validation, rng, learning_rate=settings.learning_rate, **counts
+        fit = functools.partial(
+            fit_network, training=training, validation=validation, learning_rate=settings.learning_rate, **counts
         )
-        self.was_accelerated = steps is not fitter
+        new_fitter = functools.partial(
+            Fitter, self.network, len(rows), balance, self.embeddings, weight_decay, may_pad=self._is_stock
+        )
+        fitter, engine = new_fitter(), accelerator()
+        methods = engine and engine.methods_of(fitter, is_left_alone=self._is_stock)
+        start = Snapshot(Inventory({"network": self.network, "embeddings": self.embeddings, "rng": rng}))
+        try:
+            with run_by(methods):
+                self.history = fit(fitter, rng=rng)
+        except EnginesDisagreeError as error:
+            notices.warning("MultiTaskNetwork starts again on the reference engine: %s.", error)
+            start.restore()
+            self.history, methods = fit(new_fitter(), rng=rng), None
+        self.was_accelerated = bool(methods and fitter.learner.weights and not methods.history.why_eager)
 
     def rows(self, name: Any, inputs: Inputs, values: np.ndarray) -> Rows:
         return Rows(self.codings[name](name, inputs), self.labels[name].encode(values))

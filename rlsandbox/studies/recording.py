@@ -191,9 +191,8 @@ def save_agents(run: Run, loop: Loop, step: int | None = None) -> None:
 
 
 def _finish(run: Run, loop: Loop) -> dict[str, Any]:
-    if loop.stepped_aside:
-        run.engine = "reference"
-        run.remark(f"The run went on with the reference engine {loop.stepped_aside}.")
+    for part in loop.slow_parts():
+        run.remark(f"It ran partly in Python: {part}.")
     episodes = loop.episodes.in_order()
     write_archive(run.folder.episodes, episodes)
     loop.hand_over_statistics()

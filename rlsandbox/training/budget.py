@@ -46,3 +46,7 @@ class Budget:
 
     def __str__(self) -> str:
         return f"{self.total:,} {self.unit}s"
+
+
+def earliest(*stops: Stop) -> Stop:
+    return Stop(min(stop.step for stop in stops), min(stop.episode for stop in stops))

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, get_args
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.periodic import periodic_methods
-from rlsandbox.core.accelerator import accelerator
+from rlsandbox.core.accelerator import accelerator, why_no_accelerator
 from rlsandbox.core.errors import InputError, notices, suggestion
 from rlsandbox.core.randomness import repeatable
 from rlsandbox.envs.sources import EnvSource
@@ -47,17 +47,26 @@ def choose_engine(
                 return Choice(requested, encoding)
             engine = accelerator()
             insist = requested == "compiled"
-            reason = (
-                engine.why_not(ready, sources, budget, insist=insist) if engine else "rlsandbox.compiled is missing"
+            reason, slow = (
+                engine.put_on_trial(ready, sources, budget, insist=insist) if engine else (why_no_accelerator(), [])
             )
         except InputError as error:
             raise InputError(f"{subject}: {str(error).removeprefix(agent.name + ': ')}") from None
-    if reason is None:
+    if not reason:
+        say_slow_parts(label or agent.name, sources, slow)
         return Choice("compiled", encoding)
     if insist:
         raise InputError(f'{subject} cannot use the compiled engine: {reason}. Use engine="auto".')
     notices.warning("%s uses the reference engine: %s.", subject, reason)
     return Choice("reference", encoding)
+
+
+def say_slow_parts(label: str, sources: Sequence[EnvSource], parts: Sequence[str]) -> None:
+    """Each once, whether the trial finds it or the run."""
+    for line in (f"{label} runs partly in Python: {part}." for part in parts):
+        if line not in sources[0].announced:
+            sources[0].announced.add(line)
+            notices.warning("%s", line)
 
 
 def _say_encodings(agent: Agent, sources: Sequence[EnvSource], label: str) -> None:

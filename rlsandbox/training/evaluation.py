@@ -11,11 +11,12 @@ import numpy as np
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.tabular.table import TabularAgent
 from rlsandbox.core.accelerator import accelerator
-from rlsandbox.core.errors import InputError, notices, whole_number
+from rlsandbox.core.errors import EnginesDisagreeError, InputError, notices, whole_number
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.limits import LIMITS
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_env_seed, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
+from rlsandbox.core.traced import run_by
 from rlsandbox.envs import exact, normalisation
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.generators import generators_seeded
@@ -91,11 +92,17 @@ def evaluate(
     with opened(env) as (source, played_on), repeatable(seed):
         require_fit(agent, source, task)
         evaluator = Evaluator(source, seed, cap, task, checked_eval_metrics(eval_metrics))
-        if engine == "auto" and (compiled := accelerator()):
-            evaluator.speed_up, evaluator.may_compile = compiled.speed_up, True
+        evaluator.may_compile = engine == "auto"
         if normalisation.lacks_statistics(played_on, agent.statistics_for(task)):
             notices.warning("%s: this agent has no statistics for NormalizeObservation, so none are used.", source.name)
-        result = (evaluator.__call__ if episodes is None else evaluator.by_playing)(agent, task, count, played_on)
+        play = functools.partial(
+            evaluator.__call__ if episodes is None else evaluator.by_playing, agent, task, count, played_on
+        )
+        try:
+            result = play()
+        except EnginesDisagreeError:
+            evaluator.may_compile = False
+            result = play()
     for note in result.notes:
         notices.warning("%s: %s", source.name, note)
     if result.capped:
@@ -114,8 +121,6 @@ class Evaluator:
         self._most_steps = max(source.time_limit, cap)  # under wrappers, a time limit may hold for each life or trial
         self._env_seed = derive_env_seed(seed, Stream.EVALUATION, 2 * stream)
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
-        self.speed_up: Callable[[Agent], None] = lambda _: None
-        """Is shown each copy of an agent before it plays."""
         self.watch: Callable[[], None] | None = None
         """Is called after each reset and each step."""
         self.may_compile = False
@@ -124,7 +129,7 @@ class Evaluator:
 
     def follow(self, loop: Loop, env: int | None) -> None:
         """Use the engine of this loop. With the number of one of its envs, meet that one's world as it is now."""
-        self.speed_up, self.may_compile = loop.speed_up, loop.is_compiled and not loop.stepped_aside
+        self.may_compile = loop.is_compiled
         self._trained_on = None if env is None else loop.envs[env].env
 
     @functools.cached_property
@@ -167,14 +172,10 @@ class Evaluator:
         driver = kind(env, self._env_seed, player.latest_by_task[task], masks=masks)
         # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
         game = Game(player, task, driver, self._most_steps, not _looks_up(agent), self._eval_metrics, self.watch)
-        try:
+        with driver, run_by(methods := self.methods_of(player)):
             first = driver.start()
-            played = compiled.play(game, first, episodes) if compiled else None
-            if not played:
-                self.speed_up(player)
-                played = [game.play(driver.restart() if index else first) for index in range(episodes)]
-        finally:
-            driver.release()
+            played = compiled.play_compiled(game, methods, first, episodes) if compiled else None
+            played = played or [game.play(driver.restart() if index else first) for index in range(episodes)]
         notes += driver.scoring.notes()
         return played
 
@@ -214,23 +215,26 @@ class Evaluator:
                 values = agent.legal_values() if legal is None else np.where(legal, agent.q, -np.inf)
                 return np.asarray(np.eye(n_actions)[values.argmax(axis=1)])
         with GlobalRandomness(self._agent_seed) as randomness:
-            self.speed_up(player := self.player(agent))
+            player = self.player(agent)
             player.task, latest, actions = task, player.latest_by_task[task], []
             before = _memory(player, randomness)
             try:
-                for state in range(n_states):
-                    latest.mask = None if legal is None else legal[state]
-                    actions.append(int(player.predict(state, task)))
+                with run_by(self.methods_of(player)):
+                    for state in range(n_states):
+                        latest.mask = None if legal is None else legal[state]
+                        actions.append(int(player.predict(state, task)))
             except Exception:
                 if not latest.info_was_read:
                     raise
             is_fixed = not latest.info_was_read and _memory(player, randomness) == before
             return np.eye(n_actions)[actions] if is_fixed else None
 
+    def methods_of(self, player: Agent) -> Any:
+        """What runs its traced methods compiled, or None where they are to run eagerly."""
+        return compiled.methods_of(player) if self.may_compile and (compiled := accelerator()) else None
+
     def player(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
-        if (compiled := self.may_compile and accelerator()) and compiled.acts_without_effect(agent):
-            return working_copy(agent, self._agent_seed, sharing=vars(agent))  # to copy takes longer than to evaluate
         # A look-up needs no copy of what it never reads, such as a replay buffer.
         player = working_copy(agent, self._agent_seed, sharing=agent.untouched_by_acting() if _looks_up(agent) else ())
         player.stop_training()

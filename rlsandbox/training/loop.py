@@ -1,10 +1,8 @@
 """What all training loops share: they pause at step boundaries, and pausing never changes the result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.driver import Driver
@@ -16,8 +14,6 @@ from rlsandbox.training.episode_log import EpisodeLog
 
 class Loop(ABC):
     is_compiled = False
-    may_draw_globally = True
-    """Whether its steps may draw from the generators of `random`, NumPy or torch."""
 
     def __init__(self, agent: Agent, budget: Budget) -> None:
         self.agent, self.budget = agent, budget
@@ -26,9 +22,6 @@ class Loop(ABC):
         self.episode = 0
         self.episodes = EpisodeLog()
         self.envs: list[Driver] = []
-
-        self.stepped_aside = ""
-        """Why a compiled loop has left the rest of the run to the reference engine, if it has."""
         self._first_weights = agent.weights_before_any_update()
 
     @property
@@ -40,12 +33,9 @@ class Loop(ABC):
     def agents(self) -> list[Agent]:
         return [self.agent]
 
-    def speed_up(self, player: Agent) -> None:  # noqa: B027
-        """Let a copy of the agent that is about to be evaluated act as quickly as this loop's own."""
-
-    def quick_values(self, task: int) -> Callable[[np.ndarray], np.ndarray] | None:
-        """From a batch of float32 states to the values that the greedy policy goes by, where that takes no copy."""
-        return None
+    def slow_parts(self) -> list[str]:
+        """What a compiled loop has had to leave to Python, each with the way to speed."""
+        return []
 
     def follow_progress(self) -> None:
         """For a loop that takes many steps at once: bring the agent's clock and schedules up to date."""
@@ -64,14 +54,13 @@ class Loop(ABC):
         return {
             "step": self.step,
             "episode": self.episode,
-            "stepped aside": self.stepped_aside,
             "episodes": self.episodes.since(),
             "agent": self.agent.state_dict(exact=True),
         }
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.episode, self.stepped_aside = state["step"], state["episode"], state["stepped aside"]
+        self.step, self.episode = state["step"], state["episode"]
         self.episodes = EpisodeLog()
         self.episodes.extend(*state["episodes"].values())
         self.agent.load_state_dict(state["agent"])

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.agents.periodic import interval_of, periodic_methods
 from rlsandbox.core.errors import saying_when
+from rlsandbox.core.limits import LARGEST
 from rlsandbox.envs.driver import Driver, Step
-from rlsandbox.training.budget import Budget, Stop
+from rlsandbox.training.budget import Budget, Stop, earliest
 from rlsandbox.training.loop import Loop
 
 
@@ -31,7 +33,7 @@ class PythonLoop(Loop):
     def __init__(self, agent: Agent, envs: Sequence[Driver], budget: Budget) -> None:
         super().__init__(agent, budget)
         self.envs = list(envs)
-        self.tasks = []
+        self.tasks, self._periodic = [], periodic_methods(type(agent))
         for index, env in enumerate(envs):
             actions: Any = env.env.action_space
             task = TaskInProgress(index, env, agent.encoders[index], int(actions.start), int(actions.n))
@@ -46,19 +48,42 @@ class PythonLoop(Loop):
     def run(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
             with saying_when(lambda: f" at step {self.step + 1:,}"):
-                self._run_to(stop)
+                while not self.reached(stop):
+                    first_step = self.step
+                    self._run_to(earliest(stop, self.call_periodic_methods()))
+                    if self._periodic:
+                        vars(self.agent)["_steps_taken"] = self._steps_taken() + self.step - first_step
+
+    def call_periodic_methods(self) -> Stop:
+        """Those that are due before the next step. Returns when the next will be."""
+        taken, waits = self._steps_taken(), [LARGEST]
+        for name, declared in self._periodic.items():
+            if taken and (interval := interval_of(self.agent, declared)) and taken % interval == 0:
+                getattr(self.agent, name)()
+        for declared in self._periodic.values():  # a method may have changed any of them
+            waits += [interval - taken % interval] if (interval := interval_of(self.agent, declared)) else []
+        return Stop(self.step + min(waits))
+
+    def _steps_taken(self) -> int:
+        """In this run and in earlier ones. Only an agent with periodic methods counts them."""
+        return int(vars(self.agent).get("_steps_taken", 0))
 
     def _run_to(self, stop: Stop) -> None:
-        # Writing to the agent's dict leaves its schedules in place, where an assignment would replace them.
-        attributes, schedules = vars(self.agent), self.agent.follow_schedules()
+        self.agent.follow_schedules()
         while self.step < stop.step and self.episode < stop.episode:
-            for task in self.tasks:
-                attributes["task"] = task.index
-                self._take_step(task)
-            self.step += 1
-            attributes["progress"] = progress = self.position / self.budget.total
-            for name, schedule in schedules.items():
-                attributes[name] = schedule(progress)
+            self.finish_step(self.tasks)
+
+    def finish_step(self, tasks: Sequence[TaskInProgress]) -> None:
+        """`tasks` are those that have yet to take it."""
+        # Writing to the agent's dict leaves its schedules in place, where an assignment would replace them.
+        attributes = vars(self.agent)
+        for task in tasks:
+            attributes["task"] = task.index
+            self._take_step(task)
+        self.step += 1
+        attributes["progress"] = progress = self.position / self.budget.total
+        for name, schedule in attributes["_schedules"].items():
+            attributes[name] = schedule(progress)
 
     def _take_step(self, task: TaskInProgress) -> None:
         agent = self.agent
@@ -77,10 +102,9 @@ class PythonLoop(Loop):
         task.state = next_state
         task.episode_length += 1
         if terminated or truncated:
-            self.end_episode(task)
+            self.go_on_after_reset(task, *task.env.reset())
 
-    def end_episode(self, task: TaskInProgress) -> None:
-        observation, score = task.env.reset()
+    def go_on_after_reset(self, task: TaskInProgress, observation: Any, score: float | None) -> None:
         if score is not None:
             self.episodes.add(task.index, self.step + 1, score, task.episode_length)
             self.episode += 1
@@ -100,10 +124,8 @@ class PythonLoop(Loop):
     def _checked(self, action: Any, task: TaskInProgress) -> int:
         if hasattr(action, "__index__") and 0 <= action < task.n_actions:
             return operator.index(action)
-        code = self.agent.choose.__code__
         raise ValueError(
-            f"{self.agent.name}.choose ({code.co_filename}, line {code.co_firstlineno}) returned {action!r}. "
-            f"It must return an integer from 0 to {task.n_actions - 1}."
+            f"{self.agent.name}.choose returned {action!r}. It must return an integer from 0 to {task.n_actions - 1}."
         )
 
     def state_dict(self) -> dict[str, Any]:

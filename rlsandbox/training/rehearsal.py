@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium
@@ -68,9 +68,8 @@ def real_cue(agent: Agent, source: EnvSource) -> Cue:
     cue, latest = Cue({}), Latest()
     with contextlib.suppress(Exception), leaving_no_mark(agent, source.code):
         env: Any = source.spare_copy()
-        with contextlib.closing(env), contextlib.ExitStack() as afterwards:
-            driver = Driver(env, 0, latest, masks=source.may_give_masks(agent.action_masks))
-            afterwards.callback(driver.release)
+        masks = source.may_give_masks(agent.action_masks)
+        with contextlib.closing(env), Driver(env, 0, latest, masks=masks) as driver:
             driver.start()
             cue = Cue(dict(latest.info), latest.mask)
             driver.step(env.action_space.start + (0 if cue.mask is None else int(cue.mask.argmax())))
@@ -81,20 +80,22 @@ def real_cue(agent: Agent, source: EnvSource) -> Cue:
 @contextlib.contextmanager
 def made_up_loop(agent: Agent, sources: Sequence[EnvSource | Cue], steps: int) -> Iterator[PythonLoop]:
     """A loop with a budget of `steps` that trains an attached agent, and so spoils it."""
-    with contextlib.ExitStack() as afterwards:
-        drivers = []
-        for task, source in enumerate(sources):
-            info, mask = source if isinstance(source, Cue) else real_cue(agent, source)
-            env = MadeUpEnv(agent.spaces[task], info if mask is None else {**info, "action_mask": mask})
-            drivers.append(Driver(env, task, agent.latest_by_task[task], masks=mask is not None))  # it seeds the spaces
-            afterwards.callback(drivers[-1].release)
+    with contextlib.ExitStack() as stack:
+        drivers = [stack.enter_context(made_up_driver(agent, source, task)) for task, source in enumerate(sources)]
         agent.start_training()
         yield PythonLoop(agent, drivers, Budget.of(steps, None))
 
 
-def cap_settings(agent: Agent) -> None:
+def made_up_driver(agent: Agent, source: EnvSource | Cue, task: int) -> Driver:
+    info, mask = source if isinstance(source, Cue) else real_cue(agent, source)
+    env = MadeUpEnv(agent.spaces[task], info if mask is None else {**info, "action_mask": mask})
+    return Driver(env, task, agent.latest_by_task[task], masks=mask is not None)  # it seeds the spaces
+
+
+def cap_settings(agent: Agent, sparing: Collection[str] = ()) -> None:
     """Lowers settings to the class's `rehearsal_caps`, so that a few dozen steps are cheap and reach every hook."""
-    vars(agent).update({name: min(vars(agent)[name], cap) for name, cap in agent.rehearsal_caps.items()})
+    caps = {name: cap for name, cap in agent.rehearsal_caps.items() if name not in sparing}
+    vars(agent).update({name: min(vars(agent)[name], cap) for name, cap in caps.items()})
 
 
 def rehearse(

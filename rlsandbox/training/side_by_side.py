@@ -1,9 +1,7 @@
 """Separate agents, one for each task, driven as one loop: the baseline for a shared trunk."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed
@@ -26,11 +24,8 @@ class SideBySide(Loop):
     def agents(self) -> list[Agent]:
         return [loop.agent for loop in self.loops]
 
-    def speed_up(self, player: Agent) -> None:
-        self.loops[0].speed_up(player)
-
-    def quick_values(self, task: int) -> Callable[[np.ndarray], np.ndarray] | None:
-        return self.loops[task].quick_values(0)
+    def slow_parts(self) -> list[str]:
+        return list(dict.fromkeys(part for loop in self.loops for part in loop.slow_parts()))
 
     def hand_over_statistics(self) -> None:
         for loop in self.loops:
@@ -44,14 +39,11 @@ class SideBySide(Loop):
         for stop in stops:
             for index, loop in enumerate(self.loops):
                 earlier = loop.episode
-                if loop.may_draw_globally:
-                    randomness.load_state_dict(self._global_streams[index])
+                randomness.load_state_dict(self._global_streams[index])
                 loop.run([stop])
-                if loop.may_draw_globally:
-                    self._global_streams[index] = randomness.state_dict()
+                self._global_streams[index] = randomness.state_dict()
                 self._collect(index, earlier)
             self.step = stop.step
-            self.stepped_aside = next((loop.stepped_aside for loop in self.loops if loop.stepped_aside), "")
 
     def _collect(self, index: int, first: int) -> None:
         episodes = self.loops[index].episodes.since(first)

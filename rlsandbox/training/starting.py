@@ -46,9 +46,8 @@ def started_loop(
         kind: Callable[..., Driver] = Driver if envs or agent.trained_by else ReplayedEnv
         if not agent.trained_by and _is_stored(env, source, engine):
             kind = functools.partial(StoredEnv, table=source.table)
-        driver = kind(env, seeds[task], agent.latest_by_task[task], masks=source.may_give_masks(agent.action_masks))
-        afterwards.callback(driver.release)
-        return driver
+        masks = source.may_give_masks(agent.action_masks)
+        return afterwards.enter_context(kind(env, seeds[task], agent.latest_by_task[task], masks=masks))
 
     def drivers() -> list[Driver]:
         return list(map(drive, range(len(sources))))

@@ -11,7 +11,7 @@ from rlsandbox.envs.sources import EnvLike, EnvSource, opened
 from rlsandbox.envs.trust import Env
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy
-from rlsandbox.training.engines import Engine, choose_engine
+from rlsandbox.training.engines import Engine, choose_engine, say_slow_parts
 from rlsandbox.training.starting import started_loop
 
 
@@ -60,8 +60,7 @@ def _trained(
             loop.hand_over_statistics()
             agent.stop_training()
             notes = loop.notes()
-    if loop.stepped_aside:
-        notices.warning("%s went on with the reference engine %s.", agent.name, loop.stepped_aside)
+    say_slow_parts(agent.name, sources, loop.slow_parts())
     for note in notes:
         notices.warning("%s: %s", agent.name, note)
     if loop.position < budget.total:

@@ -290,7 +290,7 @@ class DQN(QNetworkAgent):
         self._current = CurrentBatches()
 
     def mask_caveat(self, reads: Collection[str]) -> str:
-        if not any(replay.masks is not None for replay in self.replays):
+        if any(replay.latest and replay.latest.states_since_add > replay.added for replay in self.replays):
             return "its replay did not store the action masks, so illegal actions count in its target. Call Replay.add."
         if "Batch.next_obs" in reads and "Batch.next_action_mask" not in reads:
             return "its own target ignores the action masks, so illegal actions count. Use self.mask_next(values)."

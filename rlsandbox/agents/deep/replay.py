@@ -201,6 +201,8 @@ class Replay:
         """What the agent calls with each new state, once the env has given a mask."""
         if self.latest is None:
             self.latest = LatestStep(state, len(mask))
+        if self.masks is None:
+            self.masks = np.ones((self.capacity, 2, len(mask)), bool)
         self.latest.advance(state, mask)
 
     def _store_masks(self, row: int, masks: np.ndarray) -> None:

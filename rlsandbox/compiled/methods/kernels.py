@@ -1,26 +1,21 @@
-"""What the compiled loops share: their place in Numba's disk cache, and schedules."""
+"""Compiles a function for some layouts, once, and keeps it in Numba's disk cache."""
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, njit, typeof
-from numba.core import types
+from numba import from_dtype, typeof
+from numba.core import event, types
 from numba.core.errors import NumbaWarning
 
-from rlsandbox.agents.base import Agent
-from rlsandbox.agents.schedules import interpolate
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import cached_njit
 from rlsandbox.compiled.methods.layout import Layout
-from rlsandbox.compiled.methods.view import Program, first_reason
+from rlsandbox.compiled.methods.view import Methods, first_reason
 from rlsandbox.core.fingerprints import digest
-
-_SCHEDULE = np.dtype([("slot", "i8"), ("start", "f8"), ("end", "f8"), ("fraction", "f8"), ("geometric", "i8")])
-_interpolate = njit(forceinline=True)(interpolate)
-
 
 _kernels: dict[tuple[Any, ...], Any] = {}
 
@@ -29,23 +24,42 @@ def kernel_for(make: Callable[..., Callable[..., Any]], layouts: Sequence[Layout
     """`make` gives a function for the layouts' keys. It is compiled once, and kept on disk."""
     keys = [layout.key for layout in layouts]
     if (entry := (make, *keys, signature)) not in _kernels:
-        programs, function = [Program(layout) for layout in layouts], make(*keys)
+        methods, function = [Methods(part) for layout in layouts for part in layout.with_parts()], make(*keys)
         # Numba names its cache files after the function. With a name for each key, none is ever stale or shared.
         function.__qualname__ = "_".join([function.__name__, digest(keys, str(signature))])
         kernel: Any = cached_njit(nogil=True, error_model="numpy")(function)
         try:
-            with warnings.catch_warnings(action="ignore", category=NumbaWarning):
+            with (
+                event.install_listener("numba:compile", _Notice()),
+                warnings.catch_warnings(action="ignore", category=NumbaWarning),
+            ):
                 kernel.compile(signature)
             kernel.disable_compile()
             _kernels[entry] = kernel
         except OSError:
             raise
         except Exception as error:  # Numba raises more than its own errors at code that it does not know
-            failures = [program.failure for program in programs] + [f"Numba cannot compile it ({first_reason(error)})"]
+            failures = [each.failure for each in reversed(methods)] + [
+                f"Numba cannot compile it ({first_reason(error)})"
+            ]
             _kernels[entry] = next(filter(None, failures))
     if isinstance(found := _kernels[entry], str):
         raise NotCompilableError(found)
     return found
+
+
+class _Notice(event.Listener):
+    """A cold cache costs seconds, in which the user would otherwise see nothing."""
+
+    was_given = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Notice.was_given:
+            _Notice.was_given = True
+            print("Compiling. That takes a few seconds, and is kept for later launches.", file=sys.stderr, flush=True)
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
 def types_of(*arguments: Any) -> tuple[Any, ...]:
@@ -58,20 +72,3 @@ def types_of(*arguments: Any) -> tuple[Any, ...]:
 @functools.cache
 def _array_type(dtype: np.dtype[Any], ndim: int) -> Any:
     return types.Array(from_dtype(dtype), ndim, "C")
-
-
-def schedule_table(agent: Agent, layout: Layout) -> np.ndarray:
-    rows = [
-        (layout.scalars[name][0], plan.start, plan.end, plan.fraction, plan.geometric)
-        for name, plan in agent.follow_schedules().items()
-        if name in layout.scalars
-    ]
-    return np.array(rows, _SCHEDULE)
-
-
-@njit(forceinline=True, error_model="numpy")
-def follow_schedules(slots: np.ndarray, schedules: np.ndarray, progress: float) -> None:
-    for index in range(len(schedules)):
-        plan = schedules[index]
-        value = _interpolate(plan.start, plan.end, plan.fraction, plan.geometric != 0, progress)
-        slots[plan.slot] = np.float64(value).view(np.int64)

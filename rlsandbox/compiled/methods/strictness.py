@@ -20,6 +20,7 @@ from numba.core.typed_passes import NopythonTypeInference
 from numba.core.untyped_passes import IRProcessing
 
 from rlsandbox.compiled.methods.numpy_methods import DTYPES, REPLACEMENTS
+from rlsandbox.compiled.methods.resolving import ResolveNames
 
 _NEVER_RAISE = {"isnan", "isinf", "isfinite", "fabs", "copysign", "floor", "ceil", "trunc", "frexp", "gcd"}
 
@@ -27,7 +28,8 @@ _NEVER_RAISE = {"isnan", "isinf", "isfinite", "fabs", "copysign", "floor", "ceil
 class StrictCompiler(CompilerBase):
     def define_pipelines(self) -> list[Any]:
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_ActAsPython, IRProcessing)
+        passes.add_pass_after(ResolveNames, IRProcessing)
+        passes.add_pass_after(_ActAsPython, ResolveNames)
         passes.add_pass_after(_RefuseWhatDiffers, NopythonTypeInference)
         passes.finalize()
         return [passes]
@@ -118,7 +120,7 @@ class _RefuseWhatDiffers(FunctionPass):
         FunctionPass.__init__(self)
 
     def run_pass(self, state: Any) -> bool:
-        _refuse_what_differs(state.func_ir.blocks, state.typemap, state.args[0].program.layout)
+        _refuse_what_differs(state.func_ir.blocks, state.typemap, state.args[0].methods.layout)
         return False
 
 

@@ -17,7 +17,7 @@ from rlsandbox.core.inventory import NUMBERS, Inventory, Place, number_kind
 
 NOT_RUN: Any = object()
 """In place of a result: a guard has failed, and nothing has changed."""
-OUT_OF_RANGE = "an index is out of range in compiled code"
+_NO_RESULT = Flattened((None, [])).signature
 
 
 class Binding:
@@ -25,7 +25,6 @@ class Binding:
         self.trace, n_arguments = trace, len(call.leaves)
         self._objects = call.objects  # so that no others take their ids
         self.frozen_arrays = [inventory.arrays[number][1] for number in trace.frozen_arrays]
-        self.arrays = [array for _, array in inventory.arrays]
         self.watch = Watch(inventory, self.frozen_arrays)
         self.numbers = [(place, number_kind(place.get())) for place in inventory.numbers]
         self.first_argument, self.first_number = len(regions.addresses), len(regions.addresses) + n_arguments
@@ -42,16 +41,11 @@ class Binding:
         holders = holders_in(inventory)
         self.stores = [(Place("", holders[store.holder], store.key), store) for store in trace.stores]
         self.stored_in_place = [place for place, store in self.stores if store.is_in_place]
-
-    @property
-    def needs_python(self) -> bool:
+        self.needs_python = trace.result != _NO_RESULT or len(self.stored_in_place) < len(self.stores)
         """Whether a call leaves more to do than the program does."""
-        return bool(self.trace.outputs) or len(self.stored_in_place) < len(self.stores)
 
-    def is_current(self) -> bool:
-        """Also reads the owner's numbers."""
-        if not self.watch.is_unchanged():
-            return False
+    def read_numbers(self) -> bool:
+        """False where one is of another kind than the trace's."""
         for get, key, kind, cell in self._readers:
             value = get(key, None)
             if type(value) is not kind and not (isinstance(value, NUMBERS) and number_kind(value) is kind):
@@ -66,17 +60,19 @@ class Binding:
                 self._floats[number].value = leaf
             else:
                 table[self.first_argument + number] = address_of(leaf)
-        outputs = list(map(_new_output, trace.outputs))
+        outputs = list(map(_new_output, trace.outputs)) if trace.outputs else ()
         for slot, output in enumerate(outputs, len(table) - len(outputs)):
             table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
         if status := trace.program.function(table):
             if status == GUARD_FAILED:
                 return NOT_RUN
             assert status == BAD_INDEX
-            raise EnginesDisagreeError(OUT_OF_RANGE)
+            raise EnginesDisagreeError("an index is out of range in compiled code")
         for number in trace.stored_numbers:
             place, kind = self.numbers[number]
             place.set(kind(self._cells[number].value))
+        if not self.needs_python:
+            return None
         for place, store in self.stores:
             if not store.is_in_place:
                 place.set(None if store.output is None else outputs[store.output])
@@ -98,7 +94,7 @@ class OwnTensors:
 
     def claim(self, places: list[Place]) -> bool:
         """Puts a copy in each place whose tensor is not known to be ours alone. Returns whether there was any."""
-        shared = [place for place in places if not self._is_ours(place)]
+        shared = places and [place for place in places if not self._is_ours(place)]
         for place in shared:
             place.set(place.get().clone())
             entry = self._by_place[id(place.holder), place.key] = [place.get(), place.get().untyped_storage()]

@@ -1,24 +1,27 @@
 """Decides at each call of a traced method whether to run a program, to trace anew or to run eagerly."""
 
 import contextlib
-import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rlsandbox.compiled.audits import NotCompilableError, first_difference, outcome_of
+from rlsandbox.compiled.audits import NotCompilableError, Outcome, audit
 from rlsandbox.compiled.tensors.binding import NOT_RUN, Binding, OwnTensors
 from rlsandbox.compiled.tensors.memory import Regions, bounds_of
-from rlsandbox.compiled.tensors.tracing import CreatesStateError, SideEffectError, Trace, roots_of, trace
+from rlsandbox.compiled.tensors.tracing import FirstStep, SideEffectError, Trace, roots_of, trace
 from rlsandbox.compiled.tensors.trees import Flattened
 from rlsandbox.core.errors import EnginesDisagreeError
 from rlsandbox.core.inventory import Inventory
 from rlsandbox.core.snapshot import Snapshot
+from rlsandbox.core.tensors import as_array
 from rlsandbox.core.traced import Traced, run_by
+
+T = TypeVar("T")
 
 MAX_MISMATCHES = 3
 """Rounding can tip an argmax or a ReLU, and so move one result far. A fault shows in this many calls in a row."""
@@ -31,7 +34,7 @@ CALLS_BEFORE_ANOTHER_SHAPE = 20
 _NUDGE = 1e-6
 _LARGEST_AUDITED_ARRAY = 2**16
 
-_traces: dict[Any, deque[Trace]] = defaultdict(lambda: deque(maxlen=4 * MAX_VARIANTS))
+_traces: dict[Any, deque[Trace | FirstStep]] = defaultdict(lambda: deque(maxlen=4 * MAX_VARIANTS))
 """All that this process has made, by method, arguments and task. What it holds never changes a result."""
 
 
@@ -55,19 +58,45 @@ class History:
 class CompiledMethods:
     """The traced methods of one object. In a `with` block of `at_work`, calls to them come here."""
 
-    def __init__(self, owner: Any, *, is_audited: bool = True) -> None:
+    def __init__(self, owner: Any, *, audits_only_new_traces: bool = False, is_left_alone: bool = False) -> None:
+        """`is_left_alone` promises that only traced methods change what they read, and that arguments have few shapes."""
+        self._is_left_alone = is_left_alone
         self.owner, self.history = owner, History()
         self.latest: Binding | None = None
         """The one that the latest call ran, if any did."""
         self.has_run_eagerly = False
         """Whether a call has, other than an optimizer's first step."""
-        self.own_tensors = OwnTensors()
+        self._own_tensors = OwnTensors()
         self._bindings: dict[Any, list[Binding]] = {}
         self._audited: set[str] = set()
-        self._is_audited, self._mismatches = is_audited, defaultdict[str, int](int)
+        self._is_audited, self._mismatches = not audits_only_new_traces, defaultdict[str, int](int)
+        self._allows_effects = True
 
     def at_work(self) -> contextlib.AbstractContextManager[None]:
         return run_by(self)
+
+    @contextlib.contextmanager
+    def without_audits(self) -> Iterator[None]:
+        was_audited, self._is_audited = self._is_audited, False
+        try:
+            yield
+        finally:
+            self._is_audited = was_audited
+
+    def try_without_effects(self, work: Callable[[], T]) -> T | None:
+        """None as soon as `work` calls a traced method that is not known to leave the owner as it is."""
+        self._allows_effects = False
+        try:
+            with self.at_work():
+                return work()
+        except NotCompilableError:
+            return None
+        finally:
+            self._allows_effects = True
+
+    def holds(self, binding: Binding) -> bool:
+        is_unchanged = (self._is_left_alone and not self.has_run_eagerly) or binding.watch.is_unchanged()
+        return is_unchanged and binding.read_numbers() and not self._own_tensors.claim(binding.stored_in_place)
 
     def call_for_audits(self) -> None:
         """Each method's next call is held against the reference engine's."""
@@ -86,56 +115,55 @@ class CompiledMethods:
         name, given = method.__name__, (arguments, keywords)
         if owner is not self.owner or name in self.history.why_eager:
             return self._run_eagerly(method, owner, given)
-        call = Flattened(given)
+        call = Flattened.of_call(arguments, keywords)
         kind = method, call.signature, vars(owner).get("task"), torch.is_grad_enabled()
         bindings = self._bindings.setdefault((kind, *map(id, call.objects)), [])
         try:
-            known = (
-                each for each in bindings if each.is_current() and not self.own_tensors.claim(each.stored_in_place)
-            )
-            for binding in itertools.chain(known, self._new_bindings(kind, call)):
-                if (result := self._run(binding, method, call, given)) is not NOT_RUN:
-                    if not bindings or binding is not bindings[0]:
+            for binding in bindings:
+                if self.holds(binding) and (result := self._run(binding, method, call, given)) is not NOT_RUN:
+                    if binding is not bindings[0]:
                         self._put_first(binding, bindings, kind)
-                    self.latest = binding
+                    return result
+            for new in self._new_bindings(kind, call):
+                if isinstance(new, FirstStep) and self._allows_effects:
+                    self.latest = None
+                    return _eagerly(method, owner, given)
+                if isinstance(new, Binding) and (result := self._run(new, method, call, given)) is not NOT_RUN:
+                    self._put_first(new, bindings, kind)
                     return result
             refusal = None
         except NotCompilableError as error:
             refusal = error.with_traceback(None)
-        had_run_eagerly = self.has_run_eagerly
         result = self._run_eagerly(method, owner, given)  # first, since a bug is to be raised and not noted
-        if isinstance(refusal, CreatesStateError):
-            self.has_run_eagerly = had_run_eagerly
-        elif refusal:
+        if refusal:
             count = self.history.side_effects[name] = self.history.side_effects.get(name, 0) + 1
             if count > MAX_SIDE_EFFECTS or not isinstance(refusal, SideEffectError):
                 self.history.why_eager[name] = str(refusal)
         return result
 
     def _run_eagerly(self, method: Traced, owner: Any, given: Any) -> Any:
+        if not self._allows_effects:
+            raise NotCompilableError(f"its {method.__name__} may change it")
         self.latest, self.has_run_eagerly = None, True
         return _eagerly(method, owner, given)
 
-    def _new_bindings(self, kind: Any, call: Flattened) -> Iterator[Binding]:
-        """Those of the earlier traces that hold for the owner as it is now, and last that of a new one."""
+    def _new_bindings(self, kind: Any, call: Flattened) -> Iterator[Binding | FirstStep | None]:
+        """For the earlier traces, and then for a new one. Each is None unless it holds for the owner as it is now."""
         method, signature, task, _ = kind
-        if not self.history.is_worth_tracing(f"{method.__name__} {task}", str(signature)):
+        if not (self._is_left_alone or self.history.is_worth_tracing(f"{method.__name__} {task}", str(signature))):
             return
-        earlier = [each for each in reversed(_traces[kind]) if type(self.owner) in each.reads]
-        yield from filter(None, (self._bind(each, method, call) for each in earlier))
-        _traces[kind].append(new := trace(method, self.owner, call))
-        if binding := self._bind(new, method, call):
-            yield binding
-        else:  # it has had to copy a tensor that shared its memory
+        for earlier in [each for each in reversed(_traces[kind]) if type(self.owner) in each.reads]:
+            yield self._bind(earlier, method, call)
+        for _ in range(2):  # to bind the first may have copied a tensor that shared its memory
             _traces[kind].append(new := trace(method, self.owner, call))
-            yield from filter(None, [self._bind(new, method, call)])
+            yield self._bind(new, method, call)
         raise NotCompilableError(f"its {method.__name__} reads something that changes by itself")
 
-    def _bind(self, found: Trace, method: Traced, call: Flattened) -> Binding | None:
+    def _bind(self, found: Trace | FirstStep, method: Traced, call: Flattened) -> Binding | FirstStep | None:
         binding = _bound(found, method, self.owner, call)
-        if binding and self.own_tensors.claim(binding.stored_in_place):
+        if isinstance(binding, Binding) and self._own_tensors.claim(binding.stored_in_place):
             binding = _bound(found, method, self.owner, call)
-        return binding if binding and binding.is_current() else None
+        return binding if not isinstance(binding, Binding) or binding.read_numbers() else None
 
     def _put_first(self, binding: Binding, bindings: list[Binding], kind: Any) -> None:
         if binding in bindings:
@@ -157,20 +185,29 @@ class CompiledMethods:
     def _run(self, binding: Binding, method: Traced, call: Flattened, given: Any) -> Any:
         if _overlaps(binding, call):
             raise NotCompilableError(f"its {method.__name__} is given memory that it also writes to by another name")
-        if not self.is_due_for_audit(method.__name__):
+        if not self._allows_effects and binding.trace.has_effects:
+            raise NotCompilableError(f"its {method.__name__} changes it")
+        self.latest = binding
+        if binding.trace.was_audited and not self.is_due_for_audit(method.__name__):
             return binding.run(call)
         result, difference = _audit(binding, method, self.owner, call, given)
         if result is not NOT_RUN:
             self._mismatches[method.__name__] = count = self._mismatches[method.__name__] + 1 if difference else 0
             if count == MAX_MISMATCHES:
                 raise EnginesDisagreeError(difference)
-            self._audited |= set() if difference else {method.__name__}
+            if not difference:
+                self._audited.add(method.__name__)
+            binding.trace.was_audited = not difference
         return result
 
 
-def _bound(found: Trace, method: Traced, owner: object, call: Flattened) -> Binding | None:
+def _bound(found: Trace | FirstStep, method: Traced, owner: object, call: Flattened) -> Binding | FirstStep | None:
     inventory = Inventory(roots_of(method, owner, call), found.reads, gradients=found.uses_gradients)
-    if inventory.facts != found.facts or (regions := Regions(inventory)).layout != found.layout:
+    if inventory.facts != found.facts:
+        return None
+    if isinstance(found, FirstStep):
+        return found
+    if (regions := Regions(inventory)).layout != found.layout:
         return None
     if any(inventory.arrays[number][1].tobytes() != old for number, old in found.frozen_arrays.items()):
         return None
@@ -185,9 +222,12 @@ def _eagerly(method: Traced, owner: Any, given: Any) -> Any:
 def _overlaps(binding: Binding, call: Flattened) -> bool:
     """A trace takes each argument for memory of its own."""
     given = [each for each in call.leaves if type(each) is not float]
-    if all(isinstance(each, np.ndarray) for each in given):  # they can hardly lie in a tensor, and are quick to check
+    if all(type(each) is np.ndarray for each in given):  # they can hardly lie in a tensor, and are quick to check
         written = [call.leaves[number] for number in binding.trace.written_arguments]
-        return any(sum(np.may_share_memory(one, other) for other in given) > 1 for one in written)
+        owners = [id(each if each.base is None else each.base) for each in given]
+        return len(set(owners)) < len(owners) and any(
+            sum(np.may_share_memory(a, b) for b in given) > 1 for a in written
+        )
     bounds = list(map(bounds_of, given))
     written = [bounds_of(call.leaves[number]) for number in binding.trace.written_arguments]
     return any(_meetings(each, binding.written) for each in bounds) or any(
@@ -206,28 +246,34 @@ def _audit(binding: Binding, method: Traced, owner: Any, call: Flattened, given:
         is_given = any(array is leaf for leaf in call.leaves)
         return is_given or array.nbytes <= _LARGEST_AUDITED_ARRAY or _meetings(bounds_of(array), binding.written) > 0
 
-    def snapshot() -> Snapshot:
-        return Snapshot(Inventory(roots_of(method, owner, call) | {"argument": given}, binding.trace.reads), is_copied)
+    def inventory() -> Inventory:
+        return Inventory(roots_of(method, owner, call) | {"argument": given}, binding.trace.reads)
 
-    def reference(nudge: float = 0.0) -> dict[str, Any]:
-        before.restore()
+    def compiled() -> Outcome:
+        results.append(binding.run(call))
+        if results[0] is NOT_RUN:
+            raise _GuardFailed
+        return _outcome(results[0])
+
+    def nudge() -> None:
         noise = torch.Generator().manual_seed(0)
-        for _, tensor in before.inventory.tensors if nudge else ():
+        for _, tensor in inventory().tensors:
             if tensor.is_floating_point() and tensor.dim() and tensor.is_contiguous():
-                tensor.data.mul_(1 + nudge * torch.randn(tensor.shape, generator=noise))
-        return outcome_of(Flattened(_eagerly(method, owner, given)).leaves, snapshot())
+                tensor.data.mul_(1 + _NUDGE * torch.randn(tensor.shape, generator=noise))
 
-    before = snapshot()
-    if (result := binding.run(call)) is NOT_RUN:
-        return result, None
-    actual = outcome_of(Flattened(result).leaves, after := snapshot())
-    try:
-        expected = reference()
-        # Where much cancels, rounding counts for more. Moving the weights by their last bits shows how much.
-        return result, first_difference(actual, expected, expected) and first_difference(
-            actual, expected, reference(_NUDGE)
+    results: list[Any] = []
+    with contextlib.suppress(_GuardFailed):
+        difference = audit(
+            lambda: Snapshot(inventory(), is_copied), compiled, lambda: _outcome(_eagerly(method, owner, given)), nudge
         )
-    except Exception as error:
-        raise EnginesDisagreeError(f"Python raises {type(error).__name__} where compiled code does not") from error
-    finally:
-        after.restore()
+        return results[0], difference
+    return NOT_RUN, None
+
+
+class _GuardFailed(Exception):
+    pass
+
+
+def _outcome(result: Any) -> Outcome:
+    leaves = [as_array(each).copy() if isinstance(each, Tensor) else each for each in Flattened(result).leaves]
+    return {f"result {index}": each for index, each in enumerate(leaves)}

@@ -13,7 +13,7 @@ import torch
 
 Shape = tuple[int, ...]
 
-DONE, GUARD_FAILED, BAD_INDEX, PYTHON_ERROR = range(4)
+PYTHON_ERROR, DONE, GUARD_FAILED, BAD_INDEX = range(-1, 3)
 """What a kernel or a program returns."""
 
 REDUCTIONS = ("sum", "amax", "amin", "argmax", "argmin")

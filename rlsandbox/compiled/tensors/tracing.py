@@ -42,8 +42,17 @@ class SideEffectError(NotCompilableError):
     """This call changes something in Python. A later one may not, if this one only creates what it needs."""
 
 
-class CreatesStateError(SideEffectError):
-    """An optimizer's first step. A trace of it would start from zero moments every time."""
+class FirstStep(NamedTuple):
+    """A call that creates an optimizer's state. It runs eagerly, as a trace would start from zero moments each time."""
+
+    reads: Reads
+    facts: list[Any]
+
+    uses_gradients = False
+
+
+class _CreatesState(Exception):
+    pass
 
 
 class Store(NamedTuple):
@@ -76,7 +85,13 @@ class Trace:
     outputs: list[Any]
     """A tensor's signature, or a number's kind."""
     result: Any
-    """The signature of the result, and of what the method assigned in its arguments. Their leaves are the first outputs."""
+    """The signature of the result and of what it assigned in its arguments. Their leaves are the first outputs."""
+    was_audited: bool = False
+
+    @property
+    def has_effects(self) -> bool:
+        """On its owner."""
+        return bool(self.written_regions or self.stored_numbers or self.stores)
 
 
 def roots_of(method: Traced, owner: object, call: Flattened) -> dict[str, object]:
@@ -87,11 +102,14 @@ def holders_in(inventory: Inventory) -> list[Any]:
     return [place.holder for place in inventory.places] + [container for _, container in inventory.containers]
 
 
-def trace(method: Traced, owner: object, call: Flattened) -> Trace:
+def trace(method: Traced, owner: object, call: Flattened) -> Trace | FirstStep:
     """Raises NotCompilableError, whatever goes wrong."""
     for settings_are_plain in (False, True):  # a tensor is not taken wherever a float is
         try:
-            return _Tracer(method, owner, call, settings_are_plain).trace()
+            return (tracer := _Tracer(method, owner, call, settings_are_plain)).trace()
+        except _CreatesState:
+            inventory = Inventory(roots_of(method, owner, call), tracer.reads, gradients=False)
+            return FirstStep(dict(tracer.reads), inventory.facts)
         except Exception as error:
             failure = error
         if isinstance(failure, NotCompilableError):
@@ -165,7 +183,7 @@ class _Tracer:
 
     def _run(self, before: Snapshot, leaves: list[Any]) -> tuple[Any, dict[Any, Any], list[tuple[Place, Any]]]:
         """Returns its result with what it assigned in its arguments, and the numbers and the tensors that it assigned."""
-        arguments, keywords = given = rebuilt(self.call.signature, iter(leaves), iter(self.call.objects))
+        arguments, *keywords = given = rebuilt(self.call.signature, iter(leaves), iter(self.call.objects))
         containers = [(each, each.copy()) for each in Flattened(given).containers]
         with contextlib.ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -176,7 +194,7 @@ class _Tracer:
             stack.enter_context(spying(self._whole.objects, self._on_read, self._on_write))
             stack.enter_context(run_by(None))
             with self.recorder:
-                result = self.method.__wrapped__(self.owner, *arguments, **keywords)
+                result = self.method.__wrapped__(self.owner, *arguments, **keywords[0] if keywords else {})
         if self.recorder.refusal:
             raise self.recorder.refusal
         if drawn := before.drawn_from():
@@ -259,7 +277,7 @@ class _Tracer:
             raise SideEffectError(f"gives {changed[0]} other memory or other properties, which a trace would drop")
         places, resized = [place for place, _ in before.changed_places()], before.resized_containers()
         if any(container is optimizer.state for _, container, _ in resized for optimizer in self._whole.optimizers):
-            raise CreatesStateError("creates an optimizer's state")
+            raise _CreatesState
         for label, container, old in resized:
             if not isinstance(container, dict) or old.keys() - container.keys():
                 raise _dropped(label)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 LEAF, OBJECT = "leaf", "object"
-_FIXED = (bool, int, str, type(None), np.integer, np.bool_)
+_FLOATS, _FIXED = (float, np.floating), (bool, int, str, type(None), np.integer, np.bool_)
 
 
 class Flattened:
@@ -23,21 +23,27 @@ class Flattened:
         """The lists and dicts, and those of the namespaces."""
         self.signature = self._take(value)
 
+    @classmethod
+    def of_call(cls, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> "Flattened":
+        return cls((arguments, keywords) if keywords else (arguments,))
+
     def _take(self, value: Any) -> Hashable:
         if isinstance(value, np.ndarray):
             self.leaves.append(value)
             return LEAF, value.dtype, value.shape, value.flags.c_contiguous or value.strides
+        if isinstance(value, tuple):
+            return type(value), None, *map(self._take, value)
         if isinstance(value, Tensor) and not value.requires_grad:
             self.leaves.append(value)
             return LEAF, value.dtype, value.shape, value.is_contiguous() or value.stride(), value.is_cpu
-        if isinstance(value, float | np.floating):
+        if isinstance(value, _FLOATS):
             self.leaves.append(float(value))
             return (LEAF,)
         if isinstance(value, _FIXED):
             return None, type(value), value
-        if isinstance(value, tuple) or type(value) is list:
-            self.containers += [value] * isinstance(value, list)
-            return type(value), None, *map(self._take, value)
+        if type(value) is list:
+            self.containers.append(value)
+            return list, None, *map(self._take, value)
         if type(value) is dict or isinstance(value, types.SimpleNamespace):
             self.containers.append(entries := value if type(value) is dict else vars(value))
             return type(value), tuple(entries), *map(self._take, entries.values())

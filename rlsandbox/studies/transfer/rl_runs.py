@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from rlsandbox.agents.deep.dqn import DQN
+from rlsandbox.agents.own_code import own_code
 from rlsandbox.agents.tabular.textbook import RandomAgent
 from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_seed, repeatable
 from rlsandbox.core.stock import is_stock
 from rlsandbox.core.tensors import as_array
+from rlsandbox.core.traced import run_by
 from rlsandbox.envs.families import EnvFamily, Task
 from rlsandbox.networks.devices import as_tensor
 from rlsandbox.networks.pretrained import load_trunk
@@ -51,13 +53,16 @@ class EnvArmRun:
             self.budget.grid(self.plan.evaluations)[:: -max(1, self.plan.evaluations // _COSINE_MEASUREMENTS)]
         )
 
+        policies: dict[Any, _GreedyPolicy] = {}
+
         def score(loop: Loop, index: int) -> float:
             task, evaluator = tasks[index], evaluators[index]
             agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
             evaluator.follow(loop, index)
             if task.score:
-                values = loop.quick_values(index)
-                return task.score(_greedy_policy(agent if values else evaluator.player(agent), head, values))
+                if agent not in policies:
+                    policies[agent] = _GreedyPolicy(agent, evaluator)
+                return task.score(functools.partial(policies[agent], head))
             low, high = task.score_range
             played = evaluator(agent, head, self.plan.episodes or 10)
             run.notes += played.notes
@@ -111,21 +116,38 @@ class EnvArmRun:
             yield loops[0] if self.arm.shared else SideBySide(loops, run.seed)
 
 
-def _greedy_policy(
-    player: Any, task: int, quick_values: Callable[[np.ndarray], np.ndarray] | None
-) -> Callable[[np.ndarray], np.ndarray]:
-    def greedy(observations: np.ndarray) -> np.ndarray:
-        if not is_stock(player, "Agent.predict", "Agent.env_action", "DQN.greedy", "DQN._legal_values"):
-            return np.array([player.predict(observation, task) for observation in observations])
-        states = player.encoders[task].batch(observations)
-        if quick_values:
-            values = quick_values(np.ascontiguousarray(states, np.float32))
-        else:
+class _GreedyPolicy:
+    """From a task's observations to the actions of an agent that is being trained."""
+
+    def __init__(self, agent: DQN, evaluator: Evaluator) -> None:
+        self._agent, self._evaluator, self._methods = agent, evaluator, evaluator.methods_of(agent)
+
+    def __call__(self, task: int, observations: np.ndarray) -> np.ndarray:
+        agent: Any = self._agent
+        if not is_stock(agent, "Agent.predict", "Agent.env_action", "DQN.greedy", "DQN._best_actions"):
+            with run_by(self._evaluator.methods_of(player := self._evaluator.player(agent))):
+                return np.array([player.predict(observation, task) for observation in observations])
+        states = agent.encoders[task].batch(observations)
+        if (values := self._values_without_a_copy(task, states)) is None:
+            player = self._evaluator.player(agent)
             player.task = task
             values = player.values(states)
-        return np.asarray(values.argmax(axis=1) + player.spaces[task].actions.start)
+        return np.asarray(values.argmax(axis=1) + agent.spaces[task].actions.start)
 
-    return greedy
+    def _values_without_a_copy(self, task: int, states: np.ndarray) -> np.ndarray | None:
+        """A network takes longer to copy than to evaluate. A trace shows whether it would change."""
+        agent, current_task = self._agent, self._agent.task
+        if not (self._methods and is_stock(agent, "DQN.values")):
+            return None
+        agent.task, training = task, [vars(module) for module in agent.network.modules() if module.training]
+        try:
+            for module in training:
+                module["training"] = False
+            return self._methods.try_without_effects(lambda: agent.values(states))  # type: ignore[no-any-return]
+        finally:
+            agent.task = current_task
+            for module in training:
+                module["training"] = True
 
 
 def _features(agent: Any) -> np.ndarray | None:
@@ -145,11 +167,8 @@ def _cosines(loop: Loop, seed: int, step: int) -> dict[str, float]:
     """Measured on a copy, with streams of its own, so that training goes on as if nothing had happened."""
     own_seed = derive_seed(seed, Stream.DIAGNOSTICS, step)
     with GlobalRandomness(own_seed):
-        if loop.quick_values(0):  # all is stock, so nothing is changed by a loss or depends on a mode
-            duplicate: Any = working_copy(loop.agent, own_seed, sharing=vars(loop.agent).keys() - {"_current"})
-        else:
-            duplicate = working_copy(loop.agent, own_seed)
-            duplicate.stop_training()
+        duplicate: Any = working_copy(loop.agent, own_seed, sharing=() if own_code(loop.agent) else ["replays"])
+        duplicate.stop_training()
         losses = [duplicate._weighted_loss(duplicate.draw_batch(task)) for task in range(len(duplicate.spaces))]
         matrix = duplicate.learner.gradient_cosines(losses)
     pairs = {f"cosine {i} {j}": float(matrix[i, j]) for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)}
