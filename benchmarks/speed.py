@@ -1,6 +1,8 @@
 """Speed, side by side in one run on one core, as medians. Run it with nothing else going on.
 
-Usage: python benchmarks/speed.py [tabular] [simulators] [dqn] [seeds] [images] [runner] [scale]
+A part of a row's name in the variable ONLY picks among the rows of dqn.
+
+Usage: python benchmarks/speed.py [tabular] [simulators] [dqn] [reinforce] [seeds] [waits] [images] [runner] [scale]
 """
 
 import os
@@ -26,7 +28,7 @@ import numpy as np
 from rlsandbox import Experiment, Linear, train
 from rlsandbox.agents import Agent, QLearning, Sarsa, TileSarsa
 
-REPEATS = 5
+REPEATS = int(os.environ.get("REPEATS", 5))
 SAME: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
 SAME |= {"buffer_size": 100_000, "target_update_interval": 500, "max_grad_norm": 10}
 OURS: dict[str, Any] = {"epsilon": Linear(1, 0.05, 0.1)}  # Stable-Baselines3's default
@@ -49,7 +51,7 @@ def seconds(work: Callable[..., object], *arguments: Any) -> float:
 
 def compare(name: str, ours: Work, our_steps: int, theirs: Work, their_steps: int) -> None:
     """The first call compiles, or loads what an earlier launch compiled, so it is shown apart."""
-    first_call, _ = seconds(ours, 1100), theirs(1100)
+    first_call, _ = seconds(ours, 6_000), theirs(1_100)
     pairs = [(our_steps / seconds(ours, our_steps), their_steps / seconds(theirs, their_steps)) for _ in range(REPEATS)]
     our_rate, their_rate = map(statistics.median, zip(*pairs, strict=True))
     ratio = statistics.median(our / their for our, their in pairs)  # neighbours in time share the machine's mood
@@ -101,43 +103,72 @@ def without_a_twin() -> Any:
 
 
 def dqn() -> None:
-    from agents.layer_norm_dqn import LayerNormDQN
-    from agents.munchausen import Munchausen
-    from agents.qr_dqn import QRDQN
-    from agents.soft_dqn import SoftDQN
-    from rlsandbox.agents import DQN
-
-    class LayerNormMunchausen(Munchausen, LayerNormDQN):
-        pass
+    from benchmarks import variants
 
     print("| work | our steps/s | Stable-Baselines3's | ratio | first call |\n|---|---|---|---|---|")
-    rows: list[tuple[type[DQN], int, Any]] = [(DQN, 64, env) for env in ("CartPole-v1", "Acrobot-v1", without_a_twin)]
-    rows += [(DQN, 256, "CartPole-v1"), *((kind, 64, "CartPole-v1") for kind in (SoftDQN, LayerNormMunchausen, QRDQN))]
-    for kind, width, env in rows:
-        agent = kind(**SAME, **OURS, hidden=[width, width], **({} if kind is QRDQN else {"loss": "huber"}))
+    rows = [
+        (f"DQN, {name}", variants.DQN, {}, env)
+        for name, env in (("CartPole", "CartPole-v1"), ("Acrobot", "Acrobot-v1"))
+    ]
+    rows += [("DQN, CartPole without its twin", variants.DQN, {}, without_a_twin)]
+    rows += [(name, kind, settings, "CartPole-v1") for name, (kind, settings) in variants.VARIANTS.items()]
+    for name, kind, settings, env in (row for row in rows if os.environ.get("ONLY", "") in row[0]):
+        given = SAME | OURS | {"hidden": [64, 64], "loss": "huber"} | settings
+        agent = kind(**{setting: value for setting, value in given.items() if value is not None})
         ours = functools.partial(train, agent, env, engine="compiled")
-        theirs = functools.partial(their_dqn, env() if callable(env) else env, {"net_arch": [width, width]})
-        name = f"{kind.__name__}, {width}x{width}, {getattr(env, '__name__', env)}"
-        compare(name, ours, 100_000 if width == 64 else 20_000, theirs, 6_000)
+        theirs = functools.partial(their_dqn, env() if callable(env) else env, {"net_arch": given["hidden"]})
+        compare(name, ours, 30_000 if "256" in name else 100_000, theirs, 6_000)
+
+
+def reinforce() -> None:
+    from agents.reinforce import Reinforce
+
+    print("| work | compiled steps/s | the reference engine's | ratio | first call |\n|---|---|---|---|---|")
+    ours, theirs = (functools.partial(train, Reinforce(), "CartPole-v1", engine=each) for each in ("auto", "reference"))
+    compare("Reinforce, CartPole", ours, 50_000, theirs, 50_000)
+
+
+def command(*options: str, cache: str = "") -> None:
+    """With `cache`, Numba keeps what it compiles in that folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        line = [sys.executable, "-m", "rlsandbox", "run", "--env=CartPole-v1", f"--out={folder}/new", *options]
+        subprocess.run(
+            line, capture_output=True, check=True, env=os.environ | ({"NUMBA_CACHE_DIR": cache} if cache else {})
+        )
 
 
 def seeds() -> None:
     """Ours is the whole command, from the start of Python to the report. Theirs is training alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "rlsandbox", "run", "--env=CartPole-v1", "--agent=dqn-plus", "--workers=2"]
-
-        def ours(steps: int, count: int) -> None:
-            options = [f"--steps={steps}", f"--seeds={count}", f"--out={tempfile.mkdtemp(dir=folder)}/new"]
-            subprocess.run([*command, *options], capture_output=True, check=True)
-
-        theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [64, 64]})
-        ours(2_000, 2)
-        theirs(1_100)
+    theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [64, 64]})
+    theirs(1_100)
+    for agent in ("dqn-plus", f"{Path(__file__).with_name('variants.py')}:LayerNormMunchausen"):
+        ours = functools.partial(command, f"--agent={agent}", "--workers=2")
+        ours("--steps=6000", "--seeds=2")
         for _ in range(3):
-            our, their = seconds(ours, 100_000, 30), seconds(theirs, 100_000)
+            our, their = seconds(ours, "--steps=100000", "--seeds=30"), seconds(theirs, 100_000)
+            name = agent.rpartition(":")[2]
             print(
-                f"30 seeds of DQNPlus take {our:.1f} s, and one of theirs {their:.1f} s: {our / their:.2f}", flush=True
+                f"30 seeds of {name} take {our:.1f} s, and one of theirs {their:.1f} s: {our / their:.2f}", flush=True
             )
+
+
+def waits() -> None:
+    """How long a user waits for the compilers."""
+    with tempfile.TemporaryDirectory() as cache:
+        first, second = (
+            seconds(functools.partial(command, "--agent=dqn", "--steps=20000", "--seeds=1", cache=cache))
+            for _ in range(2)
+        )
+    print(f"A DQN command of 20,000 steps takes {first:.1f} s with cold caches, and {second:.1f} s with warm ones")
+    from benchmarks.variants import LayerNormMunchausen
+
+    class Edited(LayerNormMunchausen):
+        def td_loss(self, values: Any, targets: Any) -> Any:
+            return (values - targets).abs().add(1).log()
+
+    for kind in (LayerNormMunchausen, Edited):
+        took = seconds(functools.partial(train, kind(learning_starts=4_900), "CartPole-v1", 5_000, engine="compiled"))
+        print(f"{kind.__name__} takes {took:.1f} s to its first compiled updates in this process")
 
 
 def images() -> None:
@@ -225,7 +256,7 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    for part in (tabular, simulators, dqn, seeds, images, runner, scale):
+    for part in (tabular, simulators, dqn, reinforce, seeds, waits, images, runner, scale):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
             print()

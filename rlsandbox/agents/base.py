@@ -125,7 +125,7 @@ class Agent(Configurable, ABC):
     def action_mask(self) -> np.ndarray:
         """True for each action that is legal after the latest observation."""
         mask = self.latest_by_task[self.task].mask
-        return np.ones(self.n_actions, bool) if mask is None else mask
+        return ~np.zeros(self.n_actions, bool) if mask is None else mask
 
     def random_index(self, count: int) -> int:
         """A uniform draw from 0 to `count` - 1: like `rng.integers`, but several times quicker."""

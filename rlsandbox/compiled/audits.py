@@ -104,14 +104,16 @@ def _first_difference(compiled: Outcome, reference: Outcome, nudged: Outcome | N
             return True
         if nudged is not None and np.asarray(one).dtype.kind == "f":
             return _are_close_as_a_whole(one, other, nudged.get(name, other))
-        tolerance = _STATE_TOLERANCE if ".state#" in name and np.asarray(one).dtype == np.float32 else _TOLERANCE
+        tolerance = (
+            _STATE_TOLERANCE if _plain_name(name) == "state" and np.asarray(one).dtype == np.float32 else _TOLERANCE
+        )
         return np.allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)
 
     differing = {_plain_name(name): compiled.get(name) for name in reference | compiled if not agrees(name)}
     if not differing:
         return None
     narrow = (name for name, value in compiled.items() if getattr(value, "dtype", None) == np.float32)
-    is_narrow = nudged is None and any(_plain_name(name) in differing and ".state#" not in name for name in narrow)
+    is_narrow = nudged is None and any(_plain_name(name) in differing.keys() - {"state"} for name in narrow)
     remedy = ". They round float32 differently, so use float64" if is_narrow else ""
     return f"compiled code gives another {'q' if 'q' in differing else next(iter(differing))} than Python{remedy}"
 

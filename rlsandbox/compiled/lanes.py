@@ -16,16 +16,19 @@ from numba.np.numpy_support import carray
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.compiled.addresses import STEP, address_of, call_python, call_step, pointer_to
-from rlsandbox.compiled.audits import NotCompilableError, Outcome
+from rlsandbox.compiled.audits import NotCompilableError, Outcome, audit
+from rlsandbox.compiled.caches import cached_njit
 from rlsandbox.compiled.encoding import Masked, mirror_of
 from rlsandbox.compiled.methods.kernels import kernel_for
 from rlsandbox.compiled.methods.layout import Layout
 from rlsandbox.compiled.methods.slots import Slots
 from rlsandbox.compiled.methods.view import view_at
-from rlsandbox.core.errors import NonFiniteError
+from rlsandbox.core.errors import EnginesDisagreeError, NonFiniteError
 from rlsandbox.core.inventory import Inventory
 from rlsandbox.core.snapshot import Snapshot
+from rlsandbox.core.stock import is_stock
 from rlsandbox.envs import trust
+from rlsandbox.envs.driver import Step
 from rlsandbox.envs.encoders import LEFT_BOUNDS
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.resumable import StoredEnv
@@ -93,6 +96,66 @@ class CompiledLane:
         )
         reads = self._reads | {type(self._encoder): {"note"}, type(self._mirror): {"has_left_bounds"}}
         return EnvSnapshot(self.driver, self._twin, Snapshot(Inventory(roots, reads), draws=False))
+
+
+class LaneForPython:
+    """Stands in for a driver and its encoder where an agent's steps run in Python, so that the env's need not."""
+
+    has_masks = False
+
+    def __init__(self, task: TaskInProgress) -> None:
+        env: Any = task.env
+        is_plain = (
+            isinstance(env, StoredEnv)
+            and not (env.table or env.has_masks)
+            and is_stock(env.simulator, "Simulator.info")
+        )
+        if not (is_plain and isinstance(task.state, np.ndarray)):
+            raise NotCompilableError("hooks may read what only the env itself gives")
+        self.latest, self._encode, self._first_action = env.latest, task.encode, task.first_action
+        self._state, self._rows, self._n_actions = task.state.copy(), np.zeros(1, LANE), task.n_actions
+        self._lane = CompiledLane(env, task.index, task.encode, self._state, np.ones(0, bool))
+        self.has_users_code = self._lane.has_users_code
+
+    def loaded(self) -> contextlib.AbstractContextManager[None]:
+        return self._lane.loaded(self._rows, 0, self._lane.driver.elapsed)
+
+    def step(self, action: int) -> Step:
+        try:
+            return None, *_take_step(self._rows, action - self._first_action)
+        except NonFiniteError:
+            raise
+        except Exception as error:  # compiled code has no traceback
+            raise EnginesDisagreeError(f"the compiled env raises {type(error).__name__} ({error})") from None
+
+    def reset(self) -> tuple[None, float]:
+        score = self._rows["score"].item()
+        self.step(NEW_EPISODE + self._first_action)
+        return None, score
+
+    def encode(self, _: None) -> np.ndarray:
+        return self._state.copy()
+
+    def audit(self, steps: int, seed: int) -> None:
+        """Takes random actions on both engines, one at a time, and comes back."""
+
+        def outcome(env: Any, encode: Callable[[Any], Any], action: int) -> Outcome:
+            with self.loaded() if env is self else contextlib.nullcontext():
+                observation, *rest = env.step(action)
+                return {
+                    "loop.state": encode(env.reset()[0] if any(rest[1:]) else observation),
+                    "reward or ending": np.array(rest),
+                }
+
+        start = self._lane.snapshot()
+        for action in (np.random.default_rng(seed).integers(self._n_actions, size=steps) + self._first_action).tolist():
+            in_python = functools.partial(outcome, self._lane.driver, self._encode, action)
+            if difference := audit(
+                self._lane.snapshot, functools.partial(outcome, self, self.encode, action), in_python
+            ):
+                raise EnginesDisagreeError(difference)
+            in_python()
+        start.restore()
 
 
 class EnvSnapshot:
@@ -223,3 +286,13 @@ def take_step(env: Any, action: int) -> tuple[float, bool, bool]:
 def reset(env: Any) -> None:
     """It leaves the last episode's score and length for the loop to log."""
     call_step(env.function, env.simulator, env.encoder, NEW_EPISODE)
+
+
+@cached_njit()
+def _take_step(lanes: np.ndarray, action: int) -> tuple[float, bool, bool]:
+    env = lanes[0]
+    if action != NEW_EPISODE:
+        return take_step(env, action)
+    reset(env)
+    env.score, env.length = 0.0, 0
+    return 0.0, False, False

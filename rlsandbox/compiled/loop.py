@@ -1,9 +1,9 @@
 """The compiled engine's loop. It takes compiled steps where it can and Python's where it must, and audits both."""
 
 import contextlib
-import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.own_code import own_code
 from rlsandbox.compiled.audits import AUDIT_STEPS, TRIAL_STEPS, NotCompilableError, Together, audit, next_audit
-from rlsandbox.compiled.lanes import CompiledLane, PythonLane
+from rlsandbox.compiled.lanes import CompiledLane, LaneForPython, PythonLane
 from rlsandbox.compiled.steps import CompiledSteps
 from rlsandbox.core.errors import EnginesDisagreeError, InputError, NonFiniteError
 from rlsandbox.core.inventory import Inventory
@@ -168,8 +168,10 @@ class LoopWithPrograms(CompiledLoop):
     def _run_to(self, stop: Stop) -> None:
         with self.methods.at_work():
             while not self.reached(stop):
-                steps = self._steps if not self.why_in_python else None
-                has_users_code = steps and any(each.has_users_code for each in (steps.agent.layout, *steps.lanes))
+                parts = (
+                    (steps.agent.layout, *steps.lanes) if (steps := self.steps()) else self._lanes_for_python.values()
+                )
+                has_users_code = any(each.has_users_code for each in parts)
                 of_methods = next_audit(self, AUDIT_STEPS, *self._method_audits)
                 of_steps = next_audit(self, AUDIT_STEPS, *() if has_users_code else _STOCK_AUDITS)
                 self._advance(earliest(stop, of_methods, of_steps))
@@ -180,9 +182,37 @@ class LoopWithPrograms(CompiledLoop):
 
     def audit_steps(self, count: int) -> None:
         """Both sides call the same programs, which have audits of their own."""
-        if (steps := self.steps()) and not _is_too_large(steps):
-            with self.methods.without_audits(), _echoing(self.tasks, steps):
+        if not (steps := self.steps()):
+            for lane in self._lanes_for_python.values():
+                lane.audit(min(count, AUDIT_STEPS), seed=self.step)
+        elif not _is_too_large(steps):
+            # An env that is stepped in Python has no way back.
+            echoes = {
+                index: _Echo(self.tasks[index])
+                for index, lane in enumerate(steps.lanes)
+                if isinstance(lane, PythonLane)
+            }
+            with self.methods.without_audits(), self._with_envs(echoes):
                 self.audit(count, self._advance)
+
+    @functools.cached_property
+    def _lanes_for_python(self) -> dict[int, LaneForPython]:
+        lanes = {}
+        for task in self.tasks if self._compiles_steps else ():
+            with contextlib.suppress(NotCompilableError):
+                lanes[task.index] = LaneForPython(task)
+        return lanes
+
+    @contextlib.contextmanager
+    def _with_envs(self, stand_ins: Mapping[int, Any]) -> Iterator[None]:
+        real = [(self.tasks[index], self.tasks[index].env, self.tasks[index].encode) for index in stand_ins]
+        for task, _, _ in real:
+            task.env, task.encode = stand_ins[task.index], stand_ins[task.index].encode
+        try:
+            yield
+        finally:
+            for task, env, encode in real:
+                task.env, task.encode = env, encode
 
     def _advance(self, stop: Stop) -> None:
         while not self.reached(stop) and (steps := self.steps()):
@@ -197,7 +227,12 @@ class LoopWithPrograms(CompiledLoop):
                 raise
             if steps.env_has_changed_globals:
                 self.why_in_python = "its env changes a global that its own code mentions"
-        self.run_in_python(stop)
+        if not self.reached(stop):
+            with contextlib.ExitStack() as stack:
+                for lane in self._lanes_for_python.values():
+                    stack.enter_context(lane.loaded())
+                stack.enter_context(self._with_envs(self._lanes_for_python))
+                self.run_in_python(stop)
 
     def _snapshot_of_agent(self, steps: CompiledSteps) -> Snapshot:
         return Snapshot(Inventory({"self": self.agent}, skipping=(*self.agent.encoders, *self.agent.latest_by_task)))
@@ -220,27 +255,16 @@ def _is_too_large(steps: CompiledSteps) -> bool:
     return sum(array.nbytes for array in steps.agent.slots.arrays()) > _LARGEST_AUDITED_STATE
 
 
-@contextlib.contextmanager
-def _echoing(tasks: list[TaskInProgress], steps: CompiledSteps) -> Iterator[None]:
-    """An env that is stepped in Python has no way back, so an echo takes its place in an audit."""
-    real = [
-        dataclasses.replace(task) for task, lane in zip(tasks, steps.lanes, strict=True) if isinstance(lane, PythonLane)
-    ]
-    for each in real:
-        task: Any = tasks[each.index]
-        task.env, task.encode = _Echo(each.env, each.state), np.array
-    try:
-        yield
-    finally:
-        for each in real:
-            tasks[each.index].env, tasks[each.index].encode = each.env, each.encode
-
-
 class _Echo:
     """Makes up steps from a state and the action alone, under the env's latest mask."""
 
-    def __init__(self, env: Driver, state: np.ndarray) -> None:
-        self.latest, self.has_masks, self._state = env.latest, env.has_masks, state
+    def __init__(self, task: TaskInProgress) -> None:
+        self.latest, self.has_masks, self._state, self.encode = (
+            task.env.latest,
+            task.env.has_masks,
+            task.state,
+            np.array,
+        )
 
     def step(self, action: int) -> Step:
         return np.roll(self._state, action + 1), 0.5 - action, False, action % 2 == 1

@@ -4,7 +4,7 @@ import functools
 import random
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ PLAIN = (*NUMBERS, str, bytes, type(None))
 Reads = Mapping[type, Collection[str]]
 """For each class, the attributes of its instances that some code uses."""
 
+_QUICK, _TABLES = frozenset({bool, int, str, type(None)}), frozenset({dict, OrderedDict, set})
 _CLASS_BOOKKEEPING = ("__", "_abc_")
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
@@ -42,7 +43,7 @@ class Place(NamedTuple):
         return functools.partial(getattr, holder)
 
     def get(self) -> Any:
-        return self.getter()(self.key, ABSENT)
+        return (self.holder.get if type(self.holder) is dict else self.getter())(self.key, ABSENT)
 
     def set(self, value: Any) -> None:
         is_item = isinstance(self.holder, dict | list | deque)
@@ -73,6 +74,8 @@ class Inventory:
         """What lay in each place."""
         self.containers: list[tuple[str, Any]] = []
         """Those of which every entry is listed."""
+        self.empty: list[Any] = []
+        """Layers' tables, which are too many to label."""
         self.numbers: list[Place] = []
         self.objects: list[Any] = []
         """The user's and our own, whose attributes `reads` can tell apart."""
@@ -85,7 +88,9 @@ class Inventory:
         self._seen: dict[int, tuple[int, object]] = {id(each): (-1, each) for each in skipping}
         # An agent from an installed package is followed as the user's own is.
         kinds = [root if isinstance(root, type) else type(root) for root in roots.values()]
-        self._homes = {base.__module__ for kind in kinds for base in kind.__mro__}
+        self._homes = {
+            base.__module__ for kind in kinds for base in kind.__mro__ if not _is_foundation(base.__module__)
+        }
         for label, root in roots.items():
             self._enter(label, root)
 
@@ -95,7 +100,7 @@ class Inventory:
         self._enter(label, value)
 
     def _enter(self, label: str, value: Any) -> None:
-        if isinstance(value, PLAIN):
+        if type(value) in _QUICK or isinstance(value, PLAIN):
             self.facts.append(repr(value))
         elif isinstance(value, tuple):
             self.facts.append(len(value))
@@ -113,6 +118,8 @@ class Inventory:
             self._enter_entries(label, value, value.items())
         elif isinstance(value, list | deque):
             self._enter_entries(label, value, enumerate(value))
+        elif self._torch and isinstance(value, self._torch.nn.Module):
+            self._enter_object(label, value)
         elif isinstance(value, set):
             self.containers.append((label, value))
             self.facts.append(set(value))
@@ -140,11 +147,19 @@ class Inventory:
         is_optimizer_group = self._reads is not None and isinstance(container, dict) and "params" in container
         for index, (key, value) in enumerate(entries):
             name = label if type(key) is str and key in _MODULE_TABLES else f"{label}.{_written(key, index)}"
-            self._enter(name, key)
+            self.facts.append(key) if type(key) in _QUICK else self._enter(name, key)
             if is_optimizer_group and isinstance(value, float):
                 self._count_number(Place(name, container, key), value)
             else:
                 self._hold(name, container, key, value)
+
+    def _enter_layer(self, label: str, attributes: dict[str, Any]) -> None:
+        """Most of its attributes are tables for hooks, which are empty and which nobody replaces."""
+        empty = {
+            name: each for name, each in attributes.items() if type(each) in _TABLES and name[0] == "_" and not each
+        }
+        self.empty += empty.values()
+        self._enter_entries(label, attributes, [entry for entry in attributes.items() if entry[0] not in empty])
 
     def _count_number(self, place: Place, value: Any) -> None:
         self.numbers.append(place)
@@ -152,8 +167,9 @@ class Inventory:
 
     def _enter_tensor(self, label: str, tensor: Any) -> None:
         self.tensors.append((label, tensor))
-        self.facts.append(f"{tensor_signature(tensor)} {tensor.requires_grad}")
-        self._enter(label, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks))
+        self.facts.append((*tensor_signature(tensor), tensor.requires_grad))
+        if any(hooks := (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)):
+            self._enter(label, hooks)
         if self._gradients and tensor.is_leaf and (tensor.requires_grad or tensor.grad is not None):
             self._hold(f"{label}.grad", tensor, "grad", tensor.grad)
 
@@ -170,7 +186,9 @@ class Inventory:
                 self._enter_attribute(f"{label}.{name}", value, name)
             return
         self._enter(label, kind)
-        if hasattr(value, "__dict__"):
+        if is_layer:
+            self._enter_layer(label, vars(value))
+        elif hasattr(value, "__dict__"):
             self._enter_entries(label, vars(value), vars(value).items())
         elif not hasattr(kind, "__slots__"):
             self.facts.append(value)
@@ -222,10 +240,12 @@ class Inventory:
                 self._enter_module(vars(module)[name], names - {name})
 
     def _follows(self, definition: types.FunctionType | type) -> bool:
-        module = module_of(definition)
-        package = module.partition(".")[0]
-        is_home = module in self._homes and package not in ("rlsandbox", "torch", "gymnasium")
-        return (is_home and package not in sys.stdlib_module_names) or not is_library_module(module)
+        return (module := module_of(definition)) in self._homes or not is_library_module(module)
+
+
+def _is_foundation(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in ("rlsandbox", "torch", "gymnasium") or package in sys.stdlib_module_names
 
 
 def number_kind(value: object) -> type:

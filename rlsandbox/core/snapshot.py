@@ -1,6 +1,5 @@
 """Takes objects back to where they were, so that a trace, a trial or an audit leaves no mark on them."""
 
-import copy
 import random
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +21,7 @@ class Snapshot:
         self.inventory = inventory
         self._places = [*zip(inventory.places, inventory.values, strict=True)]
         self._places += [(place, place.get()) for place in inventory.numbers]
-        self._containers = [(label, each, copy.copy(each)) for label, each in inventory.containers]
+        self._containers = [(label, each, each.copy()) for label, each in inventory.containers]
         self._tensors = [(label, each, each.data, each.detach().clone()) for label, each in inventory.tensors]
         self._trainable = [each.requires_grad for _, each in inventory.tensors]
         self._arrays = [(label, each, each.copy()) for label, each in inventory.arrays if copies(each)]
@@ -45,7 +44,8 @@ class Snapshot:
 
     def resized_containers(self) -> list[tuple[str, Any, Any]]:
         """Each with its label, and a copy of what it was."""
-        return [each for each in self._containers if len(each[1]) != len(each[2]) or _is_other_set(*each[1:])]
+        resized = [each for each in self._containers if len(each[1]) != len(each[2]) or _is_other_set(*each[1:])]
+        return resized + [("a layer", each, type(each)()) for each in filter(None, self.inventory.empty)]
 
     def moved_tensors(self) -> list[str]:
         """Those that have other memory or another shape, or that were frozen or thawed."""
@@ -67,11 +67,13 @@ class Snapshot:
 
     def restore(self) -> None:
         changed = self.changed_places()
-        holders = {id(place.holder) for place, _ in changed} | {id(each) for _, each, _ in self.resized_containers()}
-        for _, container, old in self._containers:
-            if id(container) in holders:
-                container.clear()
-                (container.update if isinstance(container, dict | set) else container.extend)(old)
+        holders = {id(place.holder) for place, _ in changed}
+        for _, container, old in [
+            *self.resized_containers(),
+            *(each for each in self._containers if id(each[1]) in holders),
+        ]:
+            container.clear()
+            (container.update if isinstance(container, dict | set) else container.extend)(old)
         for (_, tensor, data, old), trainable in zip(self._tensors, self._trainable, strict=True):
             if tensor.is_leaf:
                 tensor.data, tensor.requires_grad = data, trainable

@@ -6,23 +6,23 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
-MethodT = TypeVar("MethodT", bound=Callable[..., Any])
+ResultT = TypeVar("ResultT")
 Runner = Callable[["Traced", Any, tuple[Any, ...], dict[str, Any]], Any]
 
 _runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
 
 
-def traced(method: MethodT) -> MethodT:
+def traced(method: Callable[..., ResultT]) -> Callable[..., ResultT]:
     """Marks a method on tensors, which may include a backward pass and an optimizer's step.
 
     The compiled engine turns it into machine code, and the reference engine just calls it. On both, an argument that
     is a NumPy array arrives as a tensor on the same memory. An override inherits the mark.
     """
-    return cast(MethodT, method if isinstance(method, Traced) else Traced(method))
+    return method if isinstance(method, Traced) else Traced(method)
 
 
 class Traced:

@@ -165,7 +165,7 @@ class SharedTrunk(nn.Module):
         self.eval()
 
     def parts(self, task: int) -> list[nn.Module]:
-        """One task's way through the network."""
+        """The modules that one task's inputs pass through."""
         return [*([self.inputs[task]] if self.inputs else []), self.trunk_for(task), self.head_for(task)]
 
     def trunk_for(self, task: int) -> nn.Module:

@@ -64,7 +64,7 @@ class QNetworkAgent(Agent):
     fixed_after_setup = frozenset(
         {"hidden", "dueling", "head_scale", "stretch_inputs", "detect_images", "balance", "device"}
     ) | {"sharing", "shared_layers"}
-    not_saved = Agent.not_saved | {"_task_paths", "_pretrained", "_has_stock_trunk"}
+    not_saved = Agent.not_saved | {"_online_paths", "_target_paths", "_pretrained", "_has_stock_trunk"}
 
     network: Learned[nn.Module]
     _pretrained: tuple[Trunk, bool] | None = None
@@ -107,12 +107,12 @@ class QNetworkAgent(Agent):
 
     @property
     def online(self) -> nn.Module:
-        """The current task's way through the network: its trunk and head."""
-        return self._way_through("online", self.network)
+        """The network as the current task uses it: the trunk and that task's head."""
+        return self._task_path(self._online_paths, self.network)
 
     @property
     def target(self) -> nn.Module:
-        return self._way_through("target", self.target_network)
+        return self._task_path(self._target_paths, self.target_network)
 
     # These two are made once `setup` is over, unless it asks for them, so they see all that it did.
 
@@ -176,7 +176,8 @@ class QNetworkAgent(Agent):
         if not isinstance(network, nn.Module):
             raise InputError(f"make_network must return an nn.Module, not {network!r}.")
         self.network = network.to(self.device).eval()
-        self._task_paths: dict[tuple[str, int], TaskPath] = {}
+        self._online_paths: dict[int, TaskPath] = {}
+        self._target_paths: dict[int, TaskPath] = {}
         if self._pretrained:
             trunk, frozen = self._pretrained
             loaded = trunk.put_into(self._shared_trunk())
@@ -231,17 +232,17 @@ class QNetworkAgent(Agent):
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}
 
     def _adopt_new_parameters(self) -> None:
-        """Or a layer that a hook has put in since `setup` would never learn."""
+        """Add parameters that were created after `setup` to the optimizer."""
         if not set(self.network.parameters()) <= set(self.learner.parameters):
             earlier = vars(self).pop("learner")
             self.learner.take_over(earlier)
 
-    def _way_through(self, name: str, network: nn.Module) -> nn.Module:
+    def _task_path(self, paths: dict[int, TaskPath], network: nn.Module) -> nn.Module:
         if len(self.spaces) == 1 and not isinstance(network, SharedTrunk):
             return network
-        path = self._task_paths.get((name, self.task))
+        path = paths.get(self.task)
         if path is None or path.network is not network:
-            path = self._task_paths[name, self.task] = TaskPath(network, self.task)
+            path = paths[self.task] = TaskPath(network, self.task)
         return path
 
     def _task_shapes(self) -> list[Shape]:

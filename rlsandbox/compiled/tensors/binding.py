@@ -1,6 +1,7 @@
 """A trace's program, with the addresses of one owner's tensors. One trace so serves every seed and float setting."""
 
 import ctypes
+import operator
 import sys
 from typing import Any
 
@@ -17,6 +18,7 @@ from rlsandbox.core.inventory import NUMBERS, Inventory, Place, number_kind
 
 NOT_RUN: Any = object()
 """In place of a result: a guard has failed, and nothing has changed."""
+_pointer_of = operator.attrgetter("_cdata")
 _NO_RESULT = Flattened((None, [])).signature
 
 
@@ -25,11 +27,12 @@ class Binding:
         self.trace, n_arguments = trace, len(call.leaves)
         self._objects = call.objects  # so that no others take their ids
         self.frozen_arrays = [inventory.arrays[number][1] for number in trace.frozen_arrays]
-        self.watch = Watch(inventory, self.frozen_arrays)
+        self.watch = Watch(inventory, self.frozen_arrays, autograd=trace.uses_gradients)
         self.numbers = [(place, number_kind(place.get())) for place in inventory.numbers]
         self.first_argument, self.first_number = len(regions.addresses), len(regions.addresses) + n_arguments
         self._cells = [cell_for(kind) for _, kind in self.numbers]
         self._floats = [ctypes.c_double() for _ in range(n_arguments)]
+        self._arguments = list(enumerate(self._floats, self.first_argument))
         self._readers = [
             (p.getter(), p.key, kind, cell) for (p, kind), cell in zip(self.numbers, self._cells, strict=True)
         ]
@@ -55,11 +58,11 @@ class Binding:
 
     def run(self, call: Flattened) -> Any:
         trace, table = self.trace, self.table
-        for number, leaf in enumerate(call.leaves):
+        for (slot, cell), leaf in zip(self._arguments, call.leaves, strict=False):
             if type(leaf) is float:
-                self._floats[number].value = leaf
+                cell.value = leaf
             else:
-                table[self.first_argument + number] = address_of(leaf)
+                table[slot] = address_of(leaf)
         outputs = list(map(_new_output, trace.outputs)) if trace.outputs else ()
         for slot, output in enumerate(outputs, len(table) - len(outputs)):
             table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
@@ -90,25 +93,39 @@ class OwnTensors:
     """Where Python would assign a new tensor, a program writes into the old one. So no one else may hold that one."""
 
     def __init__(self) -> None:
-        self._by_place: dict[tuple[int, Any], list[Any]] = {}
+        self._numbers: dict[tuple[int, Any], int] = {}
+        self._tensors: list[Tensor] = []
+        self._storages: list[Any] = []
+        self._counts: list[tuple[int, int]] = []
+
+    def are_unshared(self) -> bool:
+        return self._current_counts() == self._counts
 
     def claim(self, places: list[Place]) -> bool:
         """Puts a copy in each place whose tensor is not known to be ours alone. Returns whether there was any."""
-        shared = places and [place for place in places if not self._is_ours(place)]
-        for place in shared:
-            place.set(place.get().clone())
-            entry = self._by_place[id(place.holder), place.key] = [place.get(), place.get().untyped_storage()]
-            entry.append(_references(entry))
+        counts, shared = self._current_counts(), []
+        for place in places:
+            number = self._numbers.setdefault((id(place.holder), place.key), len(self._tensors))
+            if (
+                number >= len(counts)
+                or counts[number] != self._counts[number]
+                or place.get() is not self._tensors[number]
+            ):
+                place.set(place.get().clone())
+                self._tensors[number : number + 1], self._storages[number : number + 1] = (
+                    [place.get()],
+                    [place.get().untyped_storage()],
+                )
+                shared.append(number)
+        counts = self._current_counts()
+        for number in shared:
+            self._counts[number : number + 1] = [counts[number]]
         return bool(shared)
 
-    def _is_ours(self, place: Place) -> bool:
-        entry = self._by_place.get((id(place.holder), place.key))
-        return entry is not None and place.get() is entry[0] and _references(entry) == entry[2]
-
-
-def _references(entry: list[Any]) -> tuple[int, int]:
-    """To the tensor, and to its memory, which a view holds too."""
-    return sys.getrefcount(entry[0]), torch._C._storage_Use_Count(entry[1]._cdata)
+    def _current_counts(self) -> list[tuple[int, int]]:
+        """Of references to each tensor, and to its memory, which a view holds too."""
+        uses = map(torch._C._storage_Use_Count, map(_pointer_of, self._storages))
+        return list(zip(map(sys.getrefcount, self._tensors), uses, strict=True))
 
 
 def cell_for(kind: type) -> Any:

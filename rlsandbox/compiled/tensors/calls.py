@@ -67,7 +67,7 @@ class CompiledMethods:
         self.has_run_eagerly = False
         """Whether a call has, other than an optimizer's first step."""
         self._own_tensors = OwnTensors()
-        self._bindings: dict[Any, list[Binding]] = {}
+        self._bindings: dict[Any, list[Binding]] = defaultdict(list)
         self._audited: set[str] = set()
         self._is_audited, self._mismatches = not audits_only_new_traces, defaultdict[str, int](int)
         self._allows_effects = True
@@ -96,7 +96,10 @@ class CompiledMethods:
 
     def holds(self, binding: Binding) -> bool:
         is_unchanged = (self._is_left_alone and not self.has_run_eagerly) or binding.watch.is_unchanged()
-        return is_unchanged and binding.read_numbers() and not self._own_tensors.claim(binding.stored_in_place)
+        if not (is_unchanged and binding.read_numbers()):
+            return False
+        own = self._own_tensors
+        return not binding.stored_in_place or own.are_unshared() or not own.claim(binding.stored_in_place)
 
     def call_for_audits(self) -> None:
         """Each method's next call is held against the reference engine's."""
@@ -109,7 +112,7 @@ class CompiledMethods:
         return asdict(self.history)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.history, self._bindings = History(**state), {}
+        self.history, self._bindings = History(**state), defaultdict(list)
 
     def __call__(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         name, given = method.__name__, (arguments, keywords)
@@ -117,7 +120,7 @@ class CompiledMethods:
             return self._run_eagerly(method, owner, given)
         call = Flattened.of_call(arguments, keywords)
         kind = method, call.signature, vars(owner).get("task"), torch.is_grad_enabled()
-        bindings = self._bindings.setdefault((kind, *map(id, call.objects)), [])
+        bindings = self._bindings[(kind, *map(id, call.objects)) if call.objects else kind]
         try:
             for binding in bindings:
                 if self.holds(binding) and (result := self._run(binding, method, call, given)) is not NOT_RUN:
@@ -221,13 +224,15 @@ def _eagerly(method: Traced, owner: Any, given: Any) -> Any:
 
 def _overlaps(binding: Binding, call: Flattened) -> bool:
     """A trace takes each argument for memory of its own."""
+    owners = set()
+    for leaf in call.leaves:
+        if type(leaf) is np.ndarray:
+            owners.add(id(leaf if leaf.base is None else leaf.base))
+        elif type(leaf) is float:
+            owners.add(len(owners))
+    if len(owners) == len(call.leaves):  # arrays with owners of their own are usual, and can hardly lie in a tensor
+        return False
     given = [each for each in call.leaves if type(each) is not float]
-    if all(type(each) is np.ndarray for each in given):  # they can hardly lie in a tensor, and are quick to check
-        written = [call.leaves[number] for number in binding.trace.written_arguments]
-        owners = [id(each if each.base is None else each.base) for each in given]
-        return len(set(owners)) < len(owners) and any(
-            sum(np.may_share_memory(a, b) for b in given) > 1 for a in written
-        )
     bounds = list(map(bounds_of, given))
     written = [bounds_of(call.leaves[number]) for number in binding.trace.written_arguments]
     return any(_meetings(each, binding.written) for each in bounds) or any(

@@ -10,12 +10,16 @@ from torch import Tensor
 from rlsandbox.compiled.tensors.graph import extent
 from rlsandbox.core.inventory import Inventory
 
+_first_byte_of = ctypes.c_char.from_buffer
 
-def address_of(value: Tensor | np.ndarray) -> int:
-    if isinstance(value, Tensor):
-        return value.data_ptr()
-    is_simple = value.flags.carray and value.size  # the buffer protocol is three times as quick
-    return ctypes.addressof(ctypes.c_char.from_buffer(value)) if is_simple else value.ctypes.data
+
+def address_of(value: Any) -> int:
+    if type(value) is not np.ndarray:
+        return value.data_ptr() if isinstance(value, Tensor) else value.ctypes.data  # type: ignore[no-any-return]
+    try:  # the buffer protocol is three times as quick
+        return ctypes.addressof(_first_byte_of(value))
+    except (TypeError, ValueError):
+        return value.ctypes.data
 
 
 def bounds_of(value: Any) -> tuple[int, int]:

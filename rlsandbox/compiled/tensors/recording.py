@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -99,6 +100,9 @@ class Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if op is aten.lift_fresh.default:
             return args[0] if self._is_shared(args[0].data_ptr()) else self._constant(args[0])
+        if _is_composite(op):  # autograd takes these apart, unless a decomposition calls them beneath it
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if torch.Tag.inplace_view in op.tags or op.is_view:
             if op.overloadpacket in (aten.resize_, aten.resize_as_, aten.set_):
                 raise self.refuse("gives a tensor other memory")
@@ -267,6 +271,12 @@ def _functional_form(op: Any) -> Any:
         if [(each.name, str(each.type)) for each in functional._schema.arguments] == wanted:
             return functional if name[:-1] in OPERATIONS or functional in decompositions() else None
     return None
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return bool(has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU"))
 
 
 def _is_draw(op: Any) -> bool:

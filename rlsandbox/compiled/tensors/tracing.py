@@ -99,7 +99,7 @@ def roots_of(method: Traced, owner: object, call: Flattened) -> dict[str, object
 
 
 def holders_in(inventory: Inventory) -> list[Any]:
-    return [place.holder for place in inventory.places] + [container for _, container in inventory.containers]
+    return [place.holder for place in inventory.places] + [each for _, each in inventory.containers] + inventory.empty
 
 
 def trace(method: Traced, owner: object, call: Flattened) -> Trace | FirstStep:
@@ -177,7 +177,7 @@ class _Tracer:
     def _plain_facts(self) -> str:
         """Without the gradients, which a resumed run has lost."""
         inventory = Inventory(roots_of(self.method, self.owner, self.call), self.reads, gradients=False)
-        return " ".join(fact for fact in inventory.facts if isinstance(fact, str))
+        return repr([fact for fact in inventory.facts if isinstance(fact, str | int | tuple)])
 
     # Running it
 
