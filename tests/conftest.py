@@ -51,3 +51,9 @@ def repeats(monkeypatch):
     made, repeat = [], workers.repeat
     monkeypatch.setattr(workers, "repeat", lambda *given: made.append(given[-1].is_whole) or repeat(*given))
     return made
+
+
+@pytest.fixture
+def always_a_loop(monkeypatch):
+    """However short a run is, an agent with traced methods takes its steps in the compiled loop."""
+    monkeypatch.setattr("rlsandbox.compiled.loop.WORTH_A_LOOP", 0)

@@ -2,10 +2,13 @@
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Discrete
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlsandbox.agents.base import TaskSpaces
+from rlsandbox.compiled.tensors.calls import CompiledMethods
+from rlsandbox.core.traced import run_by
 
 QUIET = {"workers": 1, "progress": False, "report": False}
 SMALL_DQN = {"hidden": [8, 8], "learning_starts": 20, "batch_size": 8, "target_update_interval": 25}
@@ -62,3 +65,12 @@ def contents(folder):
     """Every file in a folder, with its bytes and when it was written."""
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def sampled(replay, rows, n_steps, gamma):
+    return {name: field.numpy() for name, field in replay.sample(torch.tensor(rows), n_steps, gamma).items()}
+
+
+def on(engine, owner):
+    """A block in which the owner's traced methods run on that engine."""
+    return run_by(CompiledMethods(owner) if engine == "compiled" else None)

@@ -22,6 +22,16 @@ def from_format_1(state: dict[str, Any], agent: Agent) -> dict[str, Any]:
     return _dqn_from_format_1(state, agent) if {"target_network", "learner", "totals"} <= state.keys() else state
 
 
+def from_format_2(state: Any) -> Any:
+    """A replay kept the masks of all recent states, to look them up. Its rows have their own."""
+    if isinstance(state, list):
+        return list(map(from_format_2, state))
+    if not isinstance(state, dict):
+        return state
+    is_replay = {"seen_masks", "added", "endings"} <= state.keys()
+    return {name: from_format_2(each) for name, each in state.items() if not (is_replay and name == "seen_masks")}
+
+
 def _dqn_from_format_1(state: dict[str, Any], agent: Any) -> dict[str, Any]:
     frozen = restore(state.get("frozen", ()))
     state = state | {name: _with_each_tasks_statistics(state[name], agent) for name in ("network", "target_network")}

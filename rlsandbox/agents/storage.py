@@ -8,7 +8,7 @@ import numpy as np
 
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent, TaskSpaces
-from rlsandbox.agents.migrations import from_format_1, settings_from_format_1
+from rlsandbox.agents.migrations import from_format_1, from_format_2, settings_from_format_1
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.plain import as_plain, concealed, holds_object
@@ -60,10 +60,10 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
     try:
         return _filled(agent, path, content, version, settings)
     except Exception as error:
-        if vars(agent).get("_has_stock_trunk") is not False:
+        if version > 2 or vars(agent).get("_has_stock_trunk") is not False:
             raise
         first_error = error
-    # An earlier version encoded for the stock trunk wherever a hook mentioned that trunk, even in an unused branch.
+    # Format 2 encoded for the stock trunk wherever a hook mentioned that trunk, even in an unused branch.
     agent = kind(**chosen)
     vars(agent)["_has_stock_trunk"] = True
     with contextlib.suppress(Exception):
@@ -76,6 +76,7 @@ def _filled(agent: Agent, path: str | Path, content: dict[str, Any], version: in
     with GlobalRandomness(0):
         agent.attach(spaces, np.random.default_rng(0))
     state = from_format_1(content["state"], agent) if version == 1 else content["state"]
+    state = from_format_2(state) if version < 3 else state
     if settings.keys() & agent.fixed_after_setup - {"device"}:
         state.pop("replays", None)  # it may no longer fit
     try:

@@ -1,5 +1,6 @@
 """What can be read off a function or a class: its instructions, what it mentions, and whose code it is."""
 
+import abc
 import dis
 import functools
 import sys
@@ -55,7 +56,9 @@ def module_of(definition: types.FunctionType | type) -> str:
     """Where it was written. A decorator may relabel a function's `__module__`, and a class from C may have none."""
     if isinstance(definition, types.FunctionType):
         return str(definition.__globals__.get("__name__", "__main__"))
-    return str(getattr(definition, "__module__", "builtins"))
+    module = str(getattr(definition, "__module__", "builtins"))
+    # A class that `type()` makes from an abstract base is put down to the module that did the work.
+    return "__main__" if module == "abc" and getattr(abc, definition.__name__, None) is not definition else module
 
 
 def is_wholly_library(value: object) -> bool:

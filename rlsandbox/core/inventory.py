@@ -182,14 +182,15 @@ class Inventory:
         self.objects += [value] * is_own
         if is_own and self._reads is not None:
             self._enter_class(kind, methods=False)
-            for name in sorted(self._reads.get(kind, ())):
+            for name in sorted(self._reads.get(kind, ()), key=lambda name: (name[0] == "_", name)):
                 self._enter_attribute(f"{label}.{name}", value, name)
             return
         self._enter(label, kind)
         if is_layer:
             self._enter_layer(label, vars(value))
         elif hasattr(value, "__dict__"):
-            self._enter_entries(label, vars(value), vars(value).items())
+            # What has several names is labelled by its first, so private ones come last.
+            self._enter_entries(label, vars(value), sorted(vars(value).items(), key=lambda entry: entry[0][0] == "_"))
         elif not hasattr(kind, "__slots__"):
             self.facts.append(value)
         for name in _slots(kind):

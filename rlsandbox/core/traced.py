@@ -32,6 +32,9 @@ class Traced:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
 
+    def __set_name__(self, kind: type, name: str) -> None:
+        self.__name__ = name
+
     def __get__(self, owner: object, kind: type | None = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
 
@@ -59,7 +62,8 @@ def traced_names(kind: type) -> set[str]:
 def mark_overrides(kind: type) -> None:
     for name in traced_names(kind):
         if isinstance(override := getattr(kind, name), types.FunctionType):
-            setattr(kind, name, Traced(override))
+            setattr(kind, name, marked := Traced(override))
+            marked.__set_name__(kind, name)
 
 
 def _as_tensor(value: Any) -> Any:

@@ -13,7 +13,7 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.core.privacy import split_at_home
 from rlsandbox.records.tensor_file import bytes_of, write_tensors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MOST_NAMED_ARRAYS = 10_000
 """A safetensors header holds only 100 MB, so further arrays are packed into one, and the tree is an array too."""

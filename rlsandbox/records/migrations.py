@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from rlsandbox.records.archive import FORMAT_VERSION
+
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["format_version"] == 1:
         manifest = _from_version_1(manifest)
-    return manifest
+    return manifest | {"format_version": FORMAT_VERSION}  # version 3 changed only saved agents
 
 
 def _from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """Stable-Baselines3 as agents, and tuning."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import torch
-from doubles import QUIET, Scripted, attached, contents, scalars, weights
+from doubles import QUIET, Scripted, attached, contents, on, scalars, weights
 from gymnasium.spaces import Box
 from stable_baselines3 import A2C
 
@@ -77,7 +75,7 @@ def test_our_update_is_stable_baselines3s(engine):
     for step in zip(*(column.numpy() for column in columns), strict=True):
         ours.replays[0].add(*step, False)
     ours.replays[0].draw = lambda count, rng: np.arange(count)
-    with Crew.for_training(ours).at_work() if engine == "compiled" else contextlib.nullcontext():
+    with on(engine, ours):
         for _ in range(3):
             theirs.train(1, 16)
             ours.update()

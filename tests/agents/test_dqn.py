@@ -1,15 +1,13 @@
-import contextlib
 import copy
 import functools
 import itertools
-import json
 from collections import deque
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from doubles import QUIET, SMALL_DQN, Scripted, attached, weights
+from doubles import QUIET, SMALL_DQN, Scripted, attached, on, weights
 from gymnasium.spaces import Box, Discrete
 from torch import nn
 
@@ -17,15 +15,10 @@ from agents.layer_norm_dqn import LayerNormDQN
 from agents.soft_dqn import SoftDQN
 from rlsandbox import Experiment, InputError, Linear, evaluate, load_agent, load_trunk, train
 from rlsandbox.agents import DQN, DQNPlus, Replay
-from rlsandbox.core import stock
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.training import unused
 
 ENGINES = pytest.mark.parametrize("engine", ["compiled", "reference"])
-
-
-def on(engine, agent):
-    return Crew.for_training(agent).at_work() if engine == "compiled" else contextlib.nullcontext()
 
 
 def with_values(agent, online, target):
@@ -119,16 +112,11 @@ def test_both_engines_agree_in_every_mix(double, dueling, n_steps, prioritized):
     assert compiled != pytest.approx(weights(train(agent, "CartPole-v1", 1)), abs=1e-3)
 
 
-def test_the_record_of_stock_methods_is_current():
-    """After an edit to one of them, mirror it in compiled/ and run `make stock`. Until then it runs in Python."""
-    assert stock.current_record() == json.loads(stock._RECORD.read_text())
-
-
 def test_dqn_plus_learns_cartpole():
     assert evaluate(train(DQNPlus(), "CartPole-v1", 60_000), "CartPole-v1", episodes=10).mean > 300
 
 
-@ENGINES
+@pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_tasks_of_different_sizes_share_a_trunk_and_the_hook_runs_once_for_each(engine):
     calls = []
 
@@ -171,7 +159,7 @@ def test_images_get_a_convolutional_trunk_and_replay_in_their_own_dtype(shape, d
     agent = train(DQN(**SMALL_DQN, buffer_size=50), Scripted(Box(0, high, shape, dtype)), 30)
     assert agent.replays[0].states.dtype == dtype
     assert any(isinstance(part, nn.Conv2d) for part in agent.online.modules())
-    assert "its network is not a plain MLP" in caplog.text
+    assert "Python" not in caplog.text
 
 
 def test_dropout_is_seeded_and_off_when_acting():

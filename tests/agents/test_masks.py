@@ -151,25 +151,28 @@ def test_replay_gives_the_masks_of_the_first_state_and_of_the_last():
 
 
 @pytest.mark.parametrize("shift", [0, 9])
-def test_steps_that_are_stored_later_get_their_own_masks_or_it_is_said(shift, caplog):
+def test_a_step_that_is_stored_later_takes_its_masks_along_or_is_refused(shift):
     class Later(DQN):
         episode = []  # noqa: RUF012
+        keeps_masks: bool = True
 
         def learn(self, state, action, reward, next_state, terminated, truncated):
-            self.episode.append((state + shift, action, reward, next_state + shift, terminated, truncated))
+            masks = self.step_masks if self.keeps_masks else None
+            self.episode.append((state + shift, action, reward, next_state + shift, terminated, truncated, masks))
             while truncated and self.episode:
-                super().learn(*self.episode.pop(0))
+                self.replays[0].add(*self.episode.pop(0))
 
     class Shifts(DQN):
         def learn(self, state, action, reward, next_state, *ending):
             super().learn(state + shift, action, reward, next_state + shift, *ending)
 
-    def masks(kind):
-        return train(kind(epsilon=1, buffer_size=20), Shifting, 50, engine="reference").replays[0].masks
+    def masks(kind, **settings):
+        return train(kind(epsilon=1, buffer_size=20, **settings), Shifting, 50, engine="reference").replays[0].masks
 
     assert np.array_equal(masks(Shifts), expected := masks(DQN))
-    assert "never gave" not in caplog.text
-    assert np.array_equal(masks(Later), expected) == ("never gave" not in caplog.text) == (shift == 0)
+    assert np.array_equal(masks(Later), expected)
+    with pytest.raises(InputError, match=r"stored late .* keep self\.step_masks"):
+        masks(Later, keeps_masks=False)
 
 
 @pytest.mark.parametrize("first", [0, 75, 80])

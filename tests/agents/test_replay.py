@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from doubles import sampled
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,14 +21,14 @@ def filled(endings, replay=None):
     [("....", 1 + 5 + 25, 3, 0.125), (".T..", 1 + 5, 2, 0), (".L..", 1 + 5, 2, 0.25), ("..", 1 + 5, 2, 0.25)],
 )
 def test_a_three_step_return(endings, total, next_state, discount):
-    sample = Batch(**filled(endings).sample(np.array([0]), n_steps=3, gamma=0.5))
+    sample = Batch(**sampled(filled(endings), np.array([0]), n_steps=3, gamma=0.5))
     assert (sample.returns[0], sample.next_obs[0, 0], sample.discounts[0]) == (total, next_state, discount)
 
 
 @given(st.text(".TL", min_size=1, max_size=30), st.integers(1, 6))
 def test_returns_match_a_plain_sum_after_the_buffer_wraps(endings, n_steps):
     replay = filled(endings)
-    sample = Batch(**replay.sample(np.arange(len(replay)), n_steps, 0.5))
+    sample = Batch(**sampled(replay, np.arange(len(replay)), n_steps, 0.5))
     for first, total, next_state in zip(
         sample.obs[:, 0].astype(int), sample.returns, sample.next_obs[:, 0], strict=True
     ):
@@ -40,18 +41,15 @@ def test_returns_match_a_plain_sum_after_the_buffer_wraps(endings, n_steps):
 def test_a_return_does_not_run_on_into_later_training():
     replay = filled("..")
     replay.close_episode()
-    assert filled("..", replay).sample(np.array([1]), 3, 0.5)["returns"][0] == 10
+    assert sampled(filled("..", replay), np.array([1]), 3, 0.5)["returns"][0] == 10
 
 
-@given(st.text(".TL", min_size=1, max_size=30), st.integers(1, 6), st.floats(0, 1))
-def test_the_kernel_gathers_the_same_bits(endings, n_steps, gamma):
-    replay = filled(endings)
-    rows = np.arange(len(replay))
-    expected = replay.sample(rows, n_steps, gamma)
-    names = "obs", "next_obs", "actions", "returns", "discounts"
-    batch = tuple(np.zeros_like(expected[name]) for name in names)
-    kernels.fill_batch(gathering.columns_of(replay), replay.added, n_steps, gamma, rows, batch)
-    assert [array.tobytes() for array in batch] == [expected[name].tobytes() for name in names]
+def test_a_return_stops_where_one_row_does_not_follow_from_the_last():
+    replay = filled("")
+    for step in range(1, 6):
+        replay.add(np.array([100 * step]), 0, float(step), np.array([10 * step]), False, False)
+    sample = sampled(replay, np.array([0]), 5, 1.0)
+    assert (sample["returns"][0], sample["next_obs"][0, 0], sample["discounts"][0]) == (1, 10, 1)
 
 
 def test_prioritized_rows_come_in_proportion_and_are_weighted_back():

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlsandbox.agents import DQN, Replay
+from rlsandbox.agents import DQN, Replay, every
 from rlsandbox.networks.learner import Learner
 
 
@@ -29,6 +29,10 @@ def at_step_60(change):
         DQN.learn(self, *step)
 
     return variant(learn=learn)
+
+
+def every_60_steps(change):
+    return variant(alter=every(60)(lambda self: self.steps == 60 and change(self)))
 
 
 def at_a_target_update(change):
@@ -106,6 +110,13 @@ def with_replay(kind):
     return variant(make_replay=lambda self, shape, dtype: kind(self.buffer_size, shape, dtype))
 
 
+def with_strided_storage(self):
+    """PyTorch's fused Adam takes a parameter's moments to lie as it does."""
+    weight = first_layer(self).weight
+    weight.data = torch.linspace(-1, 1, 32).view(4, 8).T
+    self.learner.optimizer.state.pop(weight, None)
+
+
 def first_layer(agent):
     return agent.network.trunk[0]
 
@@ -154,7 +165,7 @@ BUILT_OBJECTS = {
     "a forward hook on online": lambda self: self.online.register_forward_hook(lambda module, x, y: -y),
     "a forward of its own": lambda self: setattr(self.network.trunk[1], "forward", torch.tanh),
     "new storage": shrink_by_data,
-    "strided storage": lambda self: setattr(first_layer(self).weight, "data", torch.linspace(-1, 1, 32).view(4, 8).T),
+    "strided storage": with_strided_storage,
     "another replay": lambda self: self.replays.__setitem__(0, _refilled(Newest, self.replays[0])),
     "a replay's method": lambda self: setattr(self.replays[0], "draw", lambda count, rng: np.arange(count)),
     "Adam's betas": lambda self: self.learner.optimizer.param_groups[0].update(betas=(0.1, 0.5)),

@@ -16,6 +16,7 @@ from changed_dqns import (
     after_setup,
     at_a_target_update,
     at_step_60,
+    every_60_steps,
     first_layer,
     shrink_by_data,
     variant,
@@ -28,6 +29,12 @@ import rlsandbox
 from rlsandbox import Experiment, InputError, Linear, load_agent, train
 from rlsandbox.agents import DQN
 
+GIVE_OTHER_MEMORY = {
+    "update_target by .data",
+    "update_target by a new copy",
+    "next_value that moves the target",
+    "setup: an optimizer hook",
+}
 ENV, STEPS = "CartPole-v1", 140
 SETTINGS = SMALL_DQN | {"learning_rate": 0.01}
 
@@ -50,7 +57,8 @@ def assert_takes_effect(kind, has_layer_norm=False):
 @pytest.mark.parametrize("change", FROM_THE_START)
 def test_a_change_takes_effect_and_runs_compiled(change, caplog):
     assert_takes_effect(FROM_THE_START[change])
-    assert not caplog.messages
+    assert bool(caplog.messages) == (change in GIVE_OTHER_MEMORY)
+    assert all(message.endswith("That method runs eagerly.") for message in caplog.messages)
 
 
 @pytest.mark.parametrize("change", MIDWAY)
@@ -60,9 +68,11 @@ def test_so_does_one_that_a_hook_makes_midway(change, caplog):
 
 
 @pytest.mark.parametrize("change", MIDWAY)
-def test_so_does_one_made_midway_beside_a_traced_graph(change, caplog):
-    assert_takes_effect(with_layer_norm(at_a_target_update(MIDWAY[change])), has_layer_norm=True)
-    assert "starts again" not in caplog.text
+@pytest.mark.parametrize("when", [at_a_target_update, every_60_steps])
+def test_so_does_one_made_midway_in_the_compiled_loop(change, when, always_a_loop, caplog):
+    assert_takes_effect(with_layer_norm(when(MIDWAY[change])), has_layer_norm=True)
+    # In the middle of a compiled step, the loop cannot let go of the replay.
+    assert ("starts again" in caplog.text) == (when is at_a_target_update and "replay" in change)
 
 
 def test_a_change_made_during_a_pause_reaches_the_fused_steps(tmp_path):

@@ -25,6 +25,19 @@ class Cautious(QLearning):
         return (1 - self.caution) * values.max() + self.caution * values.min()
 
 
+class CallsSuper(Cautious):
+    def next_value(self, state, action):
+        return 0.5 * super().next_value(state, action)
+
+
+class NamesItsBase(CallsSuper):
+    def learn(self, state, action, reward, *rest):
+        CallsSuper.learn(self, state, action, 2 * reward, *rest)
+
+    def next_value(self, state, action):
+        return super().next_value(state, action) + QLearning.next_value(self, state, action) / 4
+
+
 class Stateful(QLearning):
     mode: str = "decay"
     count: int = 0
@@ -49,7 +62,7 @@ class Stateful(QLearning):
         self.q[state, action] += self.rate * self.seen[state] * (target - self.q[state, action])
 
 
-@pytest.mark.parametrize("kind", [Cautious, Boltzmann, CountBonus, Stateful])
+@pytest.mark.parametrize("kind", [Cautious, Boltzmann, CountBonus, Stateful, CallsSuper, NamesItsBase])
 def test_subclasses_compile_and_match_python(kind):
     compiled, reference = (train(kind(), ENV, 2000, engine=engine) for engine in ("compiled", "reference"))
     assert compiled.q == pytest.approx(reference.q, abs=1e-9)
@@ -94,11 +107,6 @@ class Prints(QLearning):
         return self.q[state].max()
 
 
-class CallsSuper(QLearning):
-    def next_value(self, state, action):
-        return super().next_value(state, action)
-
-
 class CallsScipy(QLearning):
     def next_value(self, state, action):
         return self.q[state].max() + 0 * scipy.special.logsumexp(self.q[state])
@@ -127,7 +135,6 @@ class DrawsGlobally(QLearning):
     [
         (UsesDict, "self.counts is a dict"),
         (Prints, "calls print()"),
-        (CallsSuper, "calls super()"),
         (CallsScipy, "logsumexp"),
         (AddsFloatsToAnInt, "self.total starts as int"),
         (HalvesLate, "write 2.0 ** n"),

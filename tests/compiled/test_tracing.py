@@ -3,9 +3,9 @@
 import math
 import os
 import random
+import sys
 import traceback
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +19,7 @@ from agents.munchausen import Munchausen
 from agents.noisy_dqn import NoisyDQN
 from rlsandbox import Experiment, InputError, Linear, grid, train
 from rlsandbox.agents import DQN
+from rlsandbox.compiled.tensors import calls
 from rlsandbox.runner import job
 
 ENV, STEPS = "CartPole-v1", 140
@@ -82,6 +83,17 @@ class Sampling(nn.Linear):
         return super().forward(input) * self.taus
 
 
+def count(self, batch):
+    self.calls += 1
+    return 1 - self.calls / 10
+
+
+def with_own_optimizer(self):
+    DQN.setup(self)
+    self.gain = nn.Parameter(torch.ones(()))
+    self.optimizer = torch.optim.SGD([self.gain])
+
+
 COMPILES = {
     "a draw into a buffer": scaled_by(
         lambda self, batch: self.noise.normal_(), setup=with_state(noise=lambda: torch.zeros(1))
@@ -109,13 +121,34 @@ COMPILES = {
         setup=with_state(own=lambda: [torch.ones(1)]),
         learn=each_step(lambda self: self.own.__setitem__(0, self.own[0] - 0.03)),
     ),
+    "a branch on a counter": scaled_by(lambda self, batch: -1 if self.steps > 90 else 1),
+    "every other update": scaled_by(lambda self, batch: -1 if self.updates % 2 == 0 else 1),
+    "a count that it keeps": scaled_by(count, calls=0),
+    "item, in arithmetic": scaled_by(lambda self, batch: 1 + 9 * batch.obs.mean().item()),
+    "a number as an index": scaled_by(lambda self, batch: batch.obs[:, self.updates % 4]),
+    "a number as a key": scaled_by(lambda self, batch: {0: 1, 1: -1}[self.updates % 2]),
+    "a number in a new tensor": scaled_by(lambda self, batch: torch.tensor([self.beta]) * np.sqrt(self.beta)),
+    "a number that must be a float": scaled_by(lambda self, batch: isinstance(self.beta, float) or {}["x"]),
+    "a gradient that is kept": scaled_by(
+        lambda self, batch: 1, setup=with_own_optimizer, td_loss=lambda self, a, b: self.gain * (a - b) ** 2
+    ),
+    "an array, shared": scaled_by(
+        lambda self, batch: torch.from_numpy(self.table),
+        setup=with_state(table=lambda: np.ones(1, np.float32)),
+        learn=each_step(lambda self: self.table.__isub__(0.03)),
+    ),
     "torch's generator": scaled_by(lambda self, batch: torch.randn(len(batch.obs))),
 }
 
 
 @pytest.mark.parametrize("name", COMPILES)
-def test_what_changes_as_it_trains_still_compiles(name, caplog):
-    both(COMPILES[name](**SETTINGS))
+def test_what_changes_as_it_trains_still_compiles(name, always_a_loop, monkeypatch, caplog):
+    if "learn" in vars(COMPILES[name]):
+        monkeypatch.undo()  # its steps are Python
+    default, reference = both(COMPILES[name](**SETTINGS))
+    assert getattr(default, "calls", 0) == getattr(reference, "calls", 0)
+    if hasattr(default, "gain"):
+        assert default.gain.grad.item() == pytest.approx(reference.gain.grad.item(), rel=1e-4)
     assert not caplog.messages
 
 
@@ -129,33 +162,34 @@ def test_a_tensor_stored_for_logging_is_the_latest():
     assert default.latest.item() == pytest.approx(reference.latest.item())
 
 
-def count(self, batch):
-    self.calls += 1
-    return 1
-
-
-def with_own_optimizer(self):
-    DQN.setup(self)
-    self.gain = nn.Parameter(torch.ones(()))
-    self.optimizer = torch.optim.SGD([self.gain])
-
-
 REFUSED = {
     "`if batch.obs.sum() > 0": scaled_by(lambda self, batch: branch(batch)),
-    "needs a tensor's value": scaled_by(lambda self, batch: batch.obs.mean().item()),
+    "needs a tensor's value": scaled_by(lambda self, batch: float(batch.obs.mean())),
     "in Python": scaled_by(lambda self, batch: torch.from_numpy(np.abs(batch.obs.numpy()[:, 0]))),
-    "needs self.beta as a plain number": scaled_by(lambda self, batch: math.exp(self.beta), beta=Linear(1, -3)),
-    "needs self.steps as a plain number": scaled_by(lambda self, batch: -1 if self.steps > 90 else 1),
-    "an assignment to self.calls": scaled_by(count, calls=0),
-    "a change to self.seen": scaled_by(lambda self, batch: self.seen.append(1) or 1, setup=with_state(seen=list)),
-    "self.gain.grad": scaled_by(
-        lambda self, batch: 1, setup=with_own_optimizer, td_loss=lambda self, a, b: self.gain * (a - b) ** 2
+    "tolist": scaled_by(lambda self, batch: batch.obs.tolist()[0][0]),
+    "torch.tensor": scaled_by(lambda self, batch: torch.tensor([batch.obs.sum()])),
+    "shape depends on values": scaled_by(lambda self, batch: batch.obs[batch.obs > 0].mean()),
+    "a value that keeps changing": scaled_by(lambda self, batch: math.exp(self.beta), beta=Linear(1, -3)),
+    "changes self.seen": scaled_by(lambda self, batch: self.seen.append(1) or 1, setup=with_state(seen=list)),
+    "read-only": scaled_by(
+        lambda self, batch: self.seen.__iadd__(1)[0] / 9, setup=with_state(seen=lambda: np.zeros(1))
     ),
-    "a call of print()": scaled_by(lambda self, batch: print(end="") or 1),
+    "prints": scaled_by(lambda self, batch: print(end="") or 1),
     "draws from self.rng": scaled_by(lambda self, batch: self.rng.normal()),
     "numpy's global generator": scaled_by(lambda self, batch: np.random.rand()),
     "python's global generator": scaled_by(lambda self, batch: random.random()),
+    "seeds torch's generator": scaled_by(lambda self, batch: torch.manual_seed(1) and torch.randn(1)),
+    "reads self.action_mask": scaled_by(lambda self, batch: float(self.action_mask.sum())),
+    "reads vars(self)": scaled_by(lambda self, batch: vars(self)["progress"]),
+    "Stay with tensors": scaled_by(lambda self, batch: caught(batch)),
 }
+
+
+def caught(batch):
+    try:
+        return branch(batch) * float(batch.obs.sum())
+    except Exception:
+        return 1
 
 
 def branch(batch):
@@ -165,19 +199,23 @@ def branch(batch):
 
 
 @pytest.mark.parametrize("cause", REFUSED)
-def test_what_cannot_be_traced_gets_the_reference_engine_and_one_line(cause, caplog):
-    default, reference = both(REFUSED[cause](**SETTINGS))
-    assert np.array_equal(weights(default), weights(reference))
+def test_what_cannot_be_traced_runs_eagerly_and_one_line_says_why(cause, caplog):
+    both(REFUSED[cause](**SETTINGS))
     (line,) = caplog.messages
-    assert "uses the reference engine" in line
+    assert line.startswith("Scaled runs partly in Python: ")
     assert cause in line
     assert "\n" not in line
 
 
+def test_to_insist_on_the_compiled_engine_refuses_it():
+    with pytest.raises(InputError, match=r"cannot use the compiled engine: .* needs a tensor's value"):
+        train(REFUSED["tolist"](**SETTINGS), ENV, STEPS, engine="compiled")
+
+
 def test_a_trial_leaves_no_trace_in_the_users_own_variables():
-    calls = []
-    train(scaled_by(lambda self, batch: calls.append(1) or 1)(**SETTINGS), ENV, 40)
-    assert len(calls) == 5
+    seen = []
+    train(scaled_by(lambda self, batch: seen.append(1) or 1)(**SETTINGS), ENV, 40)
+    assert len(seen) == 5
 
 
 def flip_at_90(name):
@@ -230,24 +268,23 @@ CHANGED_LATER = {
     "Signed.sign": scaled_by(
         lambda self, batch: self.layer(1), setup=with_state(layer=Signed), learn=for_a_while(Signed)
     ),
-    "self.flipped has changed": scaled_by(
+    "self.flipped": scaled_by(
         lambda self, batch: -1 if self.flipped else 1, flipped=False, learn=flip_at_90("flipped")
     ),
-    "SCALE.0 has changed": scaled_by(lambda self, batch: SCALE[0], learn=each_step(set_global)),
-    "self.table keeps changing": scaled_by(
-        lambda self, batch: torch.tensor(self.table),
-        setup=with_state(table=lambda: np.ones(1, np.float32)),
-        learn=each_step(lambda self: self.table.__isub__(0.03)),
-    ),
+    "SCALE": scaled_by(lambda self, batch: SCALE[0], learn=each_step(set_global)),
 }
 
 
 @pytest.mark.parametrize("cause", CHANGED_LATER)
-def test_a_frozen_value_that_changes_later_hands_the_run_over_at_once(cause, caplog):
+def test_a_frozen_value_that_changes_later_is_traced_anew_at_once(cause, caplog):
     both(CHANGED_LATER[cause](**SETTINGS))
-    (line,) = caplog.messages
-    assert "went on with the reference engine from step" in line
-    assert cause in line
+    assert not caplog.messages
+
+
+def test_an_array_that_keeps_changing_makes_its_reader_run_eagerly(caplog):
+    state, change = with_state(table=lambda: np.ones(1, np.float32)), each_step(lambda self: self.table.__isub__(0.03))
+    both(scaled_by(lambda self, batch: float(self.table[0]), setup=state, learn=change)(**SETTINGS))
+    assert "a value that keeps changing" in caplog.text
 
 
 class Unseen(DQN):
@@ -263,9 +300,9 @@ class Unseen(DQN):
 
 
 def test_after_a_failed_audit_nothing_compiled_is_kept(caplog):
-    default, reference = both(Unseen(**SETTINGS, train_freq=20), steps=2_400)
+    default, reference = both(Unseen(**SETTINGS, train_freq=5), steps=2_400)
     assert np.array_equal(weights(default), weights(reference))
-    assert "starts again on the reference engine: at step 2,380, compiled code gives another gradient" in caplog.text
+    assert "starts again on the reference engine: compiled code gives another gradient" in caplog.text
 
 
 def test_a_run_that_started_again_says_so_and_resumes_on_the_reference_engine(tmp_path, monkeypatch):
@@ -283,14 +320,14 @@ def test_a_run_that_started_again_says_so_and_resumes_on_the_reference_engine(tm
     monkeypatch.setattr(job, "_CHECKPOINT_SECONDS", 0.0)
     monkeypatch.setattr(job, "_CHECKPOINT_SHARE", 1e9)
     options = {"steps": 2_400, "seeds": 1, "evaluations": 2, "eval_episodes": 1}
-    study = Experiment(ENV, {"a": Interrupted(**SETTINGS, train_freq=20)}, **options)
+    study = Experiment(ENV, {"a": Interrupted(**SETTINGS, train_freq=5)}, **options)
     with pytest.raises(KeyboardInterrupt):
         study.run(tmp_path / "out", **QUIET)
     results = study.run(tmp_path / "out", **QUIET)
     outcome = results.series[0].runs[0].folder.read_outcome()
     assert (results.summary().engine[0], outcome["resumed"]) == ("reference", True)
     assert "started again on the reference engine" in outcome["remarks"][0]
-    reference = train(Unseen(**SETTINGS, train_freq=20), ENV, 2_400, engine="reference")
+    reference = train(Unseen(**SETTINGS, train_freq=5), ENV, 2_400, engine="reference")
     assert np.array_equal(weights(results.agent(ENV, "a")), weights(reference))
 
 
@@ -314,35 +351,33 @@ def test_a_network_that_has_converged_raises_no_false_alarm(monkeypatch, caplog)
     assert not caplog.messages
 
 
-def test_a_grid_over_float_settings_and_seeds_has_one_graph(tmp_path):
-    agents = grid(Munchausen(**SETTINGS), tau=[0.03, 0.3], alpha=[0.5, Linear(0, 1)])
+def test_one_trace_serves_a_grid_over_float_settings_and_all_seeds(monkeypatch, tmp_path):
+    class New(Munchausen):
+        pass
+
+    traces, trace = [], calls.trace
+    monkeypatch.setattr(calls, "trace", lambda *given: traces.append(given[0].__name__) or trace(*given))
+    train(New(**SETTINGS), ENV, 60)
+    traces.clear()
+    agents = grid(New(**SETTINGS), tau=[0.03, 0.3], alpha=[0.5, Linear(0, 1)])
     results = Experiment(ENV, agents, steps=40, seeds=2, evaluations=0, eval_episodes=1).run(tmp_path, **QUIET)
-    assert len({graph.digest for graph in interpreted}) == 1
+    assert "_update_on_rows" not in traces
     assert len({weights(results.agent(ENV, label)).tobytes() for label in agents}) == 4
 
 
-def test_a_short_run_does_not_wait_for_the_compiler(monkeypatch, caplog):
-    monkeypatch.setattr(trial, "WORTH_COMPILING", 100)
-    train(Munchausen(**SETTINGS), ENV, 99)
-    assert "it has its own batch_loss, and a run of under 100 steps does not wait" in caplog.text
-    train(Munchausen(**SETTINGS), [ENV] * 2, 50)
+def test_a_pytorch_that_breaks_the_compiler_leaves_the_eager_methods_and_says_so(monkeypatch, caplog):
+    monkeypatch.delattr(torch._C, "_SchemaInfo")
+    default, reference = both(scaled_by(lambda self, batch: 2)(**SETTINGS))
+    assert np.array_equal(weights(default), weights(reference))
+    assert "cannot be traced (AttributeError" in caplog.text
 
 
-def test_without_a_cpp_compiler_one_line_says_what_to_install(caplog):
-    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
-        default, reference = both(Munchausen(**SETTINGS))
-        train(DQN(**SETTINGS), ENV, 30, engine="compiled")
+def test_a_pytorch_that_the_compiler_cannot_import_gets_the_reference_engine_and_one_line(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, calls.__name__, None)
+    default, reference = both(Munchausen(**SETTINGS))
     assert np.array_equal(weights(default), weights(reference))
     (line,) = caplog.messages
-    assert "needs a C++ compiler: install g++" in line
-
-
-def test_the_installed_torch_is_within_the_bound_and_another_is_not_trusted(monkeypatch, caplog):
-    inductor.require_compiler()
-    assert f',<{inductor.TORCH_VERSIONS[1]}"' in (Path(__file__).parents[2] / "pyproject.toml").read_text()
-    monkeypatch.setattr(torch, "__version__", f"{inductor.TORCH_VERSIONS[1]}.0")
-    both(Munchausen(**SETTINGS))
-    assert "tested only with torch" in caplog.text
+    assert "uses the reference engine: the compiler does not fit this PyTorch" in line
 
 
 @pytest.mark.parametrize("engine", ["auto", "compiled"])

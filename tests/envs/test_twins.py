@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 
 from rlsandbox import InputError, evaluate, train
 from rlsandbox.agents import DQN, QLearning, RandomAgent, TileSarsa
-from rlsandbox.compiled.compiled_env import CompiledEnv
+from rlsandbox.compiled.lanes import LaneForPython
 from rlsandbox.envs import EnvSource, twins
 from rlsandbox.envs.driver import Driver, Latest
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.resumable import StoredEnv
+from rlsandbox.training.python_loop import TaskInProgress
 
 HEAVIER = {"gravity": 12, "masspole": 0.3, "total_mass": 1.5, "length": 0.7, "polemass_length": 0.2, "force_mag": 7}
 LINKS = {"LINK_LENGTH_1": 1.3, "LINK_MASS_1": 0.7, "LINK_MASS_2": 1.2, "LINK_COM_POS_1": 0.4, "LINK_COM_POS_2": 0.6}
@@ -45,7 +46,7 @@ def made(name, options, constants):
     return env
 
 
-def copy_of_function(real):
+def twin_of(real):
     """On a copy, so that it has a generator of its own."""
     twin = twins.TWINS[type(real)](copy.deepcopy(real))
     twin.read()
@@ -71,11 +72,11 @@ def test_a_step_from_any_state_is_the_real_envs(name, options, constants, seed):
     real.reset(seed=seed)
     for action in range(real.action_space.n):
         put_anywhere(real, rng)
-        twin = copy_of_function(real)
+        twin = twin_of(real)
         observation, reward, terminated, _, _ = real.step(action)
         assert twin.move(action) == (reward, terminated)
         assert np.array_equal(np.float32(twin.observe()), observation)
-        assert twin.state == pytest.approx(copy_of_function(real).state, rel=1e-13, abs=1e-13)
+        assert twin.state == pytest.approx(twin_of(real).state, rel=1e-13, abs=1e-13)
         assert twin.rng.random() == real.np_random.random()
 
 
@@ -83,8 +84,18 @@ def test_a_step_from_any_state_is_the_real_envs(name, options, constants, seed):
 def test_whole_compiled_episodes_from_one_seed_are_the_real_envs(name, options, constants):
     driver = StoredEnv(env := made(name, options, constants), 7, Latest(), masks=False, table=None)
     encoder = ArrayEncoder(env.observation_space, stretch=False)
-    compiled = CompiledEnv(driver, encoder, encoder(driver.start()).astype(np.float32))
-    assert compiled._difference(np.random.default_rng(0).integers(env.action_space.n, size=1_500)) is None
+    compiled = LaneForPython(TaskInProgress(0, driver, encoder, 0, env.action_space.n, encoder(driver.start())))
+    real = Driver(made(name, options, constants), 7, Latest(), masks=False)
+    real.start()
+    with compiled.loaded():
+        for action in np.random.default_rng(0).integers(env.action_space.n, size=1_500).tolist():
+            observation, *outcome = real.step(action)
+            assert list(compiled.step(action)[1:]) == outcome
+            if any(outcome[1:]):
+                observation, score = real.reset()
+                assert compiled.reset()[1] == score
+            assert compiled.encode(None) == pytest.approx(encoder(observation), rel=1e-6, abs=1e-6)
+    assert env.np_random.random() == real.env.np_random.random()
 
 
 @EVERY_CASE
@@ -205,7 +216,7 @@ def test_another_deck_is_dealt_from(monkeypatch):
 
 
 @pytest.mark.parametrize("agent", [QLearning(), DQN(**SMALL_DQN)])
-def test_a_twin_that_gymnasium_has_moved_away_from_is_caught(agent, monkeypatch, caplog):
+def test_a_twin_that_gymnasium_has_moved_away_from_is_caught(agent, always_a_loop, monkeypatch, caplog):
     monkeypatch.setattr(twins.MountainCarTwin, "numbers", twins.MountainCarTwin.numbers | {"force": "gravity"})
     default, reference = (train(agent, "MountainCar-v0", 60, engine=engine) for engine in ("auto", "reference"))
     assert np.array_equal(weights(default), weights(reference))

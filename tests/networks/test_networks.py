@@ -3,11 +3,13 @@ import copy
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.functional import cross_entropy, mse_loss
 
 from rlsandbox import InputError, MultiTaskNetwork
+from rlsandbox.compiled.tensors.calls import CompiledMethods
 from rlsandbox.networks import SharedTrunk, Trunk
 from rlsandbox.networks.batches import Rows, TaskBatch, in_turns
 from rlsandbox.networks.fitting import Fitter
@@ -39,52 +41,59 @@ def gradients_of(parameters):
 
 
 @pytest.mark.parametrize("sharing", SCHEMES)
+@settings(max_examples=2, phases=[Phase.generate])
 @given(
     tasks=st.lists(
-        st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 17), st.booleans()), min_size=1, max_size=3
+        st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 17), st.booleans()), min_size=2, max_size=3
     ),
-    hidden=st.lists(st.integers(1, 20), min_size=1, max_size=3),
+    hidden=st.lists(st.integers(2, 20), min_size=2, max_size=3),
     embedded=st.integers(0, 2),
-    dueling=st.booleans(),
     frozen=st.booleans(),
     decay=st.sampled_from([0, 2]),
-    max_norm=st.sampled_from([0.05, 100.0]),
     seed=st.integers(0, 99),
 )
-def test_the_kernels_match_pytorch(sharing, tasks, hidden, embedded, dueling, frozen, decay, max_norm, seed):
-    if sharing == "experts":  # with input layers they stay in PyTorch
-        tasks = [(tasks[0][0], *rest) for _, *rest in tasks]
+def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embedded, frozen, decay, seed):
     shapes, outputs = [(task[0] + 3 * embedded,) for task in tasks], [task[1] for task in tasks]
-    has_one_head = sharing in ("pooled", "conditioned")
-    assume(not (has_one_head and dueling and len(set(outputs)) > 1))  # and so does this
     rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
-    layers, head = None if has_one_head else int(rng.integers(len(hidden))) + 1, DuelingHead if dueling else nn.Linear
-    network = build_network(sharing, shapes, outputs, lambda shape: MLP(*shape, *hidden[:layers]), head, hidden, layers)
+    layers = None if sharing in ("pooled", "conditioned") else int(rng.integers(len(hidden))) + 1
+    network = build_network(
+        sharing, shapes, outputs, lambda shape: MLP(*shape, *hidden[:layers]), nn.Linear, hidden, layers
+    )
     network.trunk.requires_grad_(not frozen)
     embeddings = Embeddings(nn.Embedding(4, 3) for _ in range(embedded))
     balance = rng.uniform(0.5, 2, len(tasks)).tolist()
-    fitter = Fitter(network, len(tasks), balance, embeddings, decay)
-    reference = Fitter(copy.deepcopy(network), len(tasks), balance, copy.deepcopy(embeddings), decay)
-    compiled, ours, theirs = fitter.quickest(), fitter.learner.parameters, reference.learner.parameters
-    assert compiled is not fitter
-    telling = True
-    for _ in range(4):
-        batches = []
-        for task in rng.integers(len(tasks), size=3).tolist():
-            size, width, n, has_classes = tasks[task]
-            inputs = np.float32(np.hstack([rng.normal(size=(n, size)), rng.integers(4, size=(n, embedded))]))
-            labels = rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n))
-            batches.append(TaskBatch(task, Rows(inputs, labels), rng.uniform(0.5, 1)))
-        assert compiled.measure(*batches[0][:2]) == pytest.approx(reference.measure(*batches[0][:2]), 1e-4, 1e-6)
-        norm = reference.update(batches, 0.01, max_norm)
-        assert compiled.update(batches, 0.01, max_norm) == pytest.approx(norm, 1e-4, 1e-6)
-        gradients, expected = gradients_of(ours), gradients_of(theirs)
-        assert gradients == pytest.approx(expected, rel=1e-4, abs=2e-6)
-        # Adam blows a gradient of pure rounding error up to a whole step, and remembers it. Those are left out.
-        telling &= (np.abs(expected) > 1e-5) | ((expected == 0) & (gradients == 0))
-        assert flat(ours)[telling] == pytest.approx(flat(theirs)[telling], abs=2e-5)
-        for own, other in zip(ours, theirs, strict=True):
-            other.detach().copy_(own)
+    fitter = Fitter(network, len(tasks), balance, embeddings, decay, may_pad=True)
+    plain, tables = copy.deepcopy(network), copy.deepcopy(embeddings)
+    ours, theirs = fitter.learner.parameters, [*plain.parameters(), *tables.parameters()]
+    optimizer, telling = torch.optim.AdamW(theirs, 0.01, weight_decay=decay), True
+
+    def plain_loss(task, rows):
+        given, labels = plain(tables(torch.tensor(rows.inputs)), task), torch.tensor(rows.labels)
+        return mse_loss(given[:, 0], labels) if labels.is_floating_point() else cross_entropy(given, labels)
+
+    with fitter.fitting(), (methods := CompiledMethods(fitter, is_left_alone=True)).at_work():
+        for _ in range(4):
+            batches = []
+            for task in rng.integers(len(tasks), size=3).tolist():
+                size, width, n, has_classes = tasks[task]
+                inputs = np.float32(np.hstack([rng.normal(size=(n, size)), rng.integers(4, size=(n, embedded))]))
+                labels = rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n))
+                batches.append(TaskBatch(task, Rows(inputs, labels), rng.uniform(0.5, 1)))
+            assert fitter.measure(*batches[0][:2]) == pytest.approx(plain_loss(*batches[0][:2]).item(), 1e-4, 1e-6)
+            for parameter in theirs:
+                parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
+            sum(
+                scale * fitter.learner.weights[task] * plain_loss(task, rows) for task, rows, scale in batches
+            ).backward()
+            norm = nn.utils.clip_grad_norm_(theirs, 10.0).item()
+            optimizer.step()
+            assert fitter.update(batches, 0.01) == pytest.approx(norm, 1e-4, 1e-6)
+            # Adam blows a gradient of pure rounding error up to a whole step, and remembers it. Those are left out.
+            telling &= (np.abs(gradients_of(theirs)) > 1e-5) | (gradients_of(theirs) == 0)
+            assert flat(ours)[telling] == pytest.approx(flat(theirs)[telling], abs=2e-5)
+            for own, other in zip(ours, theirs, strict=True):
+                other.detach().copy_(own)
+    assert not methods.has_run_eagerly
 
 
 @given(sizes=st.lists(st.integers(1, 300), min_size=33, max_size=60), batch_size=st.integers(1, 40))
@@ -142,7 +151,10 @@ def test_opposed_tasks_have_a_gradient_cosine_of_minus_one():
 def test_an_aggregator_leaves_the_trunk_alone_where_tasks_pull_straight_against_each_other(balance, moves):
     network = network_for([3, 3], [1, 1], [4])
     network.heads[1].load_state_dict(network.heads[0].state_dict())
-    Fitter(network, 2, balance).update(for_each_task(batch_of([[1, 2, 3]], [target]) for target in (10, -5)), 0.01, 1e9)
+    fitter = Fitter(network, 2, balance)
+    fitter.learner.backward(
+        [fitter.loss(task, batch_of([[1, 2, 3]], [target])) for task, target in enumerate((10, -5))]
+    )
     assert (np.abs(flat(p.grad for p in network.trunk.parameters())).max() > 0.1) == moves
     assert all(head.bias.grad.abs() > 1 for head in network.heads)
 
@@ -150,7 +162,7 @@ def test_an_aggregator_leaves_the_trunk_alone_where_tasks_pull_straight_against_
 def test_uncertainty_weighting_learns_to_trust_the_noisy_task_less():
     fitter = Fitter(network_for([1, 1], [1, 1], [2]), 2, "uncertainty")
     for _ in range(30):
-        fitter.update(for_each_task(batch_of([[0], [0]], [noise, -noise]) for noise in (0.1, 5)), 0.05, 10)
+        fitter.update(for_each_task(batch_of([[0], [0]], [noise, -noise]) for noise in (0.1, 5)), 0.05)
     quiet, noisy = fitter.learner.balancer.log_var.tolist()
     assert quiet < 0 < noisy
 

@@ -63,7 +63,7 @@ SETTINGS = [{"sharing": each} for each in ("pooled", "conditioned", "experts", C
 def test_the_estimator_learns_with_each_scheme(settings):
     model = small(**settings).fit(X, Y)
     assert min(model.task_scores(X, Y).values()) > 0.9
-    assert model.accelerated_ == (settings.get("sharing") is not CrossStitch)
+    assert model.accelerated_
     assert model.transform(X).shape == (120, 16 if "shared_layers" in settings else 3 * 16)
 
 

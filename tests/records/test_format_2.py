@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from doubles import QUIET
+from doubles import QUIET, sampled
 from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
 from torch import nn
 
@@ -86,7 +86,7 @@ def values(agent, observation):
         case DQN():
             return agent.values(state[None])[0]
         case Reinforce():
-            return agent.preferences(state)
+            return agent.policy(torch.tensor(state)).numpy()
         case SB3():
             return agent.model.policy.get_distribution(torch.tensor(state[None])).distribution.probs[0].numpy()
         case TileSarsa():
@@ -127,7 +127,7 @@ def test_a_replay_gives_the_batches_that_it_gave(name):
     for replay, stored in zip(agent.replays, released["replays"], strict=True):
         assert (replay.added, len(replay)) == (stored["added"], stored["rows"])
         rows = np.arange(len(replay))
-        fields = replay.sample(rows, agent.n_steps, agent.gamma) | {"weights": replay.weights(rows, 1.0)}
+        fields = sampled(replay, rows, agent.n_steps, agent.gamma) | {"weights": replay.weights(rows, 1.0)}
         assert {field: checksum(fields[field]) for field in stored["fields"]} == pytest.approx(stored["fields"])
 
 
@@ -151,7 +151,7 @@ def test_a_dqn_goes_on_with_its_replay_its_optimizer_and_its_clock(name):
     for before, after in zip(old.replays, new.replays, strict=True):
         kept = np.arange(44, 40 + len(before)) % len(before)  # the four oldest rows have made way
         assert after.added == 44
-        assert np.array_equal(after.sample(kept, 1, 1.0)["obs"], before.sample(kept, 1, 1.0)["obs"])
+        assert np.array_equal(sampled(after, kept, 1, 1.0)["obs"], sampled(before, kept, 1, 1.0)["obs"])
     # One step of Adam moves a weight by about the learning rate at most.
     pairs = zip(old.learner.parameters, new.learner.parameters, strict=True)
     assert 0 < max((after - before).abs().max() for before, after in pairs) < 0.005

@@ -105,11 +105,11 @@ class DQN(QNetworkAgent):
     def values(self, states: np.ndarray) -> np.ndarray:
         """The current task's action values: [batch, ...] to [batch, actions]."""
         values = np.empty((len(states), self.n_actions), np.float32)
-        self._write_values(states, values)
+        self._action_values_into(states, values)
         return values
 
     @traced
-    def _write_values(self, states: Any, values: Any) -> None:
+    def _action_values_into(self, states: Any, values: Any) -> None:
         if states.shape[1:] != self.state_shape:
             raise InputError(f"values takes a batch of states, not shape {list(states.shape)}. Pass state[None].")
         with torch.no_grad():
@@ -142,20 +142,20 @@ class DQN(QNetworkAgent):
     def update(self) -> None:
         """One gradient step, on a batch from every task."""
         if self._has_own_draw_batch:
-            self._update_on([self.draw_batch(task) for task in range(len(self.replays))])
+            self._update_on_own_batches([self.draw_batch(task) for task in range(len(self.replays))])
             return
         shape, measures = (len(self.replays), self.batch_size), np.empty(3)
         rows, weights, errors = np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.float32)
         for task in range(len(self.replays)):
             rows[task], weights[task] = self._draw_rows(task)
-        self._fit_rows(rows, weights, errors, measures)
+        self._update_on_rows(rows, weights, errors, measures)
         self._tally.add_update(measures)
         for task in range(len(self.replays)):
             self.replays[task].report_errors(rows[task], errors[task], self.priority_exponent)
 
-    def _update_on(self, batches: list[Batch]) -> None:
+    def _update_on_own_batches(self, batches: list[Batch]) -> None:
         self._current.batches.clear()
-        self._fit(batches, measures := np.empty(3))
+        self._update_on_batches(batches, measures := np.empty(3))
         self._tally.add_update(measures)
         for replay, batch in zip(self.replays, batches, strict=True):
             replay.report_errors(as_array(batch.rows), as_array(batch.errors), self.priority_exponent)
@@ -177,14 +177,14 @@ class DQN(QNetworkAgent):
         return Batch(**{name: field.to(self.device) for name, field in fields.items()})
 
     @traced
-    def _fit_rows(self, rows: Any, weights: Any, errors: Any, measures: Any) -> None:
+    def _update_on_rows(self, rows: Any, weights: Any, errors: Any, measures: Any) -> None:
         batches = [self._gather(task, rows[task], weights[task]) for task in range(len(rows))]
-        self._fit(batches, measures)
+        self._update_on_batches(batches, measures)
         for task, batch in enumerate(batches):
             errors[task] = batch.errors
 
     @traced
-    def _fit(self, batches: list[Batch], measures: Any) -> None:
+    def _update_on_batches(self, batches: list[Batch], measures: Any) -> None:
         """Writes to `measures` the mean loss, the gradient's norm and the mean value of the actions taken."""
         self._adopt_new_parameters()
         values, losses = [], []

@@ -20,7 +20,7 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import EnvReading, Fixed, Reading
 from rlsandbox.agents.tabular.table import TabularAgent
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.core.definitions import instructions, is_library_code, is_library_module, mentioned_names
+from rlsandbox.core.definitions import instructions, is_library_code, is_library_module, mentioned_names, module_of
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.sources_on_disk import own_source_digest
 from rlsandbox.envs.simulator import Simulator
@@ -203,7 +203,7 @@ def _is_part(value: Any) -> bool:
     """A dict of arrays, or a plain object of the user's or of ours."""
     if type(value) is dict:
         return bool(value) and all(isinstance(name, str) and _is_array(array) for name, array in value.items())
-    homes = [base.__module__ for base in type(value).__mro__[:-1]]
+    homes = map(module_of, type(value).__mro__[:-1])
     is_plain = all(home.startswith("rlsandbox.") or not is_library_module(home) for home in homes)
     return is_plain and hasattr(value, "__dict__") and not (callable(value) or isinstance(value, Agent))
 

@@ -322,7 +322,5 @@ def _bits_type(context: Any, generator_type: Any) -> Any:
 def _adopted(method: Any) -> Any:
     """To load a kernel from its cache, Numba imports each method's module. The user's may be gone, or be a script."""
     duplicate = copy_of_function(method)
-    if "UNDRAWN" in method.__code__.co_names:
-        duplicate = type(method)(method.__code__, method.__globals__ | {"UNDRAWN": -1})
     duplicate.__module__ = __name__
     return duplicate

@@ -78,7 +78,7 @@ class Binding:
             return None
         for place, store in self.stores:
             if not store.is_in_place:
-                place.set(None if store.output is None else outputs[store.output])
+                place.set(store.value if store.output is None else outputs[store.output])
         values = (
             each if isinstance(each, Tensor) else kind(each.value)
             for each, kind in zip(outputs, trace.outputs, strict=True)

@@ -14,6 +14,10 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 
 aten = torch.ops.aten
 
+FOR_EACH: dict[str, Any] = {f"_foreach_{name}": getattr(Tensor, name) for name in ("add_", "mul_", "lerp_", "copy_")}
+"""Operations on lists of tensors, each with the one that it applies to each."""
+FOR_EACH["_foreach_norm"] = torch.linalg.vector_norm
+
 _LARGEST_PATCHES = 2**21
 """Elements. A convolution whose patches hold more is quicker in PyTorch."""
 
@@ -25,6 +29,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(core_aten_decompositions()) | dict(
         get_decompositions([getattr(aten, name) for name in further.split()])
     )
+    # With tensors for its ends, PyTorch's own rounds whole numbers otherwise than the real one.
+    table = {op: each for op, each in table.items() if op.overloadpacket not in (aten.linspace, aten.logspace)}
     return table | {
         aten.addmm.default: lambda bias, a, b, **scales: NotImplemented if scales else a.mm(b) + bias,
         aten.mv.default: lambda matrix, vector: (matrix * vector).sum(1),

@@ -118,6 +118,11 @@ class Graph:
 
     def add(self, op: str, out: Ref | None, *inputs: Operand, option: Any = None) -> None:
         """A node that loops over `out`, or else over its first input."""
+        if op == "copy" and out and isinstance(source := inputs[0], Ref) and source.dtype == out.dtype not in DTYPES:
+            bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[out.dtype.itemsize]
+            out, inputs = out._replace(dtype=bits), (source._replace(dtype=bits),)
+        if not {each.dtype for each in (out, *inputs) if each} <= set(DTYPES):
+            raise TypeError(f"{op} is not lowered for {out and out.dtype}")
         lead = inputs[0] if out is None or op in REDUCTIONS else out
         assert isinstance(lead, Ref)
         if not lead.size:

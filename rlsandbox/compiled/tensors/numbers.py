@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.nn import functional
 from torch.utils import _pytree as pytree
 
 from rlsandbox.compiled.tensors.recording import Recorder, untraced
@@ -122,6 +123,12 @@ def values_kept_from_python(recorder: Recorder, on_gradient: Callable[[], None])
     def refused(original: Callable[..., Any], *_: Any, **__: Any) -> None:
         raise recorder.refuse("prints or stops, which compiled code would not. Do that in learn or in metrics")
 
+    def one_hot(original: Callable[..., Any], tensor: Tensor, num_classes: int = -1) -> Any:
+        """PyTorch's own checks its indices in Python."""
+        if num_classes < 0:
+            return original(tensor)
+        return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor[..., None], 1)
+
     def read_gradient(original: Callable[..., Any], tensor: Tensor) -> Any:
         on_gradient()
         return original(tensor)
@@ -136,6 +143,7 @@ def values_kept_from_python(recorder: Recorder, on_gradient: Callable[[], None])
     gradient: Any = Tensor.grad
     patches += [
         (Tensor, "grad", property(patched(gradient.__get__, read_gradient), gradient.__set__)),
+        (functional, "one_hot", patched(functional.one_hot, one_hot)),
         (builtins, "print", patched(print, refused)),
         (sys, "breakpointhook", patched(sys.breakpointhook, refused)),
         (Distribution, "_validate_args", False),  # it checks its arguments in Python, which audits still do

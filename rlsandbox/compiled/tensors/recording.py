@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlsandbox.compiled.audits import NotCompilableError
-from rlsandbox.compiled.tensors.decompositions import decompositions
+from rlsandbox.compiled.tensors.decompositions import FOR_EACH, decompositions
 from rlsandbox.compiled.tensors.graph import DTYPES, GUARD_FAILED, Buffer, Constant, Graph, Node, Ref
 from rlsandbox.compiled.tensors.operations import OPERATIONS, NotLowered
 
@@ -51,6 +51,8 @@ class Recorder(TorchDispatchMode):
         self._from_numbers: set[Buffer] = set()
         self._overwritten: dict[tuple[int, int], tuple[bytes, Tensor]] = {}
         self._decomposing = 0
+        self._generator = torch.get_rng_state()
+        """As the latest draw left it."""
 
     def ref(self, tensor: Tensor) -> Ref:
         if tensor.layout != torch.strided or not tensor.is_cpu or tensor.is_neg() or tensor.is_conj():
@@ -87,7 +89,15 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
-            return self._record(op, args, kwargs or {})
+            if not _is_draw(op) or _is_composite(op):
+                return self._record(op, args, kwargs or {})
+            self.require_same_generator()
+            result, self._generator = self._record(op, args, kwargs or {}), torch.get_rng_state()
+            return result
+
+    def require_same_generator(self) -> None:
+        if not torch.equal(self._generator, torch.get_rng_state()):
+            raise self.refuse("seeds torch's generator or puts it back, which a trace would drop")
 
     def _record(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self.ran_backward |= torch._C._current_graph_task_id() != -1
@@ -103,6 +113,12 @@ class Recorder(TorchDispatchMode):
         if _is_composite(op):  # autograd takes these apart, unless a decomposition calls them beneath it
             with self:
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if single := FOR_EACH.get(op.overloadpacket.__name__):
+            with self:
+                results = [
+                    single(*(a[i] if isinstance(a, list) else a for a in args), **kwargs) for i in range(len(args[0]))
+                ]
+            return results if op._schema.returns else None
         if torch.Tag.inplace_view in op.tags or op.is_view:
             if op.overloadpacket in (aten.resize_, aten.resize_as_, aten.set_):
                 raise self.refuse("gives a tensor other memory")
@@ -175,8 +191,9 @@ class Recorder(TorchDispatchMode):
         with self._all_or_nothing():
             self._decomposing += 1
             try:
+                given = [list(each) if isinstance(each, list) else each for each in args]  # some change their lists
                 with self:
-                    parts = decompositions()[op](*args, **kwargs)
+                    parts = decompositions()[op](*given, **kwargs)
             except (RuntimeError, IndexError, TypeError, ValueError) as error:  # it takes less than the real one does
                 raise NotLowered from error
             finally:
@@ -222,8 +239,8 @@ class Recorder(TorchDispatchMode):
         tensor = given.clone()  # it may be a view of an array, which Python goes on to use
         source = Buffer(tensor.untyped_storage().nbytes(), is_temporary=False)
         self.constants[source] = ctypes.string_at(tensor.data_ptr(), source.size)
-        as_bytes, copying = Ref(self._register(tensor), 0, (source.size,), (1,), torch.uint8), Graph()
-        ref = self.ref(tensor) if tensor.dtype in DTYPES else as_bytes
+        self._register(tensor)
+        ref, copying = self.ref(tensor), Graph()
         copying.add("copy", ref, ref._replace(buffer=source))
         if not tensor.dim():
             self._from_numbers.add(ref.buffer)

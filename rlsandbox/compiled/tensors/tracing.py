@@ -29,7 +29,7 @@ from rlsandbox.compiled.tensors.recording import OUTSIDE, Recorder, untraced
 from rlsandbox.compiled.tensors.trees import Flattened, rebuilt
 from rlsandbox.core.definitions import is_library_module
 from rlsandbox.core.fingerprints import digest
-from rlsandbox.core.inventory import ABSENT, NUMBERS, Inventory, Place, Reads, number_kind, tensor_signature
+from rlsandbox.core.inventory import ABSENT, NUMBERS, PLAIN, Inventory, Place, Reads, number_kind, tensor_signature
 from rlsandbox.core.snapshot import Snapshot
 from rlsandbox.core.spying import spying
 from rlsandbox.core.traced import Traced, run_by
@@ -56,14 +56,16 @@ class _CreatesState(Exception):
 
 
 class Store(NamedTuple):
-    """An assignment of a tensor, or of None."""
+    """An assignment of a tensor or of a plain value."""
 
     holder: int
     """Its number among `holders_in` the inventory."""
     key: Any
-    output: int | None
-    """The output to assign. None where the program writes into the tensor that lies there, or else assigns None."""
-    is_in_place: bool
+    output: int | None = None
+    """The output to assign, if any."""
+    value: Any = None
+    is_in_place: bool = False
+    """Whether the program writes into the tensor that lies there."""
 
 
 @dataclass(eq=False)
@@ -138,11 +140,11 @@ class _Tracer:
         before = Snapshot(self._whole, copies=lambda array: not array.flags.owndata)
         inputs = list(map(self._input_for, self.call.leaves))
         try:
-            result, assigned_numbers, assigned_tensors = self._run(before, [value for _, value in inputs])
+            result, assigned_numbers, assigned_values = self._run(before, [value for _, value in inputs])
         finally:
             self.recorder.undo()
             before.restore()
-        self.uses_gradients |= self.recorder.ran_backward or any(place.key == "grad" for place, _ in assigned_tensors)
+        self.uses_gradients |= self.recorder.ran_backward or any(place.key == "grad" for place, _ in assigned_values)
         inventory = Inventory(roots_of(self.method, self.owner, self.call), self.reads, gradients=self.uses_gradients)
         returned = Flattened(result)
         if returned.objects:
@@ -150,7 +152,7 @@ class _Tracer:
         for leaf in returned.leaves:
             self._add_output(leaf, "returns")
         holders = {id(holder): number for number, holder in enumerate(holders_in(inventory))}
-        stores = [self._store(place, new, holders) for place, new in assigned_tensors]
+        stores = [self._store(place, new, holders) for place, new in assigned_values]
         numbers = [self._number_input(place)[0] for place in inventory.numbers]
         stored_numbers = self._store_numbers(inventory, assigned_numbers)
         regions = Regions(inventory)
@@ -182,7 +184,7 @@ class _Tracer:
     # Running it
 
     def _run(self, before: Snapshot, leaves: list[Any]) -> tuple[Any, dict[Any, Any], list[tuple[Place, Any]]]:
-        """Returns its result with what it assigned in its arguments, and the numbers and the tensors that it assigned."""
+        """Returns its result with what it assigned in its arguments, and the numbers and the rest that it assigned."""
         arguments, *keywords = given = rebuilt(self.call.signature, iter(leaves), iter(self.call.objects))
         containers = [(each, each.copy()) for each in Flattened(given).containers]
         with contextlib.ExitStack() as stack:
@@ -195,6 +197,7 @@ class _Tracer:
             stack.enter_context(run_by(None))
             with self.recorder:
                 result = self.method.__wrapped__(self.owner, *arguments, **keywords[0] if keywords else {})
+        self.recorder.require_same_generator()
         if self.recorder.refusal:
             raise self.recorder.refusal
         if drawn := before.drawn_from():
@@ -289,7 +292,7 @@ class _Tracer:
                 places = [each for each in places if (each.key, id(each.holder)) not in _spellings(holder, key)]
         for place in places:
             new = place.get()
-            if isinstance(new, Number) or not (isinstance(new, Tensor) or (new is None and place.key == "grad")):
+            if isinstance(new, Number) or not isinstance(new, (Tensor, *PLAIN)):
                 raise _dropped(place.label)
             tensors.append((place, new))
         return numbers, tensors
@@ -319,17 +322,17 @@ class _Tracer:
         self._given_away.add(ref)
         return ref
 
-    def _store(self, place: Place, new: Tensor | None, holders: dict[int, int]) -> Store:
+    def _store(self, place: Place, new: Any, holders: dict[int, int]) -> Store:
         if id(place.holder) not in holders:
             raise _dropped(place.label)
         old, holder, verb = place.get(), holders[id(place.holder)], f"assigns to {place.label}"
-        if new is None:
-            return Store(holder, place.key, None, False)
+        if not isinstance(new, Tensor):
+            return Store(holder, place.key, value=new)
         is_alike = isinstance(old, Tensor) and (old.dtype, old.shape) == (new.dtype, new.shape)
         if is_alike and not old.requires_grad and old.stride() == torch.empty_like(new).stride():
             self.recorder.graph.add("copy", self.recorder.ref(old), self._given_out(new, verb))
-            return Store(holder, place.key, None, True)
-        return Store(holder, place.key, self._add_output(new, verb), False)
+            return Store(holder, place.key, is_in_place=True)
+        return Store(holder, place.key, self._add_output(new, verb))
 
     def _store_numbers(self, inventory: Inventory, assigned: dict[Any, Any]) -> list[int]:
         """All are read before any is written, as one may go where another came from."""
