@@ -106,7 +106,7 @@ def dqn() -> None:
     from benchmarks import variants
 
     print("| work | our steps/s | Stable-Baselines3's | ratio | first call |\n|---|---|---|---|---|")
-    rows = [
+    rows: list[tuple[str, Any, dict[str, Any], Any]] = [
         (f"DQN, {name}", variants.DQN, {}, env)
         for name, env in (("CartPole", "CartPole-v1"), ("Acrobot", "Acrobot-v1"))
     ]

@@ -33,7 +33,7 @@ class Counting(DQN):
         super().setup()
         self.counts: Counter[int] = Counter()
 
-    def learn(self, state: np.ndarray, action: int, *rest: Any) -> None:  # type: ignore[override]
+    def learn(self, state: np.ndarray, action: int, *rest: Any) -> None:
         self.counts[action] += 1
         super().learn(state, action, *rest)
 

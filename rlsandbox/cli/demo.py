@@ -19,11 +19,11 @@ def demo(
     overwrite: options.Overwrite = False,
     accept_changes: options.AcceptChanges = False,
 ) -> None:
-    """Three agents on the cliff, one of them in five lines; DQN on CartPole; a shared trunk against separate ones."""
+    """Variants in five lines beside their parents, on the cliff and on CartPole; a shared trunk against none."""
     start_workers_early(context, [], seeds, workers, out)
     from rlsandbox import Experiment, Linear, TransferStudy
     from rlsandbox.agents import QLearning, Sarsa
-    from rlsandbox.cli.demo_variant import Cautious
+    from rlsandbox.cli.demo_variant import Cautious, SoftDQN
     from rlsandbox.core.errors import whole_number
     from rlsandbox.runner.output_folder import new_folder
     from rlsandbox.studies.study import Study
@@ -39,8 +39,9 @@ def demo(
             Experiment("CliffWalking-v1", walkers, episodes=2_000, seeds=whole_number("seeds", seeds)),
         ),
         "cartpole": (
-            "DQN balances a pole, for 500 steps at most. DQNPlus is DQN with other defaults.\n",
-            Experiment("CartPole-v1", ["dqn", "dqn-plus"], steps=100_000, seeds=seeds),
+            "DQN balances a pole, for 500 steps at most. DQNPlus is DQN with other defaults. This variant of DQN "
+            f"is compiled like them:\n\n{inspect.getsource(SoftDQN)}",
+            Experiment("CartPole-v1", ["dqn", SoftDQN(), "dqn-plus"], steps=100_000, seeds=seeds),
         ),
         "rooms": (
             "Eight goals in the same rooms are learned by one network with a shared trunk, or by eight.\n",

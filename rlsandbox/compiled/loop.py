@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rlsandbox.compiled.tensors.calls import CompiledMethods
 
 WORTH_A_LOOP = 5_000
-"""Steps, over all tasks. In a shorter run, Python calls the programs. No clock or cache may decide, or results would."""
+"""Steps, over all tasks. In a shorter run, Python calls the programs. It is a count, so that results repeat."""
 
 _MOST_LAYOUTS = 4
 _LARGEST_AUDITED_STATE = 2**25

@@ -149,7 +149,7 @@ def _caller(index: int) -> Callable[..., Any]:
     return call
 
 
-@njit(no_cpython_wrapper=True)
+@njit(no_cpython_wrapper=True)  # type: ignore[call-overload, untyped-decorator]
 def _call(site: np.ndarray, given: tuple[int, ...]) -> None:
     """`given` ends with a spare word, since Numba cannot index an empty tuple."""
     header, count = site[0], len(given) - 1

@@ -72,7 +72,7 @@ class _TensorWatch:
         ]
 
     def is_unchanged(self) -> bool:
-        tensors = list(map(operator.call, self._references))
+        tensors: list[Any] = list(map(operator.call, self._references))
         return bool(
             self._guards.check(*tensors)
             and list(map(self._address_of, tensors)) == self._addresses

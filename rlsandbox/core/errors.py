@@ -31,7 +31,7 @@ class NonFiniteError(FloatingPointError):
 
 
 class EnginesDisagreeError(Exception):
-    """An audit has failed, so all that compiled code gave is in doubt. The work starts again on the reference engine."""
+    """An audit has failed, so all compiled results are in doubt. The work starts again on the reference engine."""
 
 
 class EnvError(InputError):

@@ -6,7 +6,7 @@ import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import Space
@@ -136,7 +136,7 @@ class Inventory:
             self._enter_class(value)
         elif (parts := _parts_of_wrapper(value)) is not None:
             self._enter(label, parts)
-        elif isinstance(value, Space | types.ModuleType) or _is_plumbing(type(value)):
+        elif isinstance(value, Space | types.ModuleType) or _is_plumbing(cast(type, type(value))):
             self.facts.append(value)
         else:
             self._enter_object(label, value)

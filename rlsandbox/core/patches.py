@@ -9,20 +9,22 @@ import types
 from collections.abc import Iterator
 
 from rlsandbox.core.definitions import copy_of_function, is_library_code
+from rlsandbox.core.traced import Traced
 
-Patch = tuple[type, str, types.FunctionType]
+Patch = tuple[type, str, types.FunctionType | Traced]
 
 
 def find_patches() -> list[Patch]:
     """As copies: after `functools.wraps`, a function would be pickled as the name of the method that it replaces."""
     modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(("rlsandbox.", "gymnasium."))]
     return [
-        (cls, name, copy_of_function(member))
+        (cls, name, Traced(copy_of_function(code)) if isinstance(member, Traced) else copy_of_function(code))
         for module in filter(None, modules)
         for cls in vars(module).values()
         if isinstance(cls, type) and cls.__module__ == module.__name__
         for name, member in vars(cls).items()
-        if isinstance(member, types.FunctionType) and not is_library_code(member)
+        if isinstance(code := member.__wrapped__ if isinstance(member, Traced) else member, types.FunctionType)
+        and not is_library_code(code)
     ]
 
 

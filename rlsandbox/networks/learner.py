@@ -73,7 +73,7 @@ class Learner:
         self.optimizer.step()
         for group in self.optimizer.param_groups:
             group["rate_left"] = group["lr"]
-        return norm.item()
+        return norm.item()  # type: ignore[no-any-return]
 
     def has_foreign_rate(self) -> bool:
         """Whether someone else has set a rate, which `step` would overwrite."""

@@ -63,24 +63,24 @@ class Team:
         lone = [name for name, each in zip(splits, training, strict=True) if len(each.inputs) == 1]
         if lone and any(isinstance(part, nn.BatchNorm1d) for part in self.network.modules()):
             raise InputError(f"task {lone[0]!r} has one row to learn from, and a batch norm needs two. Use LayerNorm.")
-        counts = {name: int(getattr(settings, name)) for name in ("batch_size", "patience")}
+        counts: dict[str, Any] = {name: int(getattr(settings, name)) for name in ("batch_size", "patience")}
         counts["max_epochs"] = epochs or int(settings.max_epochs)
         fit = functools.partial(
-            fit_network, training=training, validation=validation, learning_rate=settings.learning_rate, **counts
+            fit_network, training=training, validation=validation, rng=rng, learning_rate=settings.learning_rate
         )
         new_fitter = functools.partial(
             Fitter, self.network, len(rows), balance, self.embeddings, weight_decay, may_pad=self._is_stock
         )
         fitter, engine = new_fitter(), accelerator()
-        methods = engine and engine.methods_of(fitter, is_left_alone=self._is_stock)
+        methods = engine.methods_of(fitter, is_left_alone=self._is_stock) if engine else None
         start = Snapshot(Inventory({"network": self.network, "embeddings": self.embeddings, "rng": rng}))
         try:
             with run_by(methods):
-                self.history = fit(fitter, rng=rng)
+                self.history = fit(fitter, **counts)
         except EnginesDisagreeError as error:
             notices.warning("MultiTaskNetwork starts again on the reference engine: %s.", error)
             start.restore()
-            self.history, methods = fit(new_fitter(), rng=rng), None
+            self.history, methods = fit(new_fitter(), **counts), None
         self.was_accelerated = bool(methods and fitter.learner.weights and not methods.history.why_eager)
 
     def rows(self, name: Any, inputs: Inputs, values: np.ndarray) -> Rows:

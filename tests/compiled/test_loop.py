@@ -138,7 +138,8 @@ def test_a_bare_agent_in_pytorch_is_told_of_traced(caplog):
 
     train(Bare(), "CartPole-v1", 10)
     assert caplog.messages == [
-        "Bare on CartPole-v1 uses the reference engine: it runs PyTorch in Python. Mark its methods on tensors with @traced."
+        "Bare on CartPole-v1 uses the reference engine: it runs PyTorch in Python. "
+        "Mark its methods on tensors with @traced."
     ]
 
 

@@ -12,7 +12,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from sklearn.linear_model import Ridge
 
 from rlsandbox import Comparison, Experiment, Exploration, InputError, TransferStudy, load_results
-from rlsandbox.agents import DQN, SB3, Sarsa
+from rlsandbox.agents import DQN, SB3, Sarsa, traced
 from rlsandbox.envs import EnvSource
 from rlsandbox.records.manifest import Manifest
 from rlsandbox.runner import changes, fingerprinting, workers
@@ -90,6 +90,24 @@ def test_a_patch_on_a_gymnasium_class_reaches_workers_and_is_refused(tmp_path, m
         run("a")
     assert [each.__name__ for each, *_ in workers.find_patches()] == ["CartPoleEnv"]
     assert run("b").summary()["mean"][0] == 2 * plain
+
+
+def test_a_traced_patch_reaches_workers_and_is_refused(tmp_path, monkeypatch):
+    def run(out, workers):
+        experiment = Experiment("CartPole-v1", DQN(**SMALL_DQN), steps=200, seeds=2, evaluations=1, engine="reference")
+        return experiment.run(tmp_path / out, **QUIET | {"workers": workers})
+
+    def to_zero(self):
+        for parameter in self.target_network.parameters():
+            parameter.data.zero_()
+
+    run("plain", 1)
+    monkeypatch.setattr(DQN, "update_target", traced(to_zero))
+    with pytest.raises(InputError, match="a patched class changed"):
+        run("plain", 1)
+    assert not any(
+        each.any() for each in run("patched", 2).agent("CartPole-v1", "dqn", seed=0).target_network.parameters()
+    )
 
 
 def lake(agents="sarsa", seeds=2, env="FrozenLake-v1", steps=100, **options):

@@ -91,7 +91,8 @@ class DQN(QNetworkAgent):
 
     def _best_actions(self, state: np.ndarray) -> np.ndarray:
         """The legal actions of the highest value."""
-        values, actions = self.values(state[None])[0], self.action_mask.nonzero()[0]
+        values = self.values(state[None])[0]
+        actions: np.ndarray = self.action_mask.nonzero()[0]
         best, count = -math.inf, 0
         for action in actions:
             if values[action] > best:

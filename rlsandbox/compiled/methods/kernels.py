@@ -5,11 +5,13 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numba import from_dtype, typeof
 from numba.core import event, types
 from numba.core.errors import NumbaWarning
+from numba.extending import register_jitable
 
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import cached_njit
@@ -32,6 +34,7 @@ def kernel_for(make: Callable[..., Callable[..., Any]], layouts: Sequence[Layout
             with (
                 event.install_listener("numba:compile", _Notice()),
                 warnings.catch_warnings(action="ignore", category=NumbaWarning),
+                mock.patch("numba.np.arrayobj.raise_with_shape_context", _refuse_shapes, create=True),
             ):
                 kernel.compile(signature)
             kernel.disable_compile()
@@ -46,6 +49,12 @@ def kernel_for(make: Callable[..., Callable[..., Any]], layouts: Sequence[Layout
     if isinstance(found := _kernels[entry], str):
         raise NotCompilableError(found)
     return found
+
+
+@register_jitable
+def _refuse_shapes(given: tuple[int, ...], needed: tuple[int, ...]) -> None:
+    """Numba takes two seconds to compile its own message, and Python takes a failed step again to give its own."""
+    raise ValueError("an array of another shape is assigned")
 
 
 class _Notice(event.Listener):

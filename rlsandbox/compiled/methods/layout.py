@@ -28,7 +28,14 @@ from rlsandbox.envs.simulator import Simulator
 GENERATOR_SLOTS = ("state", "next_uint64", "next_uint32", "next_double")
 
 # These properties cannot change within a run, so their values are laid out instead of their code.
-_FIXED = (Agent.name, Agent.n_actions, Agent.state_shape, TabularAgent.n_states, Simulator.rng, Simulator.np_random)
+_FIXED: Any = (
+    Agent.name,
+    Agent.n_actions,
+    Agent.state_shape,
+    TabularAgent.n_states,
+    Simulator.rng,
+    Simulator.np_random,
+)
 
 
 @dataclass

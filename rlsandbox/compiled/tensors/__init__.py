@@ -1,6 +1,6 @@
 """The compiler for `traced` methods. It knows tensors, and no algorithm.
 
-tracing     runs a method once, and notes what it read and stored
+tracing     runs a method once, and notes what it read and stored in one of `traces`
 recording   turns each of PyTorch's operations into nodes of a graph, by `operations` and `decompositions`
 simplify    drops the nodes that repeat others or go unused
 fusion      groups nodes into kernels, each one loop

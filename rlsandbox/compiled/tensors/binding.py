@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlsandbox.compiled.tensors.graph import BAD_INDEX, GUARD_FAILED
 from rlsandbox.compiled.tensors.memory import Regions, address_of
-from rlsandbox.compiled.tensors.tracing import Trace, holders_in
+from rlsandbox.compiled.tensors.traces import Trace, holders_in
 from rlsandbox.compiled.tensors.trees import Flattened, rebuilt
 from rlsandbox.compiled.watch import Watch
 from rlsandbox.core.errors import EnginesDisagreeError
@@ -66,7 +66,7 @@ class Binding:
         outputs = list(map(_new_output, trace.outputs)) if trace.outputs else ()
         for slot, output in enumerate(outputs, len(table) - len(outputs)):
             table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
-        if status := trace.program.function(table):
+        if status := trace.program.function(table):  # type: ignore[arg-type]
             if status == GUARD_FAILED:
                 return NOT_RUN
             assert status == BAD_INDEX

@@ -13,7 +13,8 @@ from torch import Tensor
 from rlsandbox.compiled.audits import NotCompilableError, Outcome, audit
 from rlsandbox.compiled.tensors.binding import NOT_RUN, Binding, OwnTensors
 from rlsandbox.compiled.tensors.memory import Regions, bounds_of
-from rlsandbox.compiled.tensors.tracing import FirstStep, SideEffectError, Trace, roots_of, trace
+from rlsandbox.compiled.tensors.traces import FirstStep, Trace, roots_of
+from rlsandbox.compiled.tensors.tracing import SideEffectError, trace
 from rlsandbox.compiled.tensors.trees import Flattened
 from rlsandbox.core.errors import EnginesDisagreeError
 from rlsandbox.core.inventory import Inventory
@@ -59,7 +60,7 @@ class CompiledMethods:
     """The traced methods of one object. In a `with` block of `at_work`, calls to them come here."""
 
     def __init__(self, owner: Any, *, audits_only_new_traces: bool = False, is_left_alone: bool = False) -> None:
-        """`is_left_alone` promises that only traced methods change what they read, and that arguments have few shapes."""
+        """`is_left_alone` promises that only traced methods change what they read, and that shapes are few."""
         self._is_left_alone = is_left_alone
         self.owner, self.history = owner, History()
         self.latest: Binding | None = None

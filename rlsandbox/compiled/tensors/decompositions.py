@@ -26,7 +26,7 @@ _LARGEST_PATCHES = 2**21
 def decompositions() -> dict[Any, Callable[..., Any]]:
     further = "_softmax _log_softmax native_layer_norm_backward addmm elu gelu leaky_relu hardtanh constant_pad_nd"
     further += " embedding embedding_dense_backward nll_loss_forward nll_loss_backward index_add logsumexp"
-    table = dict(core_aten_decompositions()) | dict(
+    table: dict[Any, Any] = dict(core_aten_decompositions()) | dict(
         get_decompositions([getattr(aten, name) for name in further.split()])
     )
     # With tensors for its ends, PyTorch's own rounds whole numbers otherwise than the real one.
@@ -68,7 +68,8 @@ def _lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     from_start, from_end = start + weight * (end - start), end - (end - start) * (1 - weight)
     if isinstance(weight, Tensor):
         return torch.where(weight.abs() < 0.5, from_start, from_end)
-    return from_start if abs(weight) < 0.5 else from_end
+    nearer: Tensor = from_start if abs(weight) < 0.5 else from_end
+    return nearer
 
 
 def _mean(x: Tensor, axes: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
@@ -148,15 +149,18 @@ def _convolution_backward(gradient: Tensor, x: Tensor, weight: Tensor, _: Any, *
     *geometry, (for_input, for_weight, for_bias) = geometry_and_wanted
     if not (patches := _patches(x, weight, *geometry)):
         return NotImplemented
-    rows, results = gradient.movedim(1, -1).reshape(-1, len(weight)), [None, None, None]
+    rows = gradient.movedim(1, -1).reshape(-1, len(weight))
+    results: list[Tensor | None] = [None, None, None]
     if for_input:
         spread = (
             rows.mm(patches.filters.flatten(1)).view(patches.by_place.shape).movedim(_all(patches.axes), patches.axes)
         )
         total = torch.zeros_like(patches.padded)
-        for place in itertools.product(*map(range, patches.kernel)):
-            patches.windows(total)[(..., *place)].add_(spread[(..., *place)])
-        results[0] = total[(..., *(slice(pad, pad + n) for pad, n in zip(patches.padding, x.shape[2:], strict=True)))]
+        places: Any = itertools.product([...], *map(range, patches.kernel))
+        for place in places:
+            patches.windows(total)[place].add_(spread[place])
+        inside: Any = ..., *(slice(pad, pad + n) for pad, n in zip(patches.padding, x.shape[2:], strict=True))
+        results[0] = total[inside]
     if for_weight:
         order = [0, *patches.order]
         results[1] = rows.T.mm(patches.matrix()).view(patches.filters.shape).movedim(_all(order), order)

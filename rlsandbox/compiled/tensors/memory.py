@@ -10,12 +10,12 @@ from torch import Tensor
 from rlsandbox.compiled.tensors.graph import extent
 from rlsandbox.core.inventory import Inventory
 
-_first_byte_of = ctypes.c_char.from_buffer
+_first_byte_of: Any = ctypes.c_char.from_buffer
 
 
 def address_of(value: Any) -> int:
     if type(value) is not np.ndarray:
-        return value.data_ptr() if isinstance(value, Tensor) else value.ctypes.data  # type: ignore[no-any-return]
+        return value.data_ptr() if isinstance(value, Tensor) else value.ctypes.data
     try:  # the buffer protocol is three times as quick
         return ctypes.addressof(_first_byte_of(value))
     except (TypeError, ValueError):

@@ -39,7 +39,7 @@ class Call(NamedTuple):
 class Recorder(TorchDispatchMode):
     def __init__(self, is_shared: Callable[[int], bool]) -> None:
         """`is_shared` tells whether an address lies in an array that outlives the trace."""
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph = Graph()
         self.constants: dict[Buffer, bytes] = {}
         self.guarded: list[Any] = []

@@ -12,8 +12,7 @@ import traceback
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,10 +25,11 @@ from rlsandbox.compiled.tensors.memory import Regions, bounds_of
 from rlsandbox.compiled.tensors.numbers import DTYPES, Number, values_kept_from_python
 from rlsandbox.compiled.tensors.program import Program
 from rlsandbox.compiled.tensors.recording import OUTSIDE, Recorder, untraced
+from rlsandbox.compiled.tensors.traces import FirstStep, Store, Trace, holders_in, roots_of
 from rlsandbox.compiled.tensors.trees import Flattened, rebuilt
 from rlsandbox.core.definitions import is_library_module
 from rlsandbox.core.fingerprints import digest
-from rlsandbox.core.inventory import ABSENT, NUMBERS, PLAIN, Inventory, Place, Reads, number_kind, tensor_signature
+from rlsandbox.core.inventory import ABSENT, NUMBERS, PLAIN, Inventory, Place, number_kind, tensor_signature
 from rlsandbox.core.snapshot import Snapshot
 from rlsandbox.core.spying import spying
 from rlsandbox.core.traced import Traced, run_by
@@ -42,66 +42,8 @@ class SideEffectError(NotCompilableError):
     """This call changes something in Python. A later one may not, if this one only creates what it needs."""
 
 
-class FirstStep(NamedTuple):
-    """A call that creates an optimizer's state. It runs eagerly, as a trace would start from zero moments each time."""
-
-    reads: Reads
-    facts: list[Any]
-
-    uses_gradients = False
-
-
 class _CreatesState(Exception):
     pass
-
-
-class Store(NamedTuple):
-    """An assignment of a tensor or of a plain value."""
-
-    holder: int
-    """Its number among `holders_in` the inventory."""
-    key: Any
-    output: int | None = None
-    """The output to assign, if any."""
-    value: Any = None
-    is_in_place: bool = False
-    """Whether the program writes into the tensor that lies there."""
-
-
-@dataclass(eq=False)
-class Trace:
-    """Its program's table holds the regions, the arguments' leaves, the inventory's numbers and the outputs."""
-
-    program: Program
-    reads: Reads
-    uses_gradients: bool
-    facts: list[Any]
-    layout: list[Any]
-    frozen_arrays: dict[int, bytes]
-    variant: str
-    """A digest of the plain values that it holds only for, which is the same in any process."""
-    written_regions: list[int]
-    written_arguments: list[int]
-    stored_numbers: list[int]
-    stores: list[Store]
-    outputs: list[Any]
-    """A tensor's signature, or a number's kind."""
-    result: Any
-    """The signature of the result and of what it assigned in its arguments. Their leaves are the first outputs."""
-    was_audited: bool = False
-
-    @property
-    def has_effects(self) -> bool:
-        """On its owner."""
-        return bool(self.written_regions or self.stored_numbers or self.stores)
-
-
-def roots_of(method: Traced, owner: object, call: Flattened) -> dict[str, object]:
-    return {"self": owner, method.__name__: method, "argument": tuple(call.objects)}
-
-
-def holders_in(inventory: Inventory) -> list[Any]:
-    return [place.holder for place in inventory.places] + [each for _, each in inventory.containers] + inventory.empty
 
 
 def trace(method: Traced, owner: object, call: Flattened) -> Trace | FirstStep:

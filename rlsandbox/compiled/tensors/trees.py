@@ -1,7 +1,7 @@
 """Takes a method's arguments or its result apart into the tensors and numbers that vary, and a signature."""
 
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class Flattened:
     def of_call(cls, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> "Flattened":
         return cls((arguments, keywords) if keywords else (arguments,))
 
-    def _take(self, value: Any) -> Hashable:
+    def _take(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, np.ndarray):
             self.leaves.append(value)
             return LEAF, value.dtype, value.shape, value.flags.c_contiguous or value.strides

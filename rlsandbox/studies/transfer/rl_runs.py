@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ class EnvArmRun:
             evaluator.follow(loop, index)
             if task.score:
                 if agent not in policies:
-                    policies[agent] = _GreedyPolicy(agent, evaluator)
+                    policies[agent] = _GreedyPolicy(cast(DQN, agent), evaluator)
                 return task.score(functools.partial(policies[agent], head))
             low, high = task.score_range
             played = evaluator(agent, head, self.plan.episodes or 10)
@@ -129,7 +129,7 @@ class _GreedyPolicy:
                 return np.array([player.predict(observation, task) for observation in observations])
         states = agent.encoders[task].batch(observations)
         if (values := self._values_without_a_copy(task, states)) is None:
-            player = self._evaluator.player(agent)
+            player = cast(DQN, self._evaluator.player(agent))
             player.task = task
             values = player.values(states)
         return np.asarray(values.argmax(axis=1) + agent.spaces[task].actions.start)
