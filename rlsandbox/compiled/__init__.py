@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rlsandbox.agents.base import Agent
+from rlsandbox.agents.own_code import own_code
 from rlsandbox.compiled import loop, trial
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import compile_loops as compile_loops
@@ -78,7 +79,8 @@ def _methods_of(owner: Any, is_left_alone: bool = False) -> "CompiledMethods":
         from rlsandbox.compiled.tensors.calls import CompiledMethods
     except Exception as error:  # it uses parts of PyTorch that are half private
         raise NotCompilableError(f"the compiler does not fit this PyTorch ({type(error).__name__}: {error})") from error
-    return CompiledMethods(owner, audits_only_new_traces=True, is_left_alone=is_left_alone)
+    is_stock = is_left_alone or (isinstance(owner, Agent) and not own_code(owner))
+    return CompiledMethods(owner, audits_only_new_traces=is_stock, is_left_alone=is_left_alone)
 
 
 def _is_long(sources: Sequence[EnvSource], budget: Budget) -> bool:

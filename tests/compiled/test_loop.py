@@ -96,6 +96,22 @@ def test_a_bare_agent_with_traced_methods_compiles_whole_and_learns(compiled_ste
     assert not caplog.messages
 
 
+def test_a_file_that_changes_between_runs_is_read_anew(tmp_path, caplog):
+    class FromFile(DQN):
+        def action_values(self, outputs):
+            return outputs * float((tmp_path / "sign").read_text())
+
+    def outcomes(sign):
+        (tmp_path / "sign").write_text(sign)
+        agents = [train(FromFile(**SMALL_DQN), "CartPole-v1", 60, engine=each) for each in ("compiled", "reference")]
+        return [agent.values(np.ones((1, 4), np.float32)) for agent in agents]
+
+    for sign in ("1", "-2"):
+        compiled, reference = outcomes(sign)
+        assert compiled == pytest.approx(reference, abs=1e-4)
+    assert not caplog.messages
+
+
 def test_an_edit_to_a_loss_compiles_no_loop_again(always_a_loop):
     class Edited(DQN):
         def td_loss(self, values, targets):

@@ -268,7 +268,7 @@ class WithOwnStep(InATuple):
     ("env", "cause"), [(WithADict, "self.names is a dict"), (Masked, "action masks"), (WithOwnStep, "its own step")]
 )
 @pytest.mark.parametrize("agent", [Sarsa(), DQN(**SMALL_DQN)])
-def test_one_that_cannot_compile_runs_in_python_and_one_line_says_why(agent, env, cause, caplog):
+def test_one_that_cannot_compile_runs_in_python_and_one_line_says_why(agent, env, cause, caplog, always_a_loop):
     default, reference = (train(agent, env, 60, engine=engine) for engine in ("auto", "reference"))
     assert weights(default) == pytest.approx(weights(reference), abs=1e-4)
     assert sum(cause in line for line in caplog.messages) == 1
@@ -287,7 +287,7 @@ class LateTrouble(Drifting):
 
 
 @pytest.mark.parametrize("agent", [Sarsa(), DQN(**SMALL_DQN | {"train_freq": 200})])
-def test_late_trouble_ends_as_it_would_in_python(agent, caplog):
+def test_late_trouble_ends_as_it_would_in_python(agent, caplog, always_a_loop):
     default, reference = (train(agent, LateTrouble, 2_100, engine=engine) for engine in ("auto", "reference"))
     assert np.array_equal(weights(default), weights(reference))
     assert "starts again on the reference engine" in caplog.text

@@ -77,7 +77,7 @@ STUDIES = {
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 def test_kills_at_random_moments_change_no_bit(name, eager, tmp_path, request):
     if name == "own loss on two tasks":
-        request.getfixturevalue("interpreted")
+        request.getfixturevalue("always_a_loop")
     study, moments = STUDIES[name](), random.Random(name)
     study.run(tmp_path / "whole", **QUIET)
     killed = tmp_path / "killed"

@@ -47,7 +47,7 @@ def test_the_files_hold_the_last_evaluation_on_one_grid(cliff):
     assert summary["median"].tolist() == last.median().tolist()
     pd.testing.assert_frame_equal(load_results(cliff.folder).curves(), cliff.curves())
     manifest = json.loads((cliff.folder / "manifest.json").read_text())
-    assert manifest["format_version"] == 2
+    assert manifest["format_version"] == 3
     assert manifest["groups"][0]["identity"]["settings"]["epsilon"] == 0.1
     assert manifest["launches"][0]["versions"]["gymnasium"] == gymnasium.__version__
 

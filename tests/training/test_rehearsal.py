@@ -191,7 +191,8 @@ def test_a_grid_is_one_hot_only_for_the_stock_trunk_and_to_find_that_out_draws_n
     assert stock.rng.random() == own.rng.random() == np.random.default_rng(0).random(2)[1]
 
 
-def test_an_agent_that_was_saved_with_the_stock_trunks_encoding_keeps_it(tmp_path):
+def test_an_agent_that_was_saved_with_the_stock_trunks_encoding_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlsandbox.records.archive.FORMAT_VERSION", 2)
     agent = EitherTrunk(is_own=True)
     vars(agent)["_has_stock_trunk"] = True  # as an earlier version concluded from the mention of super()
     attached(agent, GRID, Discrete(2)).save(tmp_path / "agent")

@@ -132,7 +132,7 @@ class CompiledMethods:
                 if isinstance(new, FirstStep) and self._allows_effects:
                     self.latest = None
                     return _eagerly(method, owner, given)
-                if isinstance(new, Binding) and (result := self._run(new, method, call, given)) is not NOT_RUN:
+                if isinstance(new, Binding) and (result := self._run(new, method, call, given, kind)) is not NOT_RUN:
                     self._put_first(new, bindings, kind)
                     return result
             refusal = None
@@ -186,7 +186,8 @@ class CompiledMethods:
                 "changing. Keep that in a tensor or in a float on self, and use it only in arithmetic"
             )
 
-    def _run(self, binding: Binding, method: Traced, call: Flattened, given: Any) -> Any:
+    def _run(self, binding: Binding, method: Traced, call: Flattened, given: Any, new_for: Any = None) -> Any:
+        """At a binding's first call, `new_for` is the kind of call that its trace is kept under."""
         if _overlaps(binding, call):
             raise NotCompilableError(f"its {method.__name__} is given memory that it also writes to by another name")
         if not self._allows_effects and binding.trace.has_effects:
@@ -194,7 +195,12 @@ class CompiledMethods:
         self.latest = binding
         if binding.trace.was_audited and not self.is_due_for_audit(method.__name__):
             return binding.run(call)
-        result, difference = _audit(binding, method, self.owner, call, given)
+        result, difference, before = _audit(binding, method, self.owner, call, given)
+        if difference and new_for and binding.trace.was_audited:
+            # It was right for an earlier owner, so a file or the like has changed since.
+            before.restore()
+            _traces[new_for].remove(binding.trace)
+            return NOT_RUN
         if result is not NOT_RUN:
             self._mismatches[method.__name__] = count = self._mismatches[method.__name__] + 1 if difference else 0
             if count == MAX_MISMATCHES:
@@ -245,8 +251,10 @@ def _meetings(bounds: tuple[int, int], others: list[tuple[int, int]]) -> int:
     return sum(start < bounds[1] and bounds[0] < end for start, end in others)
 
 
-def _audit(binding: Binding, method: Traced, owner: Any, call: Flattened, given: Any) -> tuple[Any, str | None]:
-    """Runs the program and the method from the same start. The program's outcome stands, whatever they give."""
+def _audit(
+    binding: Binding, method: Traced, owner: Any, call: Flattened, given: Any
+) -> tuple[Any, str | None, Snapshot]:
+    """Runs the program and the method from the same start, which it returns last. The program's outcome stands."""
 
     def is_copied(array: np.ndarray) -> bool:
         is_given = any(array is leaf for leaf in call.leaves)
@@ -267,13 +275,16 @@ def _audit(binding: Binding, method: Traced, owner: Any, call: Flattened, given:
             if tensor.is_floating_point() and tensor.dim() and tensor.is_contiguous():
                 tensor.data.mul_(1 + _NUDGE * torch.randn(tensor.shape, generator=noise))
 
+    def snapshot() -> Snapshot:
+        snapshots.append(Snapshot(inventory(), is_copied))
+        return snapshots[-1]
+
     results: list[Any] = []
+    snapshots: list[Snapshot] = []
     with contextlib.suppress(_GuardFailed):
-        difference = audit(
-            lambda: Snapshot(inventory(), is_copied), compiled, lambda: _outcome(_eagerly(method, owner, given)), nudge
-        )
-        return results[0], difference
-    return NOT_RUN, None
+        difference = audit(snapshot, compiled, lambda: _outcome(_eagerly(method, owner, given)), nudge)
+        return results[0], difference, snapshots[0]
+    return NOT_RUN, None, snapshots[0]
 
 
 class _GuardFailed(Exception):
