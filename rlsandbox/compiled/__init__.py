@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rlsandbox.agents.base import Agent
-from rlsandbox.agents.own_code import own_code
 from rlsandbox.compiled import loop, trial
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.caches import compile_loops as compile_loops
@@ -62,25 +61,25 @@ def start_loop(
         raise EnginesDisagreeError(str(error)) from None
 
 
-def methods_of(owner: Any, *, is_left_alone: bool = False) -> "CompiledMethods | None":
-    """For an object that is used for a while outside any run, such as a player. None if it has nothing to compile."""
+def methods_of(owner: Any, *, is_left_alone: bool = False, is_known: bool = False) -> "CompiledMethods | None":
+    """For an object that is used for a while outside any run, such as a player. None if it has nothing to compile.
+
+    `is_known` says that its like was audited a moment ago, so that only new traces need an audit.
+    """
+    if not traced_names(type(owner)) or getattr(owner, "device", "cpu") != "cpu":
+        return None
     try:
-        return (
-            _methods_of(owner, is_left_alone)
-            if traced_names(type(owner)) and getattr(owner, "device", "cpu") == "cpu"
-            else None
-        )
+        return _methods_of(owner, audits_only_new_traces=is_known or is_left_alone, is_left_alone=is_left_alone)
     except NotCompilableError:
         return None
 
 
-def _methods_of(owner: Any, is_left_alone: bool = False) -> "CompiledMethods":
+def _methods_of(owner: Any, **options: bool) -> "CompiledMethods":
     try:
         from rlsandbox.compiled.tensors.calls import CompiledMethods
     except Exception as error:  # it uses parts of PyTorch that are half private
         raise NotCompilableError(f"the compiler does not fit this PyTorch ({type(error).__name__}: {error})") from error
-    is_stock = is_left_alone or (isinstance(owner, Agent) and not own_code(owner))
-    return CompiledMethods(owner, audits_only_new_traces=is_stock, is_left_alone=is_left_alone)
+    return CompiledMethods(owner, **options)
 
 
 def _is_long(sources: Sequence[EnvSource], budget: Budget) -> bool:

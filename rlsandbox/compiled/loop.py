@@ -31,6 +31,8 @@ _MOST_LAYOUTS = 4
 _LARGEST_AUDITED_STATE = 2**25
 _STOCK_AUDITS = 8_000, 3.0
 """The first step, and the growth. With none of the user's code in it, there is no late branch to find."""
+_METHOD_AUDITS = 2_000, 1.0
+"""A program has no branch that the watch does not see, so it needs fewer audits than compiled steps do."""
 
 
 class CompiledLoop(PythonLoop):
@@ -137,7 +139,7 @@ class LoopWithPrograms(CompiledLoop):
 
         self.methods, self._compiles_steps = CompiledMethods(agent), compiles_steps
         self.why_in_python, self._layouts = "", list[str]()
-        self._method_audits = () if own_code(agent) else _STOCK_AUDITS
+        self._method_audits = _METHOD_AUDITS if own_code(agent) else _STOCK_AUDITS
         super().__init__(agent, envs, budget)
 
     def steps(self) -> CompiledSteps | None:

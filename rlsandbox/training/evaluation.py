@@ -123,7 +123,7 @@ class Evaluator:
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.watch: Callable[[], None] | None = None
         """Is called after each reset and each step."""
-        self.may_compile = False
+        self.may_compile = self._has_had_a_player = False
         self._world_seed = derive_env_seed(seed, Stream.TRAINING_ENV, stream)
         self._trained_on: Env | None = None
 
@@ -231,7 +231,10 @@ class Evaluator:
 
     def methods_of(self, player: Agent) -> Any:
         """What runs its traced methods compiled, or None where they are to run eagerly."""
-        return compiled.methods_of(player) if self.may_compile and (compiled := accelerator()) else None
+        if not (self.may_compile and (compiled := accelerator())):
+            return None
+        is_known, self._has_had_a_player = self._has_had_a_player, True
+        return compiled.methods_of(player, is_known=is_known)
 
     def player(self, agent: Agent) -> Agent:
         """A copy to play with, deep enough that a hook that counts or stores leaves the agent as it was."""
