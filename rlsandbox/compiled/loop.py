@@ -160,7 +160,7 @@ class LoopWithPrograms(CompiledLoop):
 
     def slow_parts(self) -> list[str]:
         eager = [f"{reason}. That method runs eagerly" for reason in self.methods.history.why_eager.values()]
-        advice = "Its tensor code stays compiled. For full speed, keep to NumPy in each step, or use @every"
+        advice = "Its traced code stays compiled. For full speed, keep to NumPy, @traced and @every"
         return [*dict.fromkeys(eager), *[f"{self.why_in_python}. {advice}"] * bool(self.why_in_python)]
 
     def call_periodic_methods(self) -> Stop:

@@ -112,6 +112,35 @@ def test_a_file_that_changes_between_runs_is_read_anew(tmp_path, caplog):
     assert not caplog.messages
 
 
+def test_an_own_update_is_counted_and_is_named_as_what_runs_in_python(always_a_loop, caplog):
+    class ByHand(DQN):
+        def update(self):
+            self.batch_loss(self.draw_batch(0)).mean().backward()
+            self.learner.step(self.learning_rate, self.max_grad_norm)
+
+    assert train(ByHand(**SMALL_DQN), "CartPole-v1", 60).updates == 10  # at steps 24, 28, ..., 60
+    assert "in its update" in caplog.text
+
+
+def test_a_layer_that_cannot_be_traced_is_named(caplog):
+    class Averaged(DQN):
+        def make_trunk(self, shape):
+            return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8, momentum=None))
+
+    train(Averaged(learning_starts=20), "CartPole-v1", 60)
+    assert "its BatchNorm1d needs" in caplog.text
+
+
+def test_a_network_that_outgrows_its_target_is_refused():
+    class Growing(DQN):
+        @every(10)
+        def grow(self):
+            self.network.trunk = torch.nn.Sequential(self.network.trunk, torch.nn.Tanh())
+
+    with pytest.raises(InputError, match="other layers than its target_network"):
+        train(Growing(**SMALL_DQN), "CartPole-v1", 60)
+
+
 def test_an_edit_to_a_loss_compiles_no_loop_again(always_a_loop):
     class Edited(DQN):
         def td_loss(self, values, targets):

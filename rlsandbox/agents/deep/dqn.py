@@ -134,11 +134,15 @@ class DQN(QNetworkAgent):
             self.update_target()
         if steps % self.train_freq == 0 and self.replays[0].added > self.learning_starts:
             for _ in range(self.gradient_steps):
+                updates = self._tally.updates
                 self.update()
+                self._tally.own_updates += self._tally.updates == updates
 
     @traced
     def update_target(self) -> None:
-        self.target_network.load_state_dict(self.network.state_dict())
+        if (weights := self.network.state_dict()).keys() != self.target_network.state_dict().keys():
+            raise InputError(f"{self.name}: its network has other layers than its target_network. Change both alike.")
+        self.target_network.load_state_dict(weights)
 
     def update(self) -> None:
         """One gradient step, on a batch from every task."""
@@ -259,7 +263,7 @@ class DQN(QNetworkAgent):
 
     @Reading
     def updates(self) -> int:
-        return self._tally.updates
+        return self._tally.updates + self._tally.own_updates
 
     def watched_parts(self) -> dict[str, object]:
         return super().watched_parts() | {"prioritized": self.replays[0], "Batch": Batch}

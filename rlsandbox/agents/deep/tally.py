@@ -13,6 +13,8 @@ from rlsandbox.core.errors import NonFiniteError
 class Tally:
     steps: int = 0
     updates: int = 0
+    own_updates: int = 0
+    """Calls of an `update` that does without the stock one."""
     unlogged_updates: int = 0
     """The updates that the sums are over."""
     loss_sum: float = 0.0

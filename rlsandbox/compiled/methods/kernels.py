@@ -42,10 +42,9 @@ def kernel_for(make: Callable[..., Callable[..., Any]], layouts: Sequence[Layout
         except OSError:
             raise
         except Exception as error:  # Numba raises more than its own errors at code that it does not know
-            failures = [each.failure for each in reversed(methods)] + [
-                f"Numba cannot compile it ({first_reason(error)})"
-            ]
-            _kernels[entry] = next(filter(None, failures))
+            failures = [failure for each in reversed(methods) for failure in each.failures]
+            failures.append((True, f"Numba cannot compile it ({first_reason(error)})"))
+            _kernels[entry] = min(failures, key=lambda failure: failure[0])[1]  # the user can only mend their own
     if isinstance(found := _kernels[entry], str):
         raise NotCompilableError(found)
     return found

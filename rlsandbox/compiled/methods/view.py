@@ -33,7 +33,7 @@ from rlsandbox.agents.tabular.td import Undrawn
 from rlsandbox.compiled.addresses import intrinsic
 from rlsandbox.compiled.methods.layout import GENERATOR_SLOTS, Layout
 from rlsandbox.compiled.methods.strictness import StrictCompiler
-from rlsandbox.core.definitions import copy_of_function, mentioned_names
+from rlsandbox.core.definitions import copy_of_function, is_library_code, mentioned_names
 
 _SLOT = ir.IntType(64)
 _GENERATOR_MEMBERS = [part if part == "state" else f"fnptr_{part}" for part in GENERATOR_SLOTS]
@@ -46,8 +46,8 @@ class Methods:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.failure = ""
-        """Why the innermost method did not compile. Numba's own report runs to many screens."""
+        self.failures: list[tuple[bool, str]] = []
+        """From the innermost method out: whether it is ours, and why it failed. Numba's report runs to many screens."""
         options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
         options |= {"boundscheck": True, "pipeline_class": StrictCompiler}
         self.dispatchers = {name: numba.njit(**options)(_adopted(method)) for name, method in layout.methods.items()}
@@ -61,7 +61,7 @@ class Methods:
             plain = tuple(map(types.unliteral, arguments))
             signature: Any = types.Dispatcher(dispatcher).get_call_type(context, plain, keywords)
         except Exception as error:
-            self.failure = self.failure or self._explain(name, error)
+            self.failures.append((is_library_code(self.layout.methods[name]), self._explain(name, error)))
             raise
         return signature
 

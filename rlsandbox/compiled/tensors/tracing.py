@@ -370,9 +370,10 @@ def _is_called_by_library() -> bool:
 
 
 def _place_of(error: Exception, method: Traced) -> str:
-    """The innermost line of the user's own."""
-    frames = zip(traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True)
+    """The innermost line of the user's own, or else the innermost layer."""
+    frames = list(zip(traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True))
     own = [line for (frame, _), line in frames if not is_library_module(frame.f_globals.get("__name__", "__main__"))]
     if not own:
-        return f"its {method.__name__.strip('_')}"
+        layers = [each for (frame, _), _ in frames if isinstance(each := frame.f_locals.get("self"), torch.nn.Module)]
+        return f"its {type(layers[-1]).__name__}" if layers else f"code under its {method.__name__.strip('_')}"
     return f"`{own[-1].line}` in its {own[-1].name}" if own[-1].line else f"line {own[-1].lineno} of its {own[-1].name}"
