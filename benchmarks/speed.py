@@ -144,7 +144,7 @@ def seeds() -> None:
     for agent in ("dqn-plus", f"{Path(__file__).with_name('variants.py')}:LayerNormMunchausen"):
         ours = functools.partial(command, f"--agent={agent}", "--workers=2")
         ours("--steps=6000", "--seeds=2")
-        for _ in range(3):
+        for _ in range(min(REPEATS, 3)):
             our, their = seconds(ours, "--steps=100000", "--seeds=30"), seconds(theirs, 100_000)
             name = agent.rpartition(":")[2]
             print(

@@ -94,12 +94,14 @@ class DQN(QNetworkAgent):
         values = self.values(state[None])[0]
         actions: np.ndarray = self.action_mask.nonzero()[0]
         best, count = -math.inf, 0
-        for action in actions:
-            if values[action] > best:
-                best, count = values[action], 0
-            if values[action] == best:
+        for index in range(len(actions)):  # in Python, that is quicker than an array's own iterator
+            action = actions[index]
+            value = float(values[action])
+            if value > best:
+                best, count = value, 0
+            if value == best:
                 actions[count], count = action, count + 1
-            elif math.isnan(values[action]):
+            elif math.isnan(value):
                 raise NonFiniteError("an action value is NaN")
         return actions[:count]
 
