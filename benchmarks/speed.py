@@ -141,15 +141,14 @@ def seeds() -> None:
     """Ours is the whole command, from the start of Python to the report. Theirs is training alone."""
     theirs = functools.partial(their_dqn, "CartPole-v1", {"net_arch": [64, 64]})
     theirs(1_100)
-    for agent in ("dqn-plus", f"{Path(__file__).with_name('variants.py')}:LayerNormMunchausen"):
-        ours = functools.partial(command, f"--agent={agent}", "--workers=2")
+    variant = f"--agent={Path(__file__).with_name('variants.py')}:LayerNormMunchausen"
+    rows = {"DQNPlus": ["--agent=dqn-plus"], "LayerNorm with Munchausen, at batch 64": [variant, "--set=batch_size=64"]}
+    for name, options in rows.items():
+        ours = functools.partial(command, *options, "--workers=2")
         ours("--steps=6000", "--seeds=2")
         for _ in range(min(REPEATS, 3)):
             our, their = seconds(ours, "--steps=100000", "--seeds=30"), seconds(theirs, 100_000)
-            name = agent.rpartition(":")[2]
-            print(
-                f"30 seeds of {name} take {our:.1f} s, and one of theirs {their:.1f} s: {our / their:.2f}", flush=True
-            )
+            print(f"30 seeds of {name}: {our:.1f} s. One of theirs: {their:.1f} s. {our / their:.2f}", flush=True)
 
 
 def waits() -> None:
