@@ -29,7 +29,7 @@ WORTH_A_LOOP = 5_000
 
 _MOST_LAYOUTS = 4
 _LARGEST_AUDITED_STATE = 2**25
-_STOCK_AUDITS = 8_000, 3.0
+_STOCK_AUDITS = 20_000, 3.0
 """The first step, and the growth. With none of the user's code in it, there is no late branch to find."""
 _METHOD_AUDITS = 2_000, 1.0
 """A program has no branch that the watch does not see, so it needs fewer audits than compiled steps do."""
@@ -177,7 +177,7 @@ class LoopWithPrograms(CompiledLoop):
                 of_methods = next_audit(self, AUDIT_STEPS, *self._method_audits)
                 of_steps = next_audit(self, AUDIT_STEPS, *() if has_users_code else _STOCK_AUDITS)
                 self._advance(earliest(stop, of_methods, of_steps))
-                if self.reached(of_steps):
+                if self.reached(of_steps) and (has_users_code or self.step >= _STOCK_AUDITS[0]):
                     self.audit_steps(AUDIT_STEPS)
                 if self.reached(of_methods):
                     self.methods.call_for_audits()

@@ -78,7 +78,7 @@ class Fitter:
             [0, *(math.ceil(each.numel() / _ALIGNMENT) * _ALIGNMENT for each in trained)]
         ).tolist()
         whole = nn.Parameter(torch.zeros(size))
-        whole.grad = torch.zeros(size)
+        whole.grad = self._gradient = torch.zeros(size)
         for parameter, start in zip(trained, starts, strict=True):
             values, gradient = (
                 each[start : start + parameter.numel()].view_as(parameter) for each in (whole.data, whole.grad)
@@ -108,7 +108,7 @@ class Fitter:
     def _step(self, learning_rate: float) -> float:
         """A task that had no turn has a gradient of 0, so that Adam's clock is the same for all."""
         norm = self._whole.step(learning_rate, _MAX_GRAD_NORM)
-        self._whole.optimizer.zero_grad(set_to_none=False)
+        self._gradient.zero_()
         return norm
 
 
