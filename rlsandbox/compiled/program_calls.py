@@ -103,7 +103,7 @@ class ProgramCalls:
             return
         if any(np.may_share_memory(one, other) for one in binding.frozen_arrays for other in self._arrays):
             return  # compiled code may write to an array that the trace has frozen, and only Python would notice
-        table, row = type(binding.table).from_buffer_copy(binding.table), np.zeros_like(header)
+        table, row = binding.copy_of_table(), np.zeros_like(header)
         for slot, (place, _) in enumerate(binding.numbers, binding.first_number):
             table[slot] = self.address_of(place)
         row[:_WORDS] = binding.trace.program.address, ctypes.addressof(table), len(words), 0

@@ -16,6 +16,15 @@ def adam(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, fused=True)
 
 
+def clip(gradients: Sequence[Tensor], max_norm: float) -> Tensor:
+    """Scales them down to that norm, in place. Returns the norm that they had."""
+    norm: Tensor = torch.cat([gradient.reshape(-1) for gradient in gradients]).norm().double()
+    scale = torch.where(norm > max_norm, max_norm / (norm + 1e-6), 1.0)
+    for gradient in gradients:
+        gradient *= scale
+    return norm
+
+
 class Learner:
     """Trains a network in place, and with it any `others` that the losses send gradients to."""
 
@@ -59,11 +68,7 @@ class Learner:
 
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Clip the gradients and follow them. Returns their norm before clipping."""
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        norm = torch.cat([gradient.reshape(-1) for gradient in gradients]).norm().double()
-        scale = torch.where(norm > max_grad_norm, max_grad_norm / (norm + 1e-6), 1.0)
-        for gradient in gradients:
-            gradient *= scale
+        norm = clip([parameter.grad for parameter in self.parameters if parameter.grad is not None], max_grad_norm)
         if self.has_foreign_rate():
             raise InputError(
                 "a scheduler or a hook changed the optimizer's lr. Set learning_rate, which takes a schedule."
@@ -73,7 +78,7 @@ class Learner:
         self.optimizer.step()
         for group in self.optimizer.param_groups:
             group["rate_left"] = group["lr"]
-        return norm.item()  # type: ignore[no-any-return]
+        return norm.item()
 
     def has_foreign_rate(self) -> bool:
         """Whether someone else has set a rate, which `step` would overwrite."""

@@ -46,7 +46,8 @@ class Team:
         self.embeddings = next(iter(self.codings.values())).new_embeddings(settings.pretrained)
         shapes, outputs = [each.shape for each in self.codings.values()], [labels[name].n_outputs for name in splits]
         self.network = _new_network(settings, sharing, shapes, outputs).eval()
-        self._is_stock = settings.trunk is None and isinstance(sharing, str)
+        is_stock = settings.trunk is None and isinstance(sharing, str)
+        self._kinds = list(zip(shapes, outputs, strict=True)) if is_stock else None
         self.embeddings.requires_grad_(not (settings.frozen and settings.pretrained))
 
     def fit(
@@ -65,15 +66,15 @@ class Team:
             raise InputError(f"task {lone[0]!r} has one row to learn from, and a batch norm needs two. Use LayerNorm.")
         counts: dict[str, Any] = {name: int(getattr(settings, name)) for name in ("batch_size", "patience")}
         counts["max_epochs"] = epochs or int(settings.max_epochs)
-        fit = functools.partial(
-            fit_network, training=training, validation=validation, rng=rng, learning_rate=settings.learning_rate
-        )
+        fit = functools.partial(fit_network, training=training, validation=validation, rng=rng)
+        rates: dict[str, Any] = {"learning_rate": float(settings.learning_rate), "weight_decay": float(weight_decay)}
         new_fitter = functools.partial(
-            Fitter, self.network, len(rows), balance, self.embeddings, weight_decay, may_pad=self._is_stock
+            Fitter, self.network, len(rows), balance, self.embeddings, **rates, kinds=self._kinds
         )
         fitter, engine = new_fitter(), accelerator()
-        methods = engine.methods_of(fitter, is_left_alone=self._is_stock) if engine else None
-        start = Snapshot(Inventory({"network": self.network, "embeddings": self.embeddings, "rng": rng}))
+        methods = engine.methods_of(fitter.steps, is_left_alone=fitter.is_stock) if engine else None
+        changing = fitter.learner.parameters if fitter.is_stock else (self.network, self.embeddings)
+        start = Snapshot(Inventory({"network": changing, "rng": rng}))
         try:
             with run_by(methods):
                 self.history = fit(fitter, **counts)

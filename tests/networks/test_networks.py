@@ -24,10 +24,6 @@ def network_for(sizes, outputs, hidden, dueling=False, seed=0):
     return SharedTrunk([(size,) for size in sizes], outputs, lambda shape: MLP(shape[0], *hidden), head, [5])
 
 
-def for_each_task(batches):
-    return [TaskBatch(task, rows) for task, rows in enumerate(batches)]
-
-
 def batch_of(inputs, targets):
     return Rows(np.float32(inputs), np.float32(targets))
 
@@ -44,7 +40,7 @@ def gradients_of(parameters):
 @settings(max_examples=2, phases=[Phase.generate])
 @given(
     tasks=st.lists(
-        st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 17), st.booleans()), min_size=2, max_size=3
+        st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 17), st.booleans()), min_size=1, max_size=3
     ),
     hidden=st.lists(st.integers(2, 20), min_size=2, max_size=3),
     embedded=st.integers(0, 2),
@@ -53,6 +49,7 @@ def gradients_of(parameters):
     seed=st.integers(0, 99),
 )
 def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embedded, frozen, decay, seed):
+    tasks = [*tasks, tasks[0]]  # so that one task borrows another's path
     shapes, outputs = [(task[0] + 3 * embedded,) for task in tasks], [task[1] for task in tasks]
     rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
     layers = None if sharing in ("pooled", "conditioned") else int(rng.integers(len(hidden))) + 1
@@ -61,8 +58,8 @@ def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embe
     )
     network.trunk.requires_grad_(not frozen)
     embeddings = Embeddings(nn.Embedding(4, 3) for _ in range(embedded))
-    balance = rng.uniform(0.5, 2, len(tasks)).tolist()
-    fitter = Fitter(network, len(tasks), balance, embeddings, decay, may_pad=True)
+    balance, kinds = rng.uniform(0.5, 2, len(tasks)).tolist(), list(zip(shapes, outputs, strict=True))
+    fitter = Fitter(network, len(tasks), balance, embeddings, learning_rate=0.01, weight_decay=decay, kinds=kinds)
     plain, tables = copy.deepcopy(network), copy.deepcopy(embeddings)
     ours, theirs = fitter.learner.parameters, [*plain.parameters(), *tables.parameters()]
     optimizer, telling = torch.optim.AdamW(theirs, 0.01, weight_decay=decay), True
@@ -71,23 +68,25 @@ def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embe
         given, labels = plain(tables(torch.tensor(rows.inputs)), task), torch.tensor(rows.labels)
         return mse_loss(given[:, 0], labels) if labels.is_floating_point() else cross_entropy(given, labels)
 
-    with fitter.fitting(), (methods := CompiledMethods(fitter, is_left_alone=True)).at_work():
+    def rows_for(size, width, n, has_classes):
+        inputs = np.float32(np.hstack([rng.normal(size=(n, size)), rng.integers(4, size=(n, embedded))]))
+        return Rows(inputs, rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n)))
+
+    with fitter.fitting(), (methods := CompiledMethods(fitter.steps, is_left_alone=True)).at_work():
         for _ in range(4):
-            batches = []
-            for task in rng.integers(len(tasks), size=3).tolist():
-                size, width, n, has_classes = tasks[task]
-                inputs = np.float32(np.hstack([rng.normal(size=(n, size)), rng.integers(4, size=(n, embedded))]))
-                labels = rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n))
-                batches.append(TaskBatch(task, Rows(inputs, labels), rng.uniform(0.5, 1)))
-            assert fitter.measure(*batches[0][:2]) == pytest.approx(plain_loss(*batches[0][:2]).item(), 1e-4, 1e-6)
+            training, turns = [rows_for(*task) for task in tasks], [len(tasks) - 1, *rng.integers(len(tasks), size=2)]
+            batches = [TaskBatch(task, rng.permutation(tasks[task][2]), rng.uniform(0.5, 1)) for task in turns]
+            for task in turns:
+                expected = plain_loss(task, training[task]).item()
+                assert fitter.measure(task, training[task]) == pytest.approx(expected, 1e-4, 1e-6)
             for parameter in theirs:
                 parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
             sum(
-                scale * fitter.learner.weights[task] * plain_loss(task, rows) for task, rows, scale in batches
+                scale * fitter.learner.weights[task] * plain_loss(task, training[task]) for task, _, scale in batches
             ).backward()
             norm = nn.utils.clip_grad_norm_(theirs, 10.0).item()
             optimizer.step()
-            assert fitter.update(batches, 0.01) == pytest.approx(norm, 1e-4, 1e-6)
+            assert fitter.update(training, batches) == pytest.approx(norm, 1e-4, 1e-6)
             # Adam blows a gradient of pure rounding error up to a whole step, and remembers it. Those are left out.
             telling &= (np.abs(gradients_of(theirs)) > 1e-5) | (gradients_of(theirs) == 0)
             assert flat(ours)[telling] == pytest.approx(flat(theirs)[telling], abs=2e-5)
@@ -101,9 +100,9 @@ def test_tasks_that_take_turns_see_each_row_as_often_and_count_alike(sizes, batc
     training = [Rows(np.arange(size), np.arange(size)) for size in sizes]
     updates = list(in_turns(training, batch_size, np.random.default_rng(0)))
     seen, counted = [np.zeros(size) for size in sizes], np.zeros(len(sizes))
-    for task, rows, scale in (batch for update in updates for batch in update):
-        assert 0 < len(rows.inputs) <= batch_size
-        seen[task][rows.inputs] += 1
+    for task, chosen, scale in (batch for update in updates for batch in update):
+        assert 0 < len(chosen) <= batch_size
+        seen[task][chosen] += 1
         counted[task] += scale / len(updates)
     assert len(set(np.concatenate(seen))) == 1
     assert counted == pytest.approx(1)
@@ -160,9 +159,10 @@ def test_an_aggregator_leaves_the_trunk_alone_where_tasks_pull_straight_against_
 
 
 def test_uncertainty_weighting_learns_to_trust_the_noisy_task_less():
-    fitter = Fitter(network_for([1, 1], [1, 1], [2]), 2, "uncertainty")
+    fitter = Fitter(network_for([1, 1], [1, 1], [2]), 2, "uncertainty", learning_rate=0.05)
+    training = [batch_of([[0], [0]], [noise, -noise]) for noise in (0.1, 5)]
     for _ in range(30):
-        fitter.update(for_each_task(batch_of([[0], [0]], [noise, -noise]) for noise in (0.1, 5)), 0.05)
+        fitter.update(training, [TaskBatch(task, np.arange(2)) for task in range(2)])
     quiet, noisy = fitter.learner.balancer.log_var.tolist()
     assert quiet < 0 < noisy
 

@@ -46,6 +46,8 @@ class Binding:
         self.stored_in_place = [place for place, store in self.stores if store.is_in_place]
         self.needs_python = trace.result != _NO_RESULT or len(self.stored_in_place) < len(self.stores)
         """Whether a call leaves more to do than the program does."""
+        self.is_repeatable = not (self.needs_python or float in map(type, call.leaves))
+        """Whether its table, as a call leaves it, is all that the same call needs again."""
 
     def read_numbers(self) -> bool:
         """False where one is of another kind than the trace's."""
@@ -66,14 +68,8 @@ class Binding:
         outputs = list(map(_new_output, trace.outputs)) if trace.outputs else ()
         for slot, output in enumerate(outputs, len(table) - len(outputs)):
             table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
-        if status := trace.program.function(table):  # type: ignore[arg-type]
-            if status == GUARD_FAILED:
-                return NOT_RUN
-            assert status == BAD_INDEX
-            raise EnginesDisagreeError("an index is out of range in compiled code")
-        for number in trace.stored_numbers:
-            place, kind = self.numbers[number]
-            place.set(kind(self._cells[number].value))
+        if not self.run_on(table):
+            return NOT_RUN
         if not self.needs_python:
             return None
         for place, store in self.stores:
@@ -87,6 +83,21 @@ class Binding:
         for container, key, value in assignments:
             call.containers[container][key] = value
         return result
+
+    def run_on(self, table: Any) -> bool:
+        """With its own table or a copy. False where a guard has failed."""
+        if status := self.trace.program.function(table):
+            if status == GUARD_FAILED:
+                return False
+            assert status == BAD_INDEX
+            raise EnginesDisagreeError("an index is out of range in compiled code")
+        for number in self.trace.stored_numbers:
+            place, kind = self.numbers[number]
+            place.set(kind(self._cells[number].value))
+        return True
+
+    def copy_of_table(self) -> Any:
+        return type(self.table).from_buffer_copy(self.table)
 
 
 class OwnTensors:

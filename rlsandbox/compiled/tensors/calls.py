@@ -60,7 +60,7 @@ class CompiledMethods:
     """The traced methods of one object. In a `with` block of `at_work`, calls to them come here."""
 
     def __init__(self, owner: Any, *, audits_only_new_traces: bool = False, is_left_alone: bool = False) -> None:
-        """`is_left_alone` promises that only traced methods change what they read, and that shapes are few."""
+        """`is_left_alone` promises that the arguments are few, and that Python changes nothing but arrays' contents."""
         self._is_left_alone = is_left_alone
         self.owner, self.history = owner, History()
         self.latest: Binding | None = None
@@ -69,6 +69,7 @@ class CompiledMethods:
         """Whether a call has, other than an optimizer's first step."""
         self._own_tensors = OwnTensors()
         self._bindings: dict[Any, list[Binding]] = defaultdict(list)
+        self._repeats: dict[Any, tuple[Binding, Any, object]] = {}
         self._audited: set[str] = set()
         self._is_audited, self._mismatches = not audits_only_new_traces, defaultdict[str, int](int)
         self._allows_effects = True
@@ -116,6 +117,19 @@ class CompiledMethods:
         self.history, self._bindings = History(**state), defaultdict(list)
 
     def __call__(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if not self._is_left_alone or keywords:
+            return self._call(method, owner, arguments, keywords)
+        # Taking the arguments apart costs more than a small program does, so a call on the same ones skips that.
+        if repeat := self._repeats.get(key := (method, id(owner), *map(id, arguments))):
+            binding, table, _ = repeat
+            if self.holds(binding) and binding.run_on(table):
+                return None
+        result = self._call(method, owner, arguments, keywords)
+        if (latest := self.latest) and latest.trace.was_audited and latest.is_repeatable:
+            self._repeats[key] = latest, latest.copy_of_table(), arguments  # so that no others take their ids
+        return result
+
+    def _call(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         name, given = method.__name__, (arguments, keywords)
         if owner is not self.owner or name in self.history.why_eager:
             return self._run_eagerly(method, owner, given)
