@@ -4,8 +4,10 @@ For any agent, it gives the reference engine's result within rounding, or steps 
 imported only where it is needed, as it imports torch.
 """
 
+import importlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.compiled import loop, trial
@@ -34,7 +36,7 @@ def put_on_trial(agent: Agent, sources: Sequence[EnvSource], budget: Budget, *, 
         if not traced_names(type(agent)):
             trial.try_numpy_agent(agent, sources)
             return "", []
-        _methods_of(agent)
+        _calls()
         return "", trial.try_agent_with_programs(
             agent, sources, compiles_steps=_is_long(sources, budget), insist=insist
         )
@@ -61,25 +63,29 @@ def start_loop(
         raise EnginesDisagreeError(str(error)) from None
 
 
-def methods_of(owner: Any, *, is_left_alone: bool = False, is_known: bool = False) -> "CompiledMethods | None":
+def methods_of(owner: Any, *, is_repeated: bool = False, is_known: bool = False) -> "CompiledMethods | None":
     """For an object that is used for a while outside any run, such as a player. None if it has nothing to compile.
 
-    `is_known` says that its like was audited a moment ago, so that only new traces need an audit.
+    `is_known` says that its like was audited a moment ago, so that only new traces need an audit. `is_repeated`
+    makes the promise that `RepeatedMethods` asks for.
     """
     if not traced_names(type(owner)) or getattr(owner, "device", "cpu") != "cpu":
         return None
     try:
-        return _methods_of(owner, audits_only_new_traces=is_known or is_left_alone, is_left_alone=is_left_alone)
+        calls = _calls()
     except NotCompilableError:
         return None
+    methods = (
+        calls.RepeatedMethods(owner) if is_repeated else calls.CompiledMethods(owner, audits_only_new_traces=is_known)
+    )
+    return cast("CompiledMethods", methods)
 
 
-def _methods_of(owner: Any, **options: bool) -> "CompiledMethods":
+def _calls() -> ModuleType:
     try:
-        from rlsandbox.compiled.tensors.calls import CompiledMethods
+        return importlib.import_module("rlsandbox.compiled.tensors.calls")
     except Exception as error:  # it uses parts of PyTorch that are half private
         raise NotCompilableError(f"the compiler does not fit this PyTorch ({type(error).__name__}: {error})") from error
-    return CompiledMethods(owner, **options)
 
 
 def _is_long(sources: Sequence[EnvSource], budget: Budget) -> bool:

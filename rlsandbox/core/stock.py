@@ -16,7 +16,7 @@ def first_changed(owner: object, *methods: str) -> str | None:
         member = _definition(owner, name)
         function = member.fget if isinstance(member, property) else member
         is_ours = isinstance(function, types.FunctionType) and module_of(function).startswith("rlsandbox.")
-        if not is_ours or function.__code__.co_qualname != method:  # type: ignore[union-attr]
+        if not is_ours or function.__code__.co_qualname != method:  # type: ignore[attr-defined]
             return name
     return None
 

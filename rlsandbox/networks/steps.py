@@ -70,7 +70,7 @@ class Steps:
     @traced
     def add_gradient(self, route: Route, inputs: Any, labels: Any, weights: Any) -> None:
         own = {name: each.detach().requires_grad_(name in route.gradients) for name, each in route.values.items()}
-        _weighted_loss(route.path, own, inputs, labels, weights).backward()  # type: ignore[no-untyped-call]
+        _weighted_loss(route.path, own, inputs, labels, weights).backward()
         for name, gradient in route.gradients.items():
             gradient.add_(own[name].grad)  # type: ignore[arg-type]
 

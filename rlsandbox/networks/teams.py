@@ -72,7 +72,7 @@ class Team:
             Fitter, self.network, len(rows), balance, self.embeddings, **rates, kinds=self._kinds
         )
         fitter, engine = new_fitter(), accelerator()
-        methods = engine.methods_of(fitter.steps, is_left_alone=fitter.is_stock) if engine else None
+        methods = engine.methods_of(fitter.steps, is_repeated=fitter.is_stock) if engine else None
         changing = fitter.learner.parameters if fitter.is_stock else (self.network, self.embeddings)
         start = Snapshot(Inventory({"network": changing, "rng": rng}))
         try:

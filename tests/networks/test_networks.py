@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 from rlsandbox import InputError, MultiTaskNetwork
-from rlsandbox.compiled.tensors.calls import CompiledMethods
+from rlsandbox.compiled.tensors.calls import RepeatedMethods
 from rlsandbox.networks import SharedTrunk, Trunk
 from rlsandbox.networks.batches import Rows, TaskBatch, in_turns
 from rlsandbox.networks.fitting import Fitter
@@ -72,7 +72,7 @@ def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embe
         inputs = np.float32(np.hstack([rng.normal(size=(n, size)), rng.integers(4, size=(n, embedded))]))
         return Rows(inputs, rng.integers(width, size=n) if has_classes else np.float32(rng.uniform(0, 3, n)))
 
-    with fitter.fitting(), (methods := CompiledMethods(fitter.steps, is_left_alone=True)).at_work():
+    with fitter.fitting(), (methods := RepeatedMethods(fitter.steps)).at_work():
         for _ in range(4):
             training, turns = [rows_for(*task) for task in tasks], [len(tasks) - 1, *rng.integers(len(tasks), size=2)]
             batches = [TaskBatch(task, rng.permutation(tasks[task][2]), rng.uniform(0.5, 1)) for task in turns]

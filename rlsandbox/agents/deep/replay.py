@@ -153,7 +153,7 @@ class Replay:
         elif self.masks is not None:
             self.masks[row] = True
         self.states[row] = state
-        if not np.array_equal(self.states[row], self.next_states[row - 1]):
+        if np.count_nonzero(self.states[row] != self.next_states[row - 1]):  # far quicker than array_equal
             self.close_episode()
         self.next_states[row] = next_state
         self.actions[row], self.rewards[row] = action, reward

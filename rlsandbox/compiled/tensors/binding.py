@@ -32,7 +32,6 @@ class Binding:
         self.first_argument, self.first_number = len(regions.addresses), len(regions.addresses) + n_arguments
         self._cells = [cell_for(kind) for _, kind in self.numbers]
         self._floats = [ctypes.c_double() for _ in range(n_arguments)]
-        self._arguments = list(enumerate(self._floats, self.first_argument))
         self._readers = [
             (p.getter(), p.key, kind, cell) for (p, kind), cell in zip(self.numbers, self._cells, strict=True)
         ]
@@ -46,7 +45,7 @@ class Binding:
         self.stored_in_place = [place for place, store in self.stores if store.is_in_place]
         self.needs_python = trace.result != _NO_RESULT or len(self.stored_in_place) < len(self.stores)
         """Whether a call leaves more to do than the program does."""
-        self.is_repeatable = not (self.needs_python or float in map(type, call.leaves))
+        self.is_repeatable = not (self.needs_python or self.stores or float in map(type, call.leaves))
         """Whether its table, as a call leaves it, is all that the same call needs again."""
 
     def read_numbers(self) -> bool:
@@ -60,14 +59,12 @@ class Binding:
 
     def run(self, call: Flattened) -> Any:
         trace, table = self.trace, self.table
-        for (slot, cell), leaf in zip(self._arguments, call.leaves, strict=False):
+        for slot, leaf in enumerate(call.leaves, self.first_argument):
             if type(leaf) is float:
-                cell.value = leaf
+                self._floats[slot - self.first_argument].value = leaf
             else:
                 table[slot] = address_of(leaf)
-        outputs = list(map(_new_output, trace.outputs)) if trace.outputs else ()
-        for slot, output in enumerate(outputs, len(table) - len(outputs)):
-            table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
+        outputs = self._new_outputs() if trace.outputs else []
         if not self.run_on(table):
             return NOT_RUN
         if not self.needs_python:
@@ -98,6 +95,12 @@ class Binding:
 
     def copy_of_table(self) -> Any:
         return type(self.table).from_buffer_copy(self.table)
+
+    def _new_outputs(self) -> list[Any]:
+        outputs = list(map(_new_output, self.trace.outputs))
+        for slot, output in enumerate(outputs, len(self.table) - len(outputs)):
+            self.table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
+        return outputs
 
 
 class OwnTensors:

@@ -59,9 +59,7 @@ class History:
 class CompiledMethods:
     """The traced methods of one object. In a `with` block of `at_work`, calls to them come here."""
 
-    def __init__(self, owner: Any, *, audits_only_new_traces: bool = False, is_left_alone: bool = False) -> None:
-        """`is_left_alone` promises that the arguments are few, and that Python changes nothing but arrays' contents."""
-        self._is_left_alone = is_left_alone
+    def __init__(self, owner: Any, *, audits_only_new_traces: bool = False) -> None:
         self.owner, self.history = owner, History()
         self.latest: Binding | None = None
         """The one that the latest call ran, if any did."""
@@ -69,7 +67,6 @@ class CompiledMethods:
         """Whether a call has, other than an optimizer's first step."""
         self._own_tensors = OwnTensors()
         self._bindings: dict[Any, list[Binding]] = defaultdict(list)
-        self._repeats: dict[Any, tuple[Binding, Any, object]] = {}
         self._audited: set[str] = set()
         self._is_audited, self._mismatches = not audits_only_new_traces, defaultdict[str, int](int)
         self._allows_effects = True
@@ -97,8 +94,7 @@ class CompiledMethods:
             self._allows_effects = True
 
     def holds(self, binding: Binding) -> bool:
-        is_unchanged = (self._is_left_alone and not self.has_run_eagerly) or binding.watch.is_unchanged()
-        if not (is_unchanged and binding.read_numbers()):
+        if not (binding.watch.is_unchanged() and binding.read_numbers()):
             return False
         own = self._own_tensors
         return not binding.stored_in_place or own.are_unshared() or not own.claim(binding.stored_in_place)
@@ -117,19 +113,6 @@ class CompiledMethods:
         self.history, self._bindings = History(**state), defaultdict(list)
 
     def __call__(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if not self._is_left_alone or keywords:
-            return self._call(method, owner, arguments, keywords)
-        # Taking the arguments apart costs more than a small program does, so a call on the same ones skips that.
-        if repeat := self._repeats.get(key := (method, id(owner), *map(id, arguments))):
-            binding, table, _ = repeat
-            if self.holds(binding) and binding.run_on(table):
-                return None
-        result = self._call(method, owner, arguments, keywords)
-        if (latest := self.latest) and latest.trace.was_audited and latest.is_repeatable:
-            self._repeats[key] = latest, latest.copy_of_table(), arguments  # so that no others take their ids
-        return result
-
-    def _call(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         name, given = method.__name__, (arguments, keywords)
         if owner is not self.owner or name in self.history.why_eager:
             return self._run_eagerly(method, owner, given)
@@ -167,8 +150,8 @@ class CompiledMethods:
 
     def _new_bindings(self, kind: Any, call: Flattened) -> Iterator[Binding | FirstStep | None]:
         """For the earlier traces, and then for a new one. Each is None unless it holds for the owner as it is now."""
-        method, signature, task, _ = kind
-        if not (self._is_left_alone or self.history.is_worth_tracing(f"{method.__name__} {task}", str(signature))):
+        method = kind[0]
+        if not self._is_worth_tracing(kind):
             return
         for earlier in [each for each in reversed(_traces[kind]) if type(self.owner) in each.reads]:
             yield self._bind(earlier, method, call)
@@ -176,6 +159,10 @@ class CompiledMethods:
             _traces[kind].append(new := trace(method, self.owner, call))
             yield self._bind(new, method, call)
         raise NotCompilableError(f"its {method.__name__} reads something that changes by itself")
+
+    def _is_worth_tracing(self, kind: Any) -> bool:
+        method, signature, task, _ = kind
+        return self.history.is_worth_tracing(f"{method.__name__} {task}", str(signature))
 
     def _bind(self, found: Trace | FirstStep, method: Traced, call: Flattened) -> Binding | FirstStep | None:
         binding = _bound(found, method, self.owner, call)
@@ -225,6 +212,31 @@ class CompiledMethods:
         return result
 
 
+class RepeatedMethods(CompiledMethods):
+    """For an owner that promises few different arguments, and that Python changes nothing but their arrays' contents.
+
+    To watch the owner and to take the arguments apart cost more than a small program does, so a repeat skips both.
+    """
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(owner, audits_only_new_traces=True)
+        self._repeats: dict[Any, tuple[Binding, Any, object]] = {}
+
+    def __call__(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        key = method, id(owner), *map(id, arguments)
+        if (repeat := self._repeats.get(key)) and not (keywords or self.has_run_eagerly):
+            binding, table, _ = repeat
+            if binding.read_numbers() and binding.run_on(table):
+                return None
+        result = super().__call__(method, owner, arguments, keywords)
+        if (latest := self.latest) and latest.is_repeatable and latest.trace.was_audited and not keywords:
+            self._repeats[key] = latest, latest.copy_of_table(), arguments  # so that no others take their ids
+        return result
+
+    def _is_worth_tracing(self, kind: Any) -> bool:
+        return True
+
+
 def _bound(found: Trace | FirstStep, method: Traced, owner: object, call: Flattened) -> Binding | FirstStep | None:
     inventory = Inventory(roots_of(method, owner, call), found.reads, gradients=found.uses_gradients)
     if inventory.facts != found.facts:
@@ -245,13 +257,7 @@ def _eagerly(method: Traced, owner: Any, given: Any) -> Any:
 
 def _overlaps(binding: Binding, call: Flattened) -> bool:
     """A trace takes each argument for memory of its own."""
-    owners = set()
-    for leaf in call.leaves:
-        if type(leaf) is np.ndarray:
-            owners.add(id(leaf if leaf.base is None else leaf.base))
-        elif type(leaf) is float:
-            owners.add(len(owners))
-    if len(owners) == len(call.leaves):  # arrays with owners of their own are usual, and can hardly lie in a tensor
+    if _have_owners_of_their_own(call.leaves):  # that is usual, and they can then hardly lie in a tensor
         return False
     given = [each for each in call.leaves if type(each) is not float]
     bounds = list(map(bounds_of, given))
@@ -259,6 +265,21 @@ def _overlaps(binding: Binding, call: Flattened) -> bool:
     return any(_meetings(each, binding.written) for each in bounds) or any(
         _meetings(one, bounds) > 1 for one in written
     )
+
+
+def _have_owners_of_their_own(leaves: list[Any]) -> bool:
+    """Whether all are floats, or arrays of which no two are views of one."""
+    owners: list[Any] = []
+    for leaf in leaves:
+        if type(leaf) is np.ndarray:
+            owner = leaf if leaf.base is None else leaf.base
+            for other in owners:  # `id` is slow once Python has an audit hook
+                if other is owner:
+                    return False
+            owners.append(owner)
+        elif type(leaf) is not float:
+            return False
+    return True
 
 
 def _meetings(bounds: tuple[int, int], others: list[tuple[int, int]]) -> int:
