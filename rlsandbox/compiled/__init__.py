@@ -75,9 +75,7 @@ def methods_of(owner: Any, *, is_repeated: bool = False, is_known: bool = False)
         calls = _calls()
     except NotCompilableError:
         return None
-    methods = (
-        calls.RepeatedMethods(owner) if is_repeated else calls.CompiledMethods(owner, audits_only_new_traces=is_known)
-    )
+    methods = calls.RepeatedMethods(owner) if is_repeated else calls.CompiledMethods(owner, is_known=is_known)
     return cast("CompiledMethods", methods)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.own_code import own_code
+from rlsandbox.agents.schedules import Schedule
 from rlsandbox.compiled.audits import AUDIT_STEPS, TRIAL_STEPS, NotCompilableError, Together, audit, next_audit
 from rlsandbox.compiled.lanes import CompiledLane, LaneForPython, PythonLane
 from rlsandbox.compiled.steps import CompiledSteps
@@ -137,9 +138,10 @@ class LoopWithPrograms(CompiledLoop):
     def __init__(self, agent: Agent, envs: Sequence[Driver], budget: Budget, *, compiles_steps: bool) -> None:
         from rlsandbox.compiled.tensors.calls import CompiledMethods
 
-        self.methods, self._compiles_steps = CompiledMethods(agent), compiles_steps
+        is_stock = not (own_code(agent) or _is_given_code(agent))
+        self.methods, self._compiles_steps = CompiledMethods(agent, is_known=is_stock), compiles_steps
         self.why_in_python, self._layouts = "", list[str]()
-        self._method_audits = _METHOD_AUDITS if own_code(agent) else _STOCK_AUDITS
+        self._method_audits = _STOCK_AUDITS if is_stock else _METHOD_AUDITS
         super().__init__(agent, envs, budget)
 
     def steps(self) -> CompiledSteps | None:
@@ -170,10 +172,7 @@ class LoopWithPrograms(CompiledLoop):
     def _run_to(self, stop: Stop) -> None:
         with self.methods.at_work():
             while not self.reached(stop):
-                parts = (
-                    (steps.agent.layout, *steps.lanes) if (steps := self.steps()) else self._lanes_for_python.values()
-                )
-                has_users_code = any(each.has_users_code for each in parts)
+                has_users_code = self.steps_have_users_code()
                 of_methods = next_audit(self, AUDIT_STEPS, *self._method_audits)
                 of_steps = next_audit(self, AUDIT_STEPS, *() if has_users_code else _STOCK_AUDITS)
                 self._advance(earliest(stop, of_methods, of_steps))
@@ -181,6 +180,11 @@ class LoopWithPrograms(CompiledLoop):
                     self.audit_steps(AUDIT_STEPS)
                 if self.reached(of_methods):
                     self.methods.call_for_audits()
+
+    def steps_have_users_code(self) -> bool:
+        """Among what Numba has compiled."""
+        parts = (steps.agent.layout, *steps.lanes) if (steps := self.steps()) else self._lanes_for_python.values()
+        return any(each.has_users_code for each in parts)
 
     def audit_steps(self, count: int) -> None:
         """Both sides call the same programs, which have audits of their own."""
@@ -247,6 +251,11 @@ class LoopWithPrograms(CompiledLoop):
         super().load_state_dict(state)
         self.methods.load_state_dict(state["methods"])
         self.why_in_python, self._layouts = state["why in python"], list(state["layouts"])
+
+
+def _is_given_code(agent: Agent) -> bool:
+    """As a setting, such as a class for `sharing`."""
+    return any(callable(each) and not isinstance(each, Schedule) for each in agent.settings().values())
 
 
 def _is_for_users(error: Exception) -> bool:

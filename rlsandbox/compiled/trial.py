@@ -45,7 +45,6 @@ def try_agent_with_programs(
     """Returns what will run in Python. A fault of the agent or of an env is left for the run to report."""
     if (device := getattr(agent, "device", "cpu")) != "cpu":
         raise NotCompilableError(f"its device is {device}")
-    has_users_code, loop = bool(own_code(agent)) or any(source.core_digest for source in sources), None
     cap_settings(agent, sparing=["batch_size"])  # so that what is compiled now is what the run needs
     with leaving_no_mark(agent, [source.code for source in sources]), contextlib.ExitStack() as stack:
         try:
@@ -53,7 +52,7 @@ def try_agent_with_programs(
             loop = LoopWithPrograms(agent, envs, Budget.of(SHORT + TRIAL_STEPS, None), compiles_steps=compiles_steps)
             loop.run([Stop(SHORT)])
             with loop.methods.at_work():
-                loop.audit_steps(TRIAL_STEPS if has_users_code else SHORT)
+                loop.audit_steps(TRIAL_STEPS if own_code(agent) or loop.steps_have_users_code() else SHORT)
         except EnginesDisagreeError:
             raise
         except Exception:

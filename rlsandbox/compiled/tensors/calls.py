@@ -20,7 +20,7 @@ from rlsandbox.core.errors import EnginesDisagreeError
 from rlsandbox.core.inventory import Inventory
 from rlsandbox.core.snapshot import Snapshot
 from rlsandbox.core.tensors import as_array
-from rlsandbox.core.traced import Traced, run_by
+from rlsandbox.core.traced import Traced, run_by, traced_names
 
 T = TypeVar("T")
 
@@ -59,7 +59,8 @@ class History:
 class CompiledMethods:
     """The traced methods of one object. In a `with` block of `at_work`, calls to them come here."""
 
-    def __init__(self, owner: Any, *, audits_only_new_traces: bool = False) -> None:
+    def __init__(self, owner: Any, *, is_known: bool = False) -> None:
+        """With `is_known`, a trace that has passed an audit for another owner needs none at its first call here."""
         self.owner, self.history = owner, History()
         self.latest: Binding | None = None
         """The one that the latest call ran, if any did."""
@@ -67,8 +68,8 @@ class CompiledMethods:
         """Whether a call has, other than an optimizer's first step."""
         self._own_tensors = OwnTensors()
         self._bindings: dict[Any, list[Binding]] = defaultdict(list)
-        self._audited: set[str] = set()
-        self._is_audited, self._mismatches = not audits_only_new_traces, defaultdict[str, int](int)
+        self._audited: set[str] = traced_names(type(owner)) if is_known else set()
+        self._is_audited, self._mismatches = True, defaultdict[str, int](int)
         self._allows_effects = True
 
     def at_work(self) -> contextlib.AbstractContextManager[None]:
@@ -219,7 +220,7 @@ class RepeatedMethods(CompiledMethods):
     """
 
     def __init__(self, owner: Any) -> None:
-        super().__init__(owner, audits_only_new_traces=True)
+        super().__init__(owner, is_known=True)
         self._repeats: dict[Any, tuple[Binding, Any, object]] = {}
 
     def __call__(self, method: Traced, owner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
