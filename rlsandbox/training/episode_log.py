@@ -24,10 +24,6 @@ class EpisodeLog:
             column[self._count : end] = more
         self._count = end
 
-    def keep_first(self, count: int) -> None:
-        """A view that reaches beyond `count` will show the episodes that take their place."""
-        self._count = min(self._count, count)
-
     def since(self, first: int = 0) -> dict[str, np.ndarray]:
         """Read-only views."""
         views = {name: column[first : self._count] for name, column in self._columns.items()}

@@ -37,11 +37,6 @@ class Loop(ABC):
         """What a compiled loop has had to leave to Python, each with the way to speed."""
         return []
 
-    def follow_progress(self) -> None:
-        """For a loop that takes many steps at once: bring the agent's clock and schedules up to date."""
-        self.agent.progress = self.position / self.budget.total
-        self.agent.follow_schedules()
-
     def reached(self, stop: Stop) -> bool:
         return self.step >= stop.step or self.episode >= stop.episode
 

@@ -215,8 +215,7 @@ def test_an_episode_log_is_read_in_place_and_a_reading_stays_true():
     first = log.since()
     assert np.shares_memory(first["return"], log.in_order()["return"])
     assert not first["return"].flags.writeable
-    log.extend(*np.array([[1, 0, 0], [9, 9, 11], [2, 4, 8], [9, 6, 2]], float))
-    log.keep_first(3)
+    log.extend(*np.array([[1, 0], [9, 9], [2, 4], [9, 6]], float))
     log.add(0, 12, 16.0, 3)
     assert first["return"].tolist() == [1.5]
     assert log.in_order()["return"].tolist() == [1.5, 4, 2, 16]

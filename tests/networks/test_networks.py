@@ -95,6 +95,19 @@ def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embe
     assert not methods.has_run_eagerly
 
 
+def test_tasks_that_borrow_a_path_each_move_their_own_head_alone():
+    network = network_for([1] * 3, [1] * 3, [4])
+    network.heads[1].bias.requires_grad_(False)
+    for head, bias in zip(network.heads, (1, 2, 3), strict=True):
+        head.load_state_dict({"weight": torch.zeros(1, 4), "bias": torch.tensor([bias])})
+    fitter, training = Fitter(network, 3, learning_rate=0.5, kinds="aaa"), [batch_of([[0]], [10])] * 3
+    with fitter.fitting(), (methods := RepeatedMethods(fitter.steps)).at_work():
+        assert [fitter.measure(task, training[task]) for task in (0, 1, 2, 0)] == [81, 64, 49, 81]
+        fitter.update(training, [TaskBatch(task, np.arange(1)) for task in (1, 2)])
+    assert [head.bias.item() for head in network.heads] == pytest.approx([1, 2, 3.5])  # Adam's first step is its rate
+    assert not methods.has_run_eagerly
+
+
 @given(sizes=st.lists(st.integers(1, 300), min_size=33, max_size=60), batch_size=st.integers(1, 40))
 def test_tasks_that_take_turns_see_each_row_as_often_and_count_alike(sizes, batch_size):
     training = [Rows(np.arange(size), np.arange(size)) for size in sizes]

@@ -5,16 +5,18 @@ import operator
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rlsandbox.compiled.tensors.graph import BAD_INDEX, GUARD_FAILED
-from rlsandbox.compiled.tensors.memory import Regions, address_of
-from rlsandbox.compiled.tensors.traces import Trace, holders_in
+from rlsandbox.compiled.tensors.memory import Regions, address_of, bounds_of, count_overlaps
+from rlsandbox.compiled.tensors.traces import FirstStep, Trace, holders_in, roots_of
 from rlsandbox.compiled.tensors.trees import Flattened, rebuilt
 from rlsandbox.compiled.watch import Watch
 from rlsandbox.core.errors import EnginesDisagreeError
 from rlsandbox.core.inventory import NUMBERS, Inventory, Place, number_kind
+from rlsandbox.core.traced import Traced
 
 NOT_RUN: Any = object()
 """In place of a result: a guard has failed, and nothing has changed."""
@@ -93,6 +95,15 @@ class Binding:
             place.set(kind(self._cells[number].value))
         return True
 
+    def overlaps(self, call: Flattened) -> bool:
+        """Whether an argument shares memory that is written to. A trace takes each for memory of its own."""
+        if _have_owners_of_their_own(call.leaves):  # that is usual, and they can then hardly lie in a tensor
+            return False
+        given = [bounds_of(each) for each in call.leaves if type(each) is not float]
+        written = [bounds_of(call.leaves[number]) for number in self.trace.written_arguments]
+        lies_in_owner = any(count_overlaps(each, self.written) for each in given)
+        return lies_in_owner or any(count_overlaps(each, given) > 1 for each in written)
+
     def copy_of_table(self) -> Any:
         return type(self.table).from_buffer_copy(self.table)
 
@@ -101,6 +112,20 @@ class Binding:
         for slot, output in enumerate(outputs, len(self.table) - len(outputs)):
             self.table[slot] = output.data_ptr() if isinstance(output, Tensor) else ctypes.addressof(output)
         return outputs
+
+
+def bound(found: Trace | FirstStep, method: Traced, owner: object, call: Flattened) -> Binding | FirstStep | None:
+    """None unless what was found holds for the owner as it is now."""
+    inventory = Inventory(roots_of(method, owner, call), found.reads, gradients=found.uses_gradients)
+    if inventory.facts != found.facts:
+        return None
+    if isinstance(found, FirstStep):
+        return found
+    if (regions := Regions(inventory)).layout != found.layout:
+        return None
+    if any(inventory.arrays[number][1].tobytes() != old for number, old in found.frozen_arrays.items()):
+        return None
+    return Binding(found, inventory, regions, call)
 
 
 class OwnTensors:
@@ -140,6 +165,21 @@ class OwnTensors:
         """Of references to each tensor, and to its memory, which a view holds too."""
         uses = map(torch._C._storage_Use_Count, map(_pointer_of, self._storages))
         return list(zip(map(sys.getrefcount, self._tensors), uses, strict=True))
+
+
+def _have_owners_of_their_own(leaves: list[Any]) -> bool:
+    """Whether all are floats, or arrays of which no two are views of one."""
+    owners: list[Any] = []
+    for leaf in leaves:
+        if type(leaf) is np.ndarray:
+            owner = leaf if leaf.base is None else leaf.base
+            for other in owners:  # `id` is slow once Python has an audit hook
+                if other is owner:
+                    return False
+            owners.append(owner)
+        elif type(leaf) is not float:
+            return False
+    return True
 
 
 def cell_for(kind: type) -> Any:

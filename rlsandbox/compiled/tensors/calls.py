@@ -6,20 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from rlsandbox.compiled.audits import NotCompilableError, Outcome, audit
-from rlsandbox.compiled.tensors.binding import NOT_RUN, Binding, OwnTensors
-from rlsandbox.compiled.tensors.memory import Regions, bounds_of
-from rlsandbox.compiled.tensors.traces import FirstStep, Trace, roots_of
+from rlsandbox.compiled.audits import NotCompilableError
+from rlsandbox.compiled.tensors.auditing import audited_call, eagerly
+from rlsandbox.compiled.tensors.binding import NOT_RUN, Binding, OwnTensors, bound
+from rlsandbox.compiled.tensors.traces import FirstStep, Trace
 from rlsandbox.compiled.tensors.tracing import SideEffectError, trace
 from rlsandbox.compiled.tensors.trees import Flattened
 from rlsandbox.core.errors import EnginesDisagreeError
-from rlsandbox.core.inventory import Inventory
-from rlsandbox.core.snapshot import Snapshot
-from rlsandbox.core.tensors import as_array
 from rlsandbox.core.traced import Traced, run_by, traced_names
 
 T = TypeVar("T")
@@ -31,9 +26,6 @@ MAX_VARIANTS = 16
 MAX_SIDE_EFFECTS = 2
 SHAPES_COMPILED_AT_ONCE = 2
 CALLS_BEFORE_ANOTHER_SHAPE = 20
-
-_NUDGE = 1e-6
-_LARGEST_AUDITED_ARRAY = 2**16
 
 _traces: dict[Any, deque[Trace | FirstStep]] = defaultdict(lambda: deque(maxlen=4 * MAX_VARIANTS))
 """All that this process has made, by method, arguments and task. What it holds never changes a result."""
@@ -129,7 +121,7 @@ class CompiledMethods:
             for new in self._new_bindings(kind, call):
                 if isinstance(new, FirstStep) and self._allows_effects:
                     self.latest = None
-                    return _eagerly(method, owner, given)
+                    return eagerly(method, owner, given)
                 if isinstance(new, Binding) and (result := self._run(new, method, call, given, kind)) is not NOT_RUN:
                     self._put_first(new, bindings, kind)
                     return result
@@ -147,7 +139,7 @@ class CompiledMethods:
         if not self._allows_effects:
             raise NotCompilableError(f"its {method.__name__} may change it")
         self.latest, self.has_run_eagerly = None, True
-        return _eagerly(method, owner, given)
+        return eagerly(method, owner, given)
 
     def _new_bindings(self, kind: Any, call: Flattened) -> Iterator[Binding | FirstStep | None]:
         """For the earlier traces, and then for a new one. Each is None unless it holds for the owner as it is now."""
@@ -166,9 +158,9 @@ class CompiledMethods:
         return self.history.is_worth_tracing(f"{method.__name__} {task}", str(signature))
 
     def _bind(self, found: Trace | FirstStep, method: Traced, call: Flattened) -> Binding | FirstStep | None:
-        binding = _bound(found, method, self.owner, call)
+        binding = bound(found, method, self.owner, call)
         if isinstance(binding, Binding) and self._own_tensors.claim(binding.stored_in_place):
-            binding = _bound(found, method, self.owner, call)
+            binding = bound(found, method, self.owner, call)
         return binding if not isinstance(binding, Binding) or binding.read_numbers() else None
 
     def _put_first(self, binding: Binding, bindings: list[Binding], kind: Any) -> None:
@@ -190,14 +182,14 @@ class CompiledMethods:
 
     def _run(self, binding: Binding, method: Traced, call: Flattened, given: Any, new_for: Any = None) -> Any:
         """At a binding's first call, `new_for` is the kind of call that its trace is kept under."""
-        if _overlaps(binding, call):
+        if binding.overlaps(call):
             raise NotCompilableError(f"its {method.__name__} is given memory that it also writes to by another name")
         if not self._allows_effects and binding.trace.has_effects:
             raise NotCompilableError(f"its {method.__name__} changes it")
         self.latest = binding
         if binding.trace.was_audited and not self.is_due_for_audit(method.__name__):
             return binding.run(call)
-        result, difference, before = _audit(binding, method, self.owner, call, given)
+        result, difference, before = audited_call(binding, method, self.owner, call, given)
         if difference and new_for and binding.trace.was_audited:
             # It was right for an earlier owner, so a file or the like has changed since.
             before.restore()
@@ -236,97 +228,3 @@ class RepeatedMethods(CompiledMethods):
 
     def _is_worth_tracing(self, kind: Any) -> bool:
         return True
-
-
-def _bound(found: Trace | FirstStep, method: Traced, owner: object, call: Flattened) -> Binding | FirstStep | None:
-    inventory = Inventory(roots_of(method, owner, call), found.reads, gradients=found.uses_gradients)
-    if inventory.facts != found.facts:
-        return None
-    if isinstance(found, FirstStep):
-        return found
-    if (regions := Regions(inventory)).layout != found.layout:
-        return None
-    if any(inventory.arrays[number][1].tobytes() != old for number, old in found.frozen_arrays.items()):
-        return None
-    return Binding(found, inventory, regions, call)
-
-
-def _eagerly(method: Traced, owner: Any, given: Any) -> Any:
-    with run_by(None):
-        return method(owner, *given[0], **given[1])
-
-
-def _overlaps(binding: Binding, call: Flattened) -> bool:
-    """A trace takes each argument for memory of its own."""
-    if _have_owners_of_their_own(call.leaves):  # that is usual, and they can then hardly lie in a tensor
-        return False
-    given = [each for each in call.leaves if type(each) is not float]
-    bounds = list(map(bounds_of, given))
-    written = [bounds_of(call.leaves[number]) for number in binding.trace.written_arguments]
-    return any(_meetings(each, binding.written) for each in bounds) or any(
-        _meetings(one, bounds) > 1 for one in written
-    )
-
-
-def _have_owners_of_their_own(leaves: list[Any]) -> bool:
-    """Whether all are floats, or arrays of which no two are views of one."""
-    owners: list[Any] = []
-    for leaf in leaves:
-        if type(leaf) is np.ndarray:
-            owner = leaf if leaf.base is None else leaf.base
-            for other in owners:  # `id` is slow once Python has an audit hook
-                if other is owner:
-                    return False
-            owners.append(owner)
-        elif type(leaf) is not float:
-            return False
-    return True
-
-
-def _meetings(bounds: tuple[int, int], others: list[tuple[int, int]]) -> int:
-    return sum(start < bounds[1] and bounds[0] < end for start, end in others)
-
-
-def _audit(
-    binding: Binding, method: Traced, owner: Any, call: Flattened, given: Any
-) -> tuple[Any, str | None, Snapshot]:
-    """Runs the program and the method from the same start, which it returns last. The program's outcome stands."""
-
-    def is_copied(array: np.ndarray) -> bool:
-        is_given = any(array is leaf for leaf in call.leaves)
-        return is_given or array.nbytes <= _LARGEST_AUDITED_ARRAY or _meetings(bounds_of(array), binding.written) > 0
-
-    def inventory() -> Inventory:
-        return Inventory(roots_of(method, owner, call) | {"argument": given}, binding.trace.reads)
-
-    def compiled() -> Outcome:
-        results.append(binding.run(call))
-        if results[0] is NOT_RUN:
-            raise _GuardFailed
-        return _outcome(results[0])
-
-    def nudge() -> None:
-        noise = torch.Generator().manual_seed(0)
-        for _, tensor in inventory().tensors:
-            if tensor.is_floating_point() and tensor.dim() and tensor.is_contiguous():
-                tensor.data.mul_(1 + _NUDGE * torch.randn(tensor.shape, generator=noise))
-
-    def snapshot() -> Snapshot:
-        snapshots.append(Snapshot(inventory(), is_copied))
-        return snapshots[-1]
-
-    results: list[Any] = []
-    snapshots: list[Snapshot] = []
-    with contextlib.suppress(_GuardFailed):
-        difference = audit(snapshot, compiled, lambda: _outcome(_eagerly(method, owner, given)), nudge)
-        return results[0], difference, snapshots[0]
-    return NOT_RUN, None, snapshots[0]
-
-
-class _GuardFailed(Exception):
-    pass
-
-
-def _outcome(result: Any) -> Outcome:
-    leaves = [as_array(each).copy() if isinstance(each, Tensor) else each for each in Flattened(result).leaves]
-    return {f"result {index}": each for index, each in enumerate(leaves)}

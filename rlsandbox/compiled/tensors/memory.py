@@ -28,6 +28,10 @@ def bounds_of(value: Any) -> tuple[int, int]:
     return value.data_ptr(), value.data_ptr() + extent(value.shape, value.stride()) * value.element_size()
 
 
+def count_overlaps(bounds: tuple[int, int], others: list[tuple[int, int]]) -> int:
+    return sum(start < bounds[1] and bounds[0] < end for start, end in others)
+
+
 class Regions:
     """Stretches of memory that do not overlap. Each holds one or more of an inventory's tensors and arrays."""
 
