@@ -273,6 +273,9 @@ class Agent(Configurable, ABC):
     def start_training(self) -> None:
         """Get ready to train, from a new episode."""
 
+    def adopt_changes(self) -> None:
+        """What the loop calls after a periodic method, which may have replaced anything."""
+
     def stop_training(self) -> None:
         """Get ready to be evaluated."""
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from rlsandbox.core.errors import InputError
 from rlsandbox.networks.balancing import Balance, fixed_weights, is_aggregator, make_balancer
 
+_RATES = ("lr", "rate_left")
+
 
 def adam(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, fused=True)
@@ -96,6 +98,14 @@ class Learner:
         balancer = dict(self.balancer.state_dict()) if self.balancer else {}
         flags = {"frozen": list(self._frozen()), "thawed": sorted(set(self._frozen_at_first) - set(self._frozen()))}
         return {"optimizer": self.optimizer.state_dict()["state"], "balancer": balancer, **flags}
+
+    def unsaved_structure(self) -> str:
+        """The optimizer's class and settings, which `state_dict` leaves to whoever makes it."""
+        groups = [
+            {name: len(each) if name == "params" else each for name, each in group.items() if name not in _RATES}
+            for group in self.optimizer.param_groups
+        ]
+        return f"{type(self.optimizer).__name__} {groups}"
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]})

@@ -50,6 +50,7 @@ class Team:
         self._kinds = list(zip(shapes, outputs, strict=True)) if is_stock else None
         self.embeddings.requires_grad_(not (settings.frozen and settings.pretrained))
 
+    @torch.enable_grad()
     def fit(
         self,
         settings: "MultiTaskNetwork",
@@ -82,6 +83,8 @@ class Team:
             notices.warning("MultiTaskNetwork starts again on the reference engine: %s.", error)
             start.restore()
             self.history, methods = fit(new_fitter(), **counts), None
+        for reason in methods.history.why_eager.values() if methods else ():
+            _say_once(f"MultiTaskNetwork runs partly in Python: {reason}.")
         self.was_accelerated = bool(methods and fitter.learner.weights and not methods.history.why_eager)
 
     def rows(self, name: Any, inputs: Inputs, values: np.ndarray) -> Rows:
@@ -106,6 +109,12 @@ class Team:
         return replace(
             Trunk.of(network), input_scaling=None if network.inputs else coding.scaling, embeddings=embeddings
         )
+
+
+@functools.cache
+def _say_once(line: str) -> None:
+    """A study fits hundreds of networks that are alike."""
+    notices.warning("%s", line)
 
 
 def _codings(settings: "MultiTaskNetwork", splits: Mapping[Any, Split]) -> dict[Any, InputCoding]:

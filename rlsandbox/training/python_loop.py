@@ -60,6 +60,7 @@ class PythonLoop(Loop):
         for name, declared in self._periodic.items():
             if taken and (interval := interval_of(self.agent, declared)) and taken % interval == 0:
                 getattr(self.agent, name)()
+                self.agent.adopt_changes()
         for declared in self._periodic.values():  # a method may have changed any of them
             waits += [interval - taken % interval] if (interval := interval_of(self.agent, declared)) else []
         return Stop(self.step + min(waits))

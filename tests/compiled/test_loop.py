@@ -141,6 +141,18 @@ def test_a_network_that_outgrows_its_target_is_refused():
         train(Growing(**SMALL_DQN), "CartPole-v1", 60)
 
 
+def test_a_head_that_is_replaced_again_and_again_learns_and_stays_compiled(always_a_loop, caplog):
+    class NewHeads(DQN):
+        @every(30)
+        def replace_head(self):
+            self.network.heads[0] = torch.nn.Linear(8, 2)
+            self.fresh = self.network.heads[0].bias.detach().clone()
+
+    agent = train(NewHeads(**SMALL_DQN), "CartPole-v1", 150)
+    assert not agent.network.heads[0].bias.equal(agent.fresh)
+    assert not caplog.messages
+
+
 def test_an_edit_to_a_loss_compiles_no_loop_again(always_a_loop):
     class Edited(DQN):
         def td_loss(self, values, targets):

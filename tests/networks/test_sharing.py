@@ -67,6 +67,18 @@ def test_the_estimator_learns_with_each_scheme(settings):
     assert model.transform(X).shape == (120, 16 if "shared_layers" in settings else 3 * 16)
 
 
+def test_the_estimator_says_once_what_it_cannot_compile_and_learns_even_under_no_grad(caplog):
+    class Noisy(nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs) + 0.01 * np.random.rand()
+
+    with torch.no_grad():
+        models = [small(trunk=lambda: Noisy(3, 8), max_epochs=3).fit(X, Y["up"]) for _ in range(2)]
+    assert models[1].score(X, Y["up"]) > 0.9
+    assert len(caplog.messages) == len(set(caplog.messages)) > 0
+    assert "MultiTaskNetwork runs partly in Python" in caplog.text
+
+
 @pytest.mark.parametrize("settings", [*SETTINGS[:3], {"shared_layers": 2, "hidden": (8, 7, 6)}])
 def test_a_dqn_trains_and_is_saved_with_each_scheme(settings, tmp_path):
     agent = DQN(**SMALL_DQN | {"hidden": (8, 8)} | settings)

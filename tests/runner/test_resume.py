@@ -15,6 +15,7 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
+import torch
 from doubles import QUIET, SMALL_DQN, Scripted, scalars
 from gymnasium.spaces import Discrete
 from torch import nn
@@ -22,8 +23,8 @@ from torch import nn
 from agents.count_bonus import CountBonus
 from agents.munchausen import Munchausen
 from agents.reinforce import Reinforce
-from rlsandbox import Experiment, InputError, TransferStudy, evaluate, load_agent, load_results
-from rlsandbox.agents import DQN, SB3, QLearning, Sarsa
+from rlsandbox import Experiment, InputError, TransferStudy, evaluate, load_agent, load_results, train
+from rlsandbox.agents import DQN, SB3, QLearning, Sarsa, every
 from rlsandbox.envs import GridWorld
 from rlsandbox.runner import job
 from rlsandbox.studies import recording
@@ -138,6 +139,59 @@ def interrupted(folder, monkeypatch, agent="sarsa", trouble="interrupt", evaluat
         study.run(folder, **QUIET)
     monkeypatch.delenv("TROUBLE")
     return study, folder / "Troubled/a/seed-0/checkpoint.safetensors"
+
+
+def swap_activation(agent):
+    agent.network.trunk[1] = agent.target_network.trunk[1] = nn.Tanh()
+
+
+def swap_head(agent):
+    agent.network.heads[0] = nn.Linear(8, agent.n_actions)
+
+
+def swap_optimizer(agent):
+    agent.learner.optimizer = torch.optim.SGD(agent.learner.parameters)
+
+
+CHANGES = {
+    "network.trunk.1": swap_activation,
+    "learner": swap_optimizer,
+    "learner,": lambda agent: agent.learner.optimizer.param_groups[0].update(betas=(0.5, 0.5)),
+    "the gradient hooks of network.trunk.0": lambda agent: agent.network.trunk[0].weight.register_hook(torch.neg),
+    "network.trunk,": lambda agent: agent.network.trunk.register_forward_hook(lambda *given: -given[2]),
+    "": swap_head,
+}
+
+
+@pytest.mark.parametrize("part", CHANGES)
+def test_a_change_that_setup_would_not_build_again_survives_an_interruption(part, tmp_path, monkeypatch):
+    class Changing(DQN):
+        @every(10)
+        def change(self):
+            if self.steps == 30:
+                CHANGES[part](self)
+
+    study, checkpoint = interrupted(tmp_path / "stopped", monkeypatch, Changing(**SMALL_DQN))
+    assert checkpoint.exists()
+    outcomes = [study.run(tmp_path / each, **QUIET).series[0].runs[0].folder for each in ("stopped", "whole")]
+    assert outcomes[0].model().read_bytes() == outcomes[1].model().read_bytes()
+    assert outcomes[0].read_outcome()["resumed"]
+    remarks = str(outcomes[1].read_outcome()["remarks"])
+    assert f"a hook has changed {part}" in remarks if part else remarks == "[]"
+
+
+def test_a_saved_agent_with_a_swapped_layer_loads_only_into_a_class_that_builds_it(tmp_path):
+    class WithTanh(DQN):
+        def setup(self):
+            super().setup()
+            swap_activation(self)
+
+    swap_activation(agent := train(DQN(**SMALL_DQN), "CartPole-v1", 5))
+    agent.save(tmp_path / "agent")
+    with pytest.raises(InputError, match=r"saved with Tanh\(\) as its network.trunk.1, where setup builds ReLU"):
+        load_agent(tmp_path / "agent")
+    states = np.ones((1, 4), np.float32)
+    assert np.array_equal(load_agent(tmp_path / "agent", WithTanh).values(states), agent.values(states))
 
 
 def test_a_partial_folder_is_read_and_reported(tmp_path, monkeypatch):

@@ -193,7 +193,7 @@ class DQN(QNetworkAgent):
     @traced
     def _update_on_batches(self, batches: list[Batch], measures: Any) -> None:
         """Writes to `measures` the mean loss, the gradient's norm and the mean value of the actions taken."""
-        self._adopt_new_parameters()
+        self.adopt_changes()
         values, losses = [], []
         for task, batch in enumerate(batches):
             self.task = task

@@ -208,6 +208,12 @@ class QNetworkAgent(Agent):
             )
         self._set_exploring_mode()
 
+    def adopt_changes(self) -> None:
+        """Add parameters that were created after `setup` to the optimizer."""
+        if not set(self.network.parameters()) <= set(self.learner.parameters):
+            earlier = vars(self).pop("learner")
+            self.learner.take_over(earlier)
+
     def stop_training(self) -> None:
         self.network.eval()
 
@@ -230,12 +236,6 @@ class QNetworkAgent(Agent):
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}
-
-    def _adopt_new_parameters(self) -> None:
-        """Add parameters that were created after `setup` to the optimizer."""
-        if not set(self.network.parameters()) <= set(self.learner.parameters):
-            earlier = vars(self).pop("learner")
-            self.learner.take_over(earlier)
 
     def _task_path(self, paths: dict[int, TaskPath], network: nn.Module) -> nn.Module:
         if len(self.spaces) == 1 and not isinstance(network, SharedTrunk):

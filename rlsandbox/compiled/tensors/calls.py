@@ -176,8 +176,8 @@ class CompiledMethods:
         seen += [found.variant] * (found.variant not in seen)
         if len(seen) > MAX_VARIANTS:
             self.history.why_eager[method.__name__] = (
-                f"its {method.__name__.strip('_')} needs a new trace again and again, as it reads a value that keeps "
-                "changing. Keep that in a tensor or in a float on self, and use it only in arithmetic"
+                f"its {method.__name__.strip('_')} needs over {MAX_VARIANTS} traces, as it reads a value that keeps "
+                "changing or that differs by task. Keep that in a tensor or a float, and use it only in arithmetic"
             )
 
     def _run(self, binding: Binding, method: Traced, call: Flattened, given: Any, new_for: Any = None) -> Any:
