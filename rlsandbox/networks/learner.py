@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rlsandbox.core.errors import InputError
 from rlsandbox.networks.balancing import Balance, fixed_weights, is_aggregator, make_balancer
 
-_RATES = ("lr", "rate_left")
+_RATES = {"lr", "rate_left"}
 
 
 def adam(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
@@ -102,7 +102,7 @@ class Learner:
     def unsaved_structure(self) -> str:
         """The optimizer's class and settings, which `state_dict` leaves to whoever makes it."""
         groups = [
-            {name: len(each) if name == "params" else each for name, each in group.items() if name not in _RATES}
+            {name: len(group[name]) if name == "params" else group[name] for name in sorted(group.keys() - _RATES)}
             for group in self.optimizer.param_groups
         ]
         return f"{type(self.optimizer).__name__} {groups}"

@@ -15,7 +15,7 @@ def layers_of(attributes: dict[str, Any]) -> dict[str, str]:
         parts = [
             *layer._modules,
             *shapes,
-            *(f"{name}={_name(each)}" for name, each in own.items()),
+            *(f"{name}={_name(each)}" for name, each in sorted(own.items())),
             *["a hook"] * len(hooks),
         ]
         found[path] = f"{type(layer).__name__}({', '.join(parts)})"

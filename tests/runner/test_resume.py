@@ -176,8 +176,8 @@ def test_a_change_that_setup_would_not_build_again_survives_an_interruption(part
     outcomes = [study.run(tmp_path / each, **QUIET).series[0].runs[0].folder for each in ("stopped", "whole")]
     assert outcomes[0].model().read_bytes() == outcomes[1].model().read_bytes()
     assert outcomes[0].read_outcome()["resumed"]
-    remarks = str(outcomes[1].read_outcome()["remarks"])
-    assert f"a hook has changed {part}" in remarks if part else remarks == "[]"
+    for remarks in (str(each.read_outcome()["remarks"]) for each in outcomes):
+        assert f"a hook has changed {part}" in remarks if part else remarks == "[]"
 
 
 def test_a_saved_agent_with_a_swapped_layer_loads_only_into_a_class_that_builds_it(tmp_path):
