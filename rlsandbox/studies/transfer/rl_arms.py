@@ -101,7 +101,9 @@ class EnvProtocol(Protocol):
         agent = self._completed(arm)
         agent = agent.replace(learning_rate=_with_peak(agent.settings()["learning_rate"], rate))
         budget = Budget.of(self.samples(arm.role) * (len(self._tasks[arm.role]) if arm.one_task else 1), None)
-        alike = arm.role, arm.is_team, id(arm.agent), digest(dict(arm.settings))
+        # One trial serves the built-in ways of sharing, as each new program is audited in the run anyway.
+        is_built_in = self.is_standard(arm) and isinstance(agent.sharing, str)
+        alike = arm.role, arm.is_team, is_built_in or (id(arm.agent), digest(dict(arm.settings)))
         if alike not in self._engines:
             for task in self._tasks[arm.role]:
                 task.env.prepare_copies()
