@@ -50,6 +50,7 @@ def run(
         start_workers_early(
             context, [*agent, *env, *(eval_env or ()), *(settings or ())], options.seeds_of(seeds), workers, out
         )
+    from rlsandbox.core.traced import traced_names
     from rlsandbox.envs import EnvSource
     from rlsandbox.studies.experiment.study import Experiment
 
@@ -63,9 +64,12 @@ def run(
         for source, name, eval_name in zip(sources, env, itertools.cycle(eval_names))
         if (other := options.eval_env(eval_name, eval_env_arguments, name, env_arguments))
     }
+    agents = _agents(agent, options.values("--set", settings), options.pairs("--grid", grids))
+    if any(traced_names(type(each)) for each in agents.values()) and not scheduler:  # the user's code has loaded now
+        start_workers_early(context, [], options.seeds_of(seeds), workers, out)
     experiment = Experiment(
         sources,
-        _agents(agent, options.values("--set", settings), options.pairs("--grid", grids)),
+        agents,
         steps=options.count("--steps", steps),
         episodes=options.count("--episodes", episodes),
         seeds=options.seeds_of(seeds),

@@ -21,7 +21,7 @@ _started_early: list[Any] = []
 
 def start_early(count: int, *modules: str) -> None:
     """The next launch gets these workers, with the modules imported."""
-    for _ in range(count):
+    while len(_started_early) < count:
         _started_early.append(pool := _new_pool())
         pool.submit(and_tidy_up, _import_all, modules)
 

@@ -158,6 +158,14 @@ def test_workers_start_early_only_for_new_runs_of_built_in_networks(options, sta
     assert (code, counts) == (2, started)
 
 
+@pytest.mark.parametrize(("agent", "started"), [("agents.soft_dqn:SoftDQN", [2]), ("agents.ucb:UCB", [])])
+def test_workers_start_once_an_own_deep_agent_has_loaded(agent, started, cli, monkeypatch):
+    counts = []
+    monkeypatch.setattr("rlsandbox.runner.worker_process.start_early", lambda count, *_: counts.append(count))
+    code, _, _ = cli(f"run --env Taxi-v4 --agent {agent} --steps 9 --seeds 2 --workers 8 --engine none")
+    assert (code, counts) == (2, started)
+
+
 def test_the_closing_line_can_be_typed_where_the_environment_is_not_activated(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [".venv/bin/rlsandbox", "demo"])
     monkeypatch.setenv("PATH", "")
