@@ -1,6 +1,7 @@
 """Minibatch training with early stopping, for any number of tasks on one network."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -17,7 +18,7 @@ from rlsandbox.networks.devices import as_tensor
 from rlsandbox.networks.inputs import Embeddings
 from rlsandbox.networks.learner import Learner
 from rlsandbox.networks.shared_trunk import TaskPath
-from rlsandbox.networks.steps import MAX_GRAD_NORM, Route, Steps, routes_of, row_losses
+from rlsandbox.networks.steps import MAX_GRAD_NORM, Route, Steps, rounded_up, routes_of, row_losses
 
 _ROWS_MEASURED_AT_ONCE = 128
 
@@ -40,8 +41,11 @@ class Fitter:
         self.network, self.embeddings = network, Embeddings() if embeddings is None else embeddings
         adam = functools.partial(torch.optim.AdamW, lr=learning_rate, weight_decay=weight_decay, fused=True)
         self.learner = Learner(network, n_tasks, balance, adam, list(self.embeddings.parameters()))
-        self._trained = [each for each in self.learner.parameters if each.requires_grad and self.learner.weights]
-        self.steps = Steps(sum(map(Steps.room_for, self._trained)), adam)
+        trained = [each for each in self.learner.parameters if each.requires_grad and self.learner.weights]
+        self._shapes = {each: tuple(each.shape) for each in trained}
+        for table in self._shapes.keys() & self.embeddings.parameters():  # separate networks know different categories
+            self._shapes[table] = rounded_up(len(table)), table.shape[1]
+        self.steps = Steps(self._shapes.values(), adam)
         self.is_stock = kinds is not None and is_stock(network, "SharedTrunk.forward")
         self._kinds = kinds if kinds and self.is_stock else range(n_tasks)
         self._buffers, self._total, self._norm = BatchBuffers(pads=self.is_stock), np.zeros(1), np.zeros(1)
@@ -59,8 +63,11 @@ class Fitter:
     @contextlib.contextmanager
     def fitting(self) -> Iterator[None]:
         """`measure` and `update` need this block."""
-        with self.steps.holding(self._trained):
-            self._routes = routes_of([self._path(task) for task in range(len(self._kinds))], self._kinds)
+        with self.steps.holding(self._shapes):
+            embeddings = Embeddings(map(copy.copy, self.embeddings))
+            for table in embeddings:
+                table.num_embeddings = len(table.weight)  # type: ignore[arg-type, assignment]
+            self._routes = routes_of([self._path(task, embeddings) for task in range(len(self._kinds))], self._kinds)
             yield
 
     def measure(self, task: int, rows: Rows) -> float:
@@ -88,12 +95,12 @@ class Fitter:
         trained = [self.steps.whole] if self.learner.weights else self.learner.parameters
         return [*trained, *(() if self.is_stock else self.network.buffers())]
 
-    def _path(self, task: int) -> nn.Module:
+    def _path(self, task: int, embeddings: Embeddings) -> nn.Module:
         """Where it can, it holds only the task's own parts, so that tasks of one shape look alike."""
         network, path = self.network, TaskPath(self.network, task)
         has_hooks = network._forward_hooks or network._forward_pre_hooks
         has_parts = is_stock(network, "SharedTrunk.forward") and not has_hooks
-        return nn.Sequential(self.embeddings, *(path if has_parts else [path]))
+        return nn.Sequential(embeddings, *(path if has_parts else [path]))
 
 
 def fit_network(

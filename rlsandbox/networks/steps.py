@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rlsandbox.core.traced import traced
 from rlsandbox.networks.learner import clip
+from rlsandbox.networks.shared_trunk import Shape
 
 MAX_GRAD_NORM = 10.0
 _ALIGNMENT = 16
@@ -40,32 +41,42 @@ def routes_of(paths: Sequence[nn.Module], kinds: Sequence[Hashable]) -> list[Rou
     return routes
 
 
+def rounded_up(count: int) -> int:
+    """To one of a few sizes, at most a quarter larger, since each size is compiled apart."""
+    step = 1 << max(0, count.bit_length() - 3)
+    return max(64, math.ceil(count / step) * step)
+
+
+def _room_for(shape: Shape) -> int:
+    return math.ceil(math.prod(shape) / _ALIGNMENT) * _ALIGNMENT
+
+
 class Steps:
     """It holds the trained parameters as one tensor, so that a step is one pass however many tasks there are."""
 
-    def __init__(self, size: int, make_optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer]) -> None:
-        self.whole = nn.Parameter(torch.zeros(size))
-        self.whole.grad = self.gradient = torch.zeros(size)
+    def __init__(
+        self, shapes: Iterable[Shape], make_optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+    ) -> None:
+        self.whole = nn.Parameter(torch.zeros(rounded_up(sum(map(_room_for, shapes)))))
+        self.whole.grad = self.gradient = torch.zeros_like(self.whole)
         self.optimizer = make_optimizer([self.whole])
 
-    @staticmethod
-    def room_for(parameter: Tensor) -> int:
-        return math.ceil(parameter.numel() / _ALIGNMENT) * _ALIGNMENT
-
     @contextlib.contextmanager
-    def holding(self, parameters: Sequence[nn.Parameter]) -> Iterator[None]:
-        """In this block the parameters and their gradients lie in its own."""
-        start = 0
-        for parameter in parameters:
-            place = slice(start, start + parameter.numel())
-            values, gradient = self.whole.data[place].view_as(parameter), self.gradient[place].view_as(parameter)
-            parameter.data, parameter.grad = values.copy_(parameter.data), gradient
-            start += self.room_for(parameter)
+    def holding(self, shapes: Mapping[nn.Parameter, Shape]) -> Iterator[None]:
+        """In this block the parameters and their gradients lie in its own. Rows of zeros fill up their `shapes`."""
+        start, own_parts = 0, {}
+        for parameter, shape in shapes.items():
+            own_parts[parameter] = self.whole.data[start : start + parameter.numel()].view_as(parameter)
+            own_parts[parameter].copy_(parameter.data)
+            place, parameter.grad = slice(start, start + math.prod(shape)), None
+            parameter.data = self.whole.data[place].view(shape)
+            parameter.grad = self.gradient[place].view(shape)
+            start += _room_for(shape)
         try:
             yield
         finally:
-            for parameter in parameters:
-                parameter.data, parameter.grad = parameter.data.clone(), None
+            for parameter, values in own_parts.items():
+                parameter.data, parameter.grad = values.clone(), None
 
     @traced
     def add_gradient(self, route: Route, inputs: Any, labels: Any, weights: Any) -> None:

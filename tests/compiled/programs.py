@@ -3,7 +3,7 @@
 import torch
 from torch.utils import _pytree as pytree
 
-from rlsandbox.compiled.tensors.binding import bound
+from rlsandbox.compiled.tensors.binding import bound, inventory_for
 from rlsandbox.compiled.tensors.tracing import trace
 from rlsandbox.compiled.tensors.trees import Flattened
 from rlsandbox.core.traced import Traced
@@ -17,7 +17,8 @@ def compiled(function, *examples):
     """It is traced on `examples`. The function that it gives takes others like them, and has the `program`."""
     method, owner = Traced(lambda _, *arguments: function(*arguments)), Owner()
     call = Flattened.of_call(examples, {})
-    binding = bound(trace(method, owner, call), method, owner, call)
+    found = trace(method, owner, call)
+    binding = bound(found, inventory_for(found, method, owner, call), call)
 
     def run(*arguments):
         given = Flattened.of_call(arguments, {})

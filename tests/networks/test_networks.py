@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 from rlsandbox import InputError, MultiTaskNetwork
+from rlsandbox.compiled.tensors import calls
 from rlsandbox.compiled.tensors.calls import RepeatedMethods
 from rlsandbox.networks import SharedTrunk, Trunk
 from rlsandbox.networks.batches import Rows, TaskBatch, in_turns
@@ -89,8 +90,9 @@ def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embe
             assert fitter.update(training, batches) == pytest.approx(norm, 1e-4, 1e-6)
             # Adam blows a gradient of pure rounding error up to a whole step, and remembers it. Those are left out.
             telling &= (np.abs(gradients_of(theirs)) > 1e-5) | (gradients_of(theirs) == 0)
-            assert flat(ours)[telling] == pytest.approx(flat(theirs)[telling], abs=2e-5)
-            for own, other in zip(ours, theirs, strict=True):
+            unpadded = [own.detach()[: len(other)] for own, other in zip(ours, theirs, strict=True)]
+            assert flat(unpadded)[telling] == pytest.approx(flat(theirs)[telling], abs=2e-5)
+            for own, other in zip(unpadded, theirs, strict=True):
                 other.detach().copy_(own)
     assert not methods.has_run_eagerly
 
@@ -106,6 +108,16 @@ def test_tasks_that_borrow_a_path_each_move_their_own_head_alone():
         fitter.update(training, [TaskBatch(task, np.arange(1)) for task in (1, 2)])
     assert [head.bias.item() for head in network.heads] == pytest.approx([1, 2, 3.5])  # Adam's first step is its rate
     assert not methods.has_run_eagerly
+
+
+def test_separate_networks_that_know_different_categories_share_their_programs(monkeypatch):
+    traced, trace = [], calls.trace
+    monkeypatch.setattr(calls, "trace", lambda *given: traced.append(given[0].__name__) or trace(*given))
+    inputs = {task: np.c_[np.arange(50) % (task + 2), np.ones(50)] for task in range(6)}
+    model = MultiTaskNetwork(shared=False, hidden=[13], embed=[0], max_epochs=1, kinds="regression")
+    model.fit(inputs, {task: rows[:, 0] for task, rows in inputs.items()})
+    assert traced.count("add_gradient") == 1
+    assert [len(team.embeddings[0].weight) for team in model._teams.values()] == [3, 4, 5, 6, 7, 8]
 
 
 @given(sizes=st.lists(st.integers(1, 300), min_size=33, max_size=60), batch_size=st.integers(1, 40))

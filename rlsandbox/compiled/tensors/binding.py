@@ -114,9 +114,12 @@ class Binding:
         return outputs
 
 
-def bound(found: Trace | FirstStep, method: Traced, owner: object, call: Flattened) -> Binding | FirstStep | None:
-    """None unless what was found holds for the owner as it is now."""
-    inventory = Inventory(roots_of(method, owner, call), found.reads, gradients=found.uses_gradients)
+def inventory_for(found: Trace | FirstStep, method: Traced, owner: object, call: Flattened) -> Inventory:
+    return Inventory(roots_of(method, owner, call), found.reads, gradients=found.uses_gradients)
+
+
+def bound(found: Trace | FirstStep, inventory: Inventory, call: Flattened) -> Binding | FirstStep | None:
+    """None unless what was found holds for the owner of that inventory."""
     if inventory.facts != found.facts:
         return None
     if isinstance(found, FirstStep):

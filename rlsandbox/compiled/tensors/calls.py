@@ -10,11 +10,12 @@ import torch
 
 from rlsandbox.compiled.audits import NotCompilableError
 from rlsandbox.compiled.tensors.auditing import audited_call, eagerly
-from rlsandbox.compiled.tensors.binding import NOT_RUN, Binding, OwnTensors, bound
+from rlsandbox.compiled.tensors.binding import NOT_RUN, Binding, OwnTensors, bound, inventory_for
 from rlsandbox.compiled.tensors.traces import FirstStep, Trace
 from rlsandbox.compiled.tensors.tracing import SideEffectError, trace
 from rlsandbox.compiled.tensors.trees import Flattened
 from rlsandbox.core.errors import EnginesDisagreeError
+from rlsandbox.core.inventory import Inventory
 from rlsandbox.core.traced import Traced, run_by, traced_names
 
 T = TypeVar("T")
@@ -146,21 +147,29 @@ class CompiledMethods:
         method = kind[0]
         if not self._is_worth_tracing(kind):
             return
+        taken_for = None
         for earlier in [each for each in reversed(_traces[kind]) if type(self.owner) in each.reads]:
-            yield self._bind(earlier, method, call)
+            if taken_for != (earlier.reads, earlier.uses_gradients):  # one inventory can rule out many traces
+                inventory = inventory_for(earlier, method, self.owner, call)
+                taken_for = earlier.reads, earlier.uses_gradients
+            if inventory.facts == earlier.facts:
+                yield self._bind(earlier, inventory, method, call)
+                taken_for = None
         for _ in range(2):  # to bind the first may have copied a tensor that shared its memory
             _traces[kind].append(new := trace(method, self.owner, call))
-            yield self._bind(new, method, call)
+            yield self._bind(new, inventory_for(new, method, self.owner, call), method, call)
         raise NotCompilableError(f"its {method.__name__} reads something that changes by itself")
 
     def _is_worth_tracing(self, kind: Any) -> bool:
         method, signature, task, _ = kind
         return self.history.is_worth_tracing(f"{method.__name__} {task}", str(signature))
 
-    def _bind(self, found: Trace | FirstStep, method: Traced, call: Flattened) -> Binding | FirstStep | None:
-        binding = bound(found, method, self.owner, call)
+    def _bind(
+        self, found: Trace | FirstStep, inventory: Inventory, method: Traced, call: Flattened
+    ) -> Binding | FirstStep | None:
+        binding = bound(found, inventory, call)
         if isinstance(binding, Binding) and self._own_tensors.claim(binding.stored_in_place):
-            binding = bound(found, method, self.owner, call)
+            binding = bound(found, inventory_for(found, method, self.owner, call), call)
         return binding if not isinstance(binding, Binding) or binding.read_numbers() else None
 
     def _put_first(self, binding: Binding, bindings: list[Binding], kind: Any) -> None:
