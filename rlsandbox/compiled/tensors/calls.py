@@ -147,14 +147,14 @@ class CompiledMethods:
         method = kind[0]
         if not self._is_worth_tracing(kind):
             return
-        taken_for = None
+        inventories: dict[Any, Inventory] = {}  # one can rule out many traces
         for earlier in [each for each in reversed(_traces[kind]) if type(self.owner) in each.reads]:
-            if taken_for != (earlier.reads, earlier.uses_gradients):  # one inventory can rule out many traces
-                inventory = inventory_for(earlier, method, self.owner, call)
-                taken_for = earlier.reads, earlier.uses_gradients
-            if inventory.facts == earlier.facts:
-                yield self._bind(earlier, inventory, method, call)
-                taken_for = None
+            key = earlier.uses_gradients, *((holder, frozenset(names)) for holder, names in earlier.reads.items())
+            if key not in inventories:
+                inventories[key] = inventory_for(earlier, method, self.owner, call)
+            if inventories[key].facts == earlier.facts:
+                yield self._bind(earlier, inventories[key], method, call)
+                inventories.clear()
         for _ in range(2):  # to bind the first may have copied a tensor that shared its memory
             _traces[kind].append(new := trace(method, self.owner, call))
             yield self._bind(new, inventory_for(new, method, self.owner, call), method, call)
