@@ -14,6 +14,7 @@ from rlsandbox.networks import SharedTrunk
 from rlsandbox.studies.transfer.data_families import Digits
 
 TINY = {"steps": 160, "seeds": 2, "evaluations": 2}
+BARELY = {"arms": "shared", "steps": 2, "seeds": 1, "rates": 0.01, "evaluations": 1, "engine": "reference"}
 CORRIDORS = {"right": GridWorld("S..G", time_limit=9), "left": GridWorld("G..S", time_limit=9)}
 
 
@@ -56,8 +57,8 @@ class LikeDQNPlus(DQN):
 
 
 def test_equal_agents_are_treated_equally_and_a_schedule_keeps_its_shape(tmp_path):
-    def settings(tasks, agent, name, **more):
-        study = TransferStudy(tasks, agent=agent, arms="shared", steps=2, seeds=1, rates=0.01, evaluations=1, **more)
+    def settings(tasks, agent, name):
+        study = TransferStudy(tasks, agent=agent, **BARELY)
         return study.run(tmp_path / name, **QUIET).series[-1].group.identity["settings"]
 
     plus = settings("rooms", DQNPlus(), "plus")
@@ -104,7 +105,7 @@ def test_a_family_leaves_out_the_settings_that_an_own_hook_would_ignore(tmp_path
         def td_loss(self, values, targets):
             return (values - targets).abs()
 
-    study = TransferStudy("rooms", agent=OwnLoss(), arms="shared", steps=2, seeds=1, rates=0.01, evaluations=1)
+    study = TransferStudy("rooms", agent=OwnLoss(), **BARELY)
     settings = study.run(tmp_path, **QUIET).series[-1].group.identity["settings"]
     assert (settings["loss"], settings["batch_size"]) == ("squared", 32)
 
