@@ -89,5 +89,5 @@ def _is_private(folder: Path) -> bool:
 
 
 @functools.cache
-def compile_loops(function: FunctionT) -> FunctionT:
-    return cached_njit(boundscheck=True)(function)
+def compile_loops(function: FunctionT, checks_indices: bool = True) -> FunctionT:
+    return cached_njit(boundscheck=checks_indices)(function)

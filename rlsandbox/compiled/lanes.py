@@ -23,8 +23,8 @@ from rlsandbox.compiled.methods.kernels import kernel_for
 from rlsandbox.compiled.methods.layout import Layout
 from rlsandbox.compiled.methods.slots import Slots
 from rlsandbox.compiled.methods.view import view_at
+from rlsandbox.compiled.watch import KeptInventory
 from rlsandbox.core.errors import EnginesDisagreeError, NonFiniteError
-from rlsandbox.core.inventory import Inventory
 from rlsandbox.core.snapshot import Snapshot
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs import trust
@@ -69,6 +69,7 @@ class CompiledLane:
         except NotCompilableError as error:
             raise NotCompilableError(f"in {type(env.unwrapped).__name__}, {error}") from None
         self.has_users_code, self._reads = layouts[0].has_users_code, layouts[0].reads()
+        self._parts = KeptInventory()
         self._slots = Slots(layouts[0], simulator), Slots(layouts[1], self._mirror)
 
     @contextlib.contextmanager
@@ -95,7 +96,7 @@ class CompiledLane:
             {} if self._twin else {"env": self.driver.simulator}
         )
         reads = self._reads | {type(self._encoder): {"note"}, type(self._mirror): {"has_left_bounds"}}
-        return EnvSnapshot(self.driver, self._twin, Snapshot(Inventory(roots, reads), draws=False))
+        return EnvSnapshot(self.driver, self._twin, Snapshot(self._parts.of(roots, reads), draws=False))
 
 
 class LaneForPython:

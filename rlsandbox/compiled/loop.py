@@ -14,6 +14,7 @@ from rlsandbox.agents.schedules import Schedule
 from rlsandbox.compiled.audits import AUDIT_STEPS, TRIAL_STEPS, NotCompilableError, Together, audit, next_audit
 from rlsandbox.compiled.lanes import CompiledLane, LaneForPython, PythonLane
 from rlsandbox.compiled.steps import CompiledSteps
+from rlsandbox.compiled.watch import KeptInventory
 from rlsandbox.core.errors import EnginesDisagreeError, InputError, NonFiniteError
 from rlsandbox.core.inventory import Inventory
 from rlsandbox.core.snapshot import Snapshot
@@ -47,6 +48,7 @@ class CompiledLoop(PythonLoop):
     def __init__(self, agent: Agent, envs: Sequence[Driver], budget: Budget) -> None:
         super().__init__(agent, envs, budget)
         self._steps: CompiledSteps | None = None
+        self._own_parts, self._agents_parts = KeptInventory(), KeptInventory()
         self.steps()
 
     def steps(self) -> CompiledSteps | None:
@@ -119,14 +121,15 @@ class CompiledLoop(PythonLoop):
     def _snapshot(self) -> Together:
         assert self._steps
         reads = {type(self): {"step", "episode", "episodes", "tasks"}, EpisodeLog: {"_count"}}
-        own = Snapshot(Inventory({"loop": self}, reads | {TaskInProgress: {"state", "episode_length"}}), draws=False)
+        reads[TaskInProgress] = {"state", "episode_length"}
+        own = Snapshot(self._own_parts.of({"loop": self}, reads), draws=False)
         envs = [lane.snapshot() for lane in self._steps.lanes if isinstance(lane, CompiledLane)]
         return Together(*envs, own, self._snapshot_of_agent(self._steps))
 
     def _snapshot_of_agent(self, steps: CompiledSteps) -> Snapshot:
         reads = steps.agent.layout.reads()
         reads[type(self.agent)] |= {*self.agent._schedules}
-        return Snapshot(Inventory({"self": self.agent}, reads), draws=False)
+        return Snapshot(self._agents_parts.of({"self": self.agent}, reads), draws=False)
 
 
 class LoopWithPrograms(CompiledLoop):

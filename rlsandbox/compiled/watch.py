@@ -3,14 +3,14 @@
 import gc
 import operator
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numba.core import types
 
 from rlsandbox.compiled.caches import cached_njit
-from rlsandbox.core.inventory import ABSENT, Inventory
+from rlsandbox.core.inventory import ABSENT, Inventory, Reads
 
 _size_of = types.ExternalFunction("PyObject_Size", types.intp(types.intp))
 _entry_of = types.ExternalFunction("PyDict_GetItem", types.intp(types.intp, types.intp))
@@ -53,6 +53,19 @@ class Watch:
             and not (self._sets and any(each != old for each, old in self._sets))
             and not (self._arrays and any(array.tobytes() != old for array, old in self._arrays))
         )
+
+
+class KeptInventory:
+    """A short run takes dozens of snapshots of the same objects, and to list them takes longer than to copy them."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[object, Inventory, Watch] | None = None
+
+    def of(self, roots: Mapping[str, object], reads: Reads) -> Inventory:
+        asked = [(name, id(root)) for name, root in roots.items()], reads
+        if self._kept is None or self._kept[0] != asked or not self._kept[2].is_unchanged():
+            self._kept = asked, (inventory := Inventory(roots, reads)), Watch(inventory)
+        return self._kept[1]
 
 
 class _TensorWatch:

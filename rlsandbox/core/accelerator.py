@@ -32,7 +32,7 @@ def _engine_or_cause() -> ModuleType | str:
         return f"{_NAME} cannot be imported ({type(error).__name__}: {first_line})"
 
 
-def lazy_njit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def lazy_njit(function: Callable[_Arguments, _Result], *, checks_indices: bool = True) -> Callable[_Arguments, _Result]:
     """For plain loops over arrays: compiled as they stand at their first call, if they can be.
 
     A call that fails is repeated in Python, so the function must not raise once it has changed its arguments.
@@ -44,7 +44,7 @@ def lazy_njit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
         nonlocal quickest
         if quickest is not function and (engine := accelerator()):
             with contextlib.suppress(Exception):  # Numba raises more than its own errors at code that it does not know
-                quickest = quickest or engine.compile_loops(function)
+                quickest = quickest or engine.compile_loops(function, checks_indices)
                 return quickest(*arguments, **keywords)
         result = function(*arguments, **keywords)
         quickest = function  # Python has managed, so the fault was the compiler's

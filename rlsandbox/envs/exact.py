@@ -1,5 +1,7 @@
 """Exact expected returns of a finite MDP within a horizon, by dynamic programming."""
 
+import functools
+
 import numpy as np
 
 from rlsandbox.core.accelerator import lazy_njit
@@ -92,7 +94,8 @@ def _values(
     return _backward_induction(rewards, *edges, np.full(len(chances), final_value), horizon)
 
 
-@lazy_njit  # a run is evaluated many times, and each sweeps the table once for each step of the horizon
+# Each of a run's evaluations sweeps the table once for each step of the horizon. A table has checked its own indices.
+@functools.partial(lazy_njit, checks_indices=False)
 def _backward_induction(
     rewards: np.ndarray,
     choices: np.ndarray,

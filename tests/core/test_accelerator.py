@@ -89,7 +89,7 @@ def test_a_loop_that_numba_cannot_compile_runs_in_python(cache):
 
 def test_a_compiler_that_fails_is_asked_once_and_a_loops_own_error_is_raised(monkeypatch):
     asked = []
-    engine = SimpleNamespace(compile_loops=lambda function: asked.append(function) or full_disk())
+    engine = SimpleNamespace(compile_loops=lambda function, _: asked.append(function) or full_disk())
     monkeypatch.setattr(accelerator, "accelerator", lambda: engine)
     quick = accelerator.lazy_njit(doubled)
     assert (quick(1), quick(2), asked) == (2, 4, [doubled])
