@@ -28,7 +28,7 @@ import numpy as np
 from rlsandbox import Experiment, Linear, train
 from rlsandbox.agents import Agent, QLearning, Sarsa, TileSarsa
 
-REPEATS = int(os.environ.get("REPEATS", 5))
+REPEATS = int(os.environ.get("REPEATS", 3))
 SAME: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 64, "train_freq": 4, "learning_starts": 100}
 SAME |= {"buffer_size": 100_000, "target_update_interval": 500, "max_grad_norm": 10}
 OURS: dict[str, Any] = {"epsilon": Linear(1, 0.05, 0.1)}  # Stable-Baselines3's default
@@ -146,7 +146,7 @@ def seeds() -> None:
     for name, options in rows.items():
         ours = functools.partial(command, *options, "--workers=2")
         ours("--steps=6000", "--seeds=2")
-        for _ in range(min(REPEATS, 3)):
+        for _ in range(REPEATS):
             our, their = seconds(ours, "--steps=100000", "--seeds=30"), seconds(theirs, 100_000)
             print(f"30 seeds of {name}: {our:.1f} s. One of theirs: {their:.1f} s. {our / their:.2f}", flush=True)
 
