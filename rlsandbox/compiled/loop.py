@@ -185,7 +185,7 @@ class LoopWithPrograms(CompiledLoop):
                     self.methods.call_for_audits()
 
     def steps_have_users_code(self) -> bool:
-        """Among what Numba has compiled."""
+        """Whether Numba has compiled any of the user's methods, in the agent or in an env."""
         parts = (steps.agent.layout, *steps.lanes) if (steps := self.steps()) else self._lanes_for_python.values()
         return any(each.has_users_code for each in parts)
 
@@ -257,7 +257,7 @@ class LoopWithPrograms(CompiledLoop):
 
 
 def _is_given_code(agent: Agent) -> bool:
-    """As a setting, such as a class for `sharing`."""
+    """Whether a setting holds code, such as a class for `sharing`."""
     return any(callable(each) and not isinstance(each, Schedule) for each in agent.settings().values())
 
 

@@ -35,9 +35,13 @@ class Fitter:
         *,
         learning_rate: float = 1e-3,
         weight_decay: float = 0.0,
-        kinds: Sequence[Hashable] | None = None,
+        task_sizes: Sequence[Hashable] | None = None,
     ) -> None:
-        """`kinds` is for a stock network, which has no modes and treats each row apart. See `routes_of`."""
+        """`task_sizes` holds each task's input shape and number of outputs. Give it only for a built-in network.
+
+        Such a network has no modes and treats each row apart, so its batches can be padded, and tasks of equal
+        sizes can share a program.
+        """
         self.network, self.embeddings = network, Embeddings() if embeddings is None else embeddings
         adam = functools.partial(torch.optim.AdamW, lr=learning_rate, weight_decay=weight_decay, fused=True)
         self.learner = Learner(network, n_tasks, balance, adam, list(self.embeddings.parameters()))
@@ -46,8 +50,8 @@ class Fitter:
         for table in self._shapes.keys() & self.embeddings.parameters():  # separate networks know different categories
             self._shapes[table] = rounded_up(len(table)), table.shape[1]
         self.steps = Steps(self._shapes.values(), adam)
-        self.is_stock = kinds is not None and is_stock(network, "SharedTrunk.forward")
-        self._kinds = kinds if kinds and self.is_stock else range(n_tasks)
+        self.is_stock = task_sizes is not None and is_stock(network, "SharedTrunk.forward")
+        self._task_sizes = task_sizes if task_sizes and self.is_stock else range(n_tasks)
         self._buffers, self._total, self._norm = BatchBuffers(pads=self.is_stock), np.zeros(1), np.zeros(1)
         self._routes: list[Route] = []
         self._learning_rate = learning_rate
@@ -67,7 +71,9 @@ class Fitter:
             embeddings = Embeddings(map(copy.copy, self.embeddings))
             for table in embeddings:
                 table.num_embeddings = len(table.weight)  # type: ignore[arg-type, assignment]
-            self._routes = routes_of([self._path(task, embeddings) for task in range(len(self._kinds))], self._kinds)
+            self._routes = routes_of(
+                [self._path(task, embeddings) for task in range(len(self._task_sizes))], self._task_sizes
+            )
             yield
 
     def measure(self, task: int, rows: Rows) -> float:

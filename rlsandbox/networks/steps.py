@@ -25,11 +25,11 @@ class Route(NamedTuple):
     gradients: dict[str, Tensor]
 
 
-def routes_of(paths: Sequence[nn.Module], kinds: Sequence[Hashable]) -> list[Route]:
-    """Tasks of one kind differ only in their own parameters. They borrow one path, so that one program serves all."""
+def routes_of(paths: Sequence[nn.Module], task_sizes: Sequence[Hashable]) -> list[Route]:
+    """Tasks of equal sizes differ only in their own parameters. They borrow one path, so that one program serves."""
     parameters, members = [dict(path.named_parameters()) for path in paths], defaultdict(list)
-    for task, kind in enumerate(kinds):
-        members[kind].append(task)
+    for task, sizes in enumerate(task_sizes):
+        members[sizes].append(task)
     routes = [Route(path, {}, {}) for path in paths]
     for tasks in members.values():
         first = parameters[tasks[0]]
@@ -42,7 +42,7 @@ def routes_of(paths: Sequence[nn.Module], kinds: Sequence[Hashable]) -> list[Rou
 
 
 def rounded_up(count: int) -> int:
-    """To one of a few sizes, at most a quarter larger, since each size is compiled apart."""
+    """To 64, or else by at most a quarter, so that few sizes occur. Each size is compiled apart."""
     step = 1 << max(0, count.bit_length() - 3)
     return max(64, math.ceil(count / step) * step)
 
@@ -63,7 +63,7 @@ class Steps:
 
     @contextlib.contextmanager
     def holding(self, shapes: Mapping[nn.Parameter, Shape]) -> Iterator[None]:
-        """In this block the parameters and their gradients lie in its own. Rows of zeros fill up their `shapes`."""
+        """In this block each parameter is a view of `whole`, padded with rows of zeros to its entry in `shapes`."""
         start, own_parts = 0, {}
         for parameter, shape in shapes.items():
             own_parts[parameter] = self.whole.data[start : start + parameter.numel()].view_as(parameter)

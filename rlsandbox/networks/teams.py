@@ -47,7 +47,7 @@ class Team:
         shapes, outputs = [each.shape for each in self.codings.values()], [labels[name].n_outputs for name in splits]
         self.network = _new_network(settings, sharing, shapes, outputs).eval()
         is_stock = settings.trunk is None and isinstance(sharing, str)
-        self._kinds = list(zip(shapes, outputs, strict=True)) if is_stock else None
+        self._task_sizes = list(zip(shapes, outputs, strict=True)) if is_stock else None
         self.embeddings.requires_grad_(not (settings.frozen and settings.pretrained))
 
     @torch.enable_grad()
@@ -70,7 +70,7 @@ class Team:
         fit = functools.partial(fit_network, training=training, validation=validation, rng=rng)
         rates: dict[str, Any] = {"learning_rate": float(settings.learning_rate), "weight_decay": float(weight_decay)}
         new_fitter = functools.partial(
-            Fitter, self.network, len(rows), balance, self.embeddings, **rates, kinds=self._kinds
+            Fitter, self.network, len(rows), balance, self.embeddings, **rates, task_sizes=self._task_sizes
         )
         fitter, engine = new_fitter(), accelerator()
         methods = engine.methods_of(fitter.steps, is_repeated=fitter.is_stock) if engine else None

@@ -1,25 +1,30 @@
 """What layers hold outside their `state_dict`, such as a noise scale that a hook anneals."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 
+def named_layers(attributes: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each module in the networks among `attributes`, with its dotted name."""
+    torch = sys.modules.get("torch")  # no module exists unless someone has imported torch
+    for root, network in attributes.items():
+        if torch and isinstance(network, torch.nn.Module):
+            yield from network.named_modules(prefix=root)
+
+
 def loose_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     """The numbers, arrays and unregistered tensors in the modules among `attributes`, by their dotted names."""
-    torch = sys.modules.get("torch")  # no module exists unless someone has imported torch
     found = {}
-    for root, network in attributes.items():
-        for path, module in (
-            network.named_modules(prefix=root) if torch and isinstance(network, torch.nn.Module) else ()
-        ):
-            unsaved_buffers = {name: module._buffers[name] for name in sorted(module._non_persistent_buffers_set)}
-            for name, value in (vars(module) | unsaved_buffers).items():
-                is_plain_tensor = torch and isinstance(value, torch.Tensor) and value.grad_fn is None
-                is_number = isinstance(value, int | float | np.number) and name != "training"
-                if is_plain_tensor or is_number or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
-                    found[f"{path}.{name}"] = value
+    for path, module in named_layers(attributes):
+        unsaved_buffers = {name: module._buffers[name] for name in sorted(module._non_persistent_buffers_set)}
+        for name, value in (vars(module) | unsaved_buffers).items():
+            is_plain_tensor = isinstance(value, sys.modules["torch"].Tensor) and value.grad_fn is None
+            is_number = isinstance(value, int | float | np.number) and name != "training"
+            if is_plain_tensor or is_number or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+                found[f"{path}.{name}"] = value
     return found
 
 

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from rlsandbox.records.layer_state import named_layers
+
 
 def layers_of(attributes: dict[str, Any]) -> dict[str, str]:
     """What decides each layer's outputs besides its numbers, by its dotted name."""
@@ -41,13 +43,10 @@ def training_parts_of(attributes: dict[str, Any]) -> dict[str, str]:
 
 
 def _layers(attributes: dict[str, Any]) -> Iterable[tuple[str, Any]]:
-    """But for lazy ones, which turn into others by themselves."""
-    torch = sys.modules.get("torch")  # no module exists unless someone has imported torch
-    for root, network in attributes.items():
-        if torch and isinstance(network, torch.nn.Module):
-            for path, layer in network.named_modules(prefix=root):
-                if not isinstance(layer, torch.nn.modules.lazy.LazyModuleMixin):
-                    yield path, layer
+    """Lazy layers are left out, since they turn into others by themselves."""
+    for path, layer in named_layers(attributes):
+        if not isinstance(layer, sys.modules["torch"].nn.modules.lazy.LazyModuleMixin):
+            yield path, layer
 
 
 def _name(value: object) -> str:

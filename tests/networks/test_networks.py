@@ -59,8 +59,8 @@ def test_a_compiled_padded_update_is_plain_pytorchs(sharing, tasks, hidden, embe
     )
     network.trunk.requires_grad_(not frozen)
     embeddings = Embeddings(nn.Embedding(4, 3) for _ in range(embedded))
-    balance, kinds = rng.uniform(0.5, 2, len(tasks)).tolist(), list(zip(shapes, outputs, strict=True))
-    fitter = Fitter(network, len(tasks), balance, embeddings, learning_rate=0.01, weight_decay=decay, kinds=kinds)
+    balance, sizes = rng.uniform(0.5, 2, len(tasks)).tolist(), list(zip(shapes, outputs, strict=True))
+    fitter = Fitter(network, len(tasks), balance, embeddings, learning_rate=0.01, weight_decay=decay, task_sizes=sizes)
     plain, tables = copy.deepcopy(network), copy.deepcopy(embeddings)
     ours, theirs = fitter.learner.parameters, [*plain.parameters(), *tables.parameters()]
     optimizer, telling = torch.optim.AdamW(theirs, 0.01, weight_decay=decay), True
@@ -102,7 +102,7 @@ def test_tasks_that_borrow_a_path_each_move_their_own_head_alone():
     network.heads[1].bias.requires_grad_(False)
     for head, bias in zip(network.heads, (1, 2, 3), strict=True):
         head.load_state_dict({"weight": torch.zeros(1, 4), "bias": torch.tensor([bias])})
-    fitter, training = Fitter(network, 3, learning_rate=0.5, kinds="aaa"), [batch_of([[0]], [10])] * 3
+    fitter, training = Fitter(network, 3, learning_rate=0.5, task_sizes=[((1,), 1)] * 3), [batch_of([[0]], [10])] * 3
     with fitter.fitting(), (methods := RepeatedMethods(fitter.steps)).at_work():
         assert [fitter.measure(task, training[task]) for task in (0, 1, 2, 0)] == [81, 64, 49, 81]
         fitter.update(training, [TaskBatch(task, np.arange(1)) for task in (1, 2)])
