@@ -35,6 +35,9 @@ class Reinforce(Agent):
     def greedy(self, state: np.ndarray) -> int:
         return self.best_action(state, np.zeros(self.n_actions))
 
+    def score_module(self) -> nn.Module:
+        return nn.Sequential(nn.Flatten(), self.policy)
+
     def best_action(self, state: np.ndarray, scores: np.ndarray) -> int:
         self.add_preferences(state, self.action_mask, scores)
         return int(scores.argmax())

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from gymnasium import Space
@@ -14,6 +14,7 @@ from gymnasium.spaces import Discrete
 
 from rlsandbox.agents.configurable import Configurable
 from rlsandbox.agents.readings import EnvReading
+from rlsandbox.agents.scalers import Scaler
 from rlsandbox.agents.settings import Learned
 from rlsandbox.agents.state import (
     capture_state,
@@ -29,6 +30,12 @@ from rlsandbox.envs.driver import Latest
 from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.masks import checked_mask, mask_size
 from rlsandbox.envs.normalisation import Statistics
+from rlsandbox.envs.scaling import Scaling
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from rlsandbox.agents.deep.replay import Replay
 
 AgentT = TypeVar("AgentT", bound="Agent")
 
@@ -53,8 +60,10 @@ class Agent(Configurable, ABC):
     trained_by: ClassVar[str] = ""
     """Set where another library's loop does the training."""
     mask_hint: ClassVar[str] = "self.action_mask"
-    not_saved: ClassVar[frozenset[str]] = frozenset({"spaces", "encoders", "latest_by_task", "_layers_as_built"})
-    """Attributes that follow from the settings and the spaces."""
+    not_saved: ClassVar[frozenset[str]] = frozenset(
+        {"spaces", "encoders", "input_scalings", "latest_by_task", "_layers_as_built"}
+    )
+    """Attributes that `attach` makes."""
     rehearsal_caps: ClassVar[Mapping[str, int]] = MappingProxyType({})
     """The highest values of settings at which a few dozen made-up steps are cheap and reach every hook."""
 
@@ -66,7 +75,11 @@ class Agent(Configurable, ABC):
     """For each task, those of the `NormalizeObservation` that it learned under."""
     world_seeds: Learned[tuple[int, ...]] = ()
     """For each task, what set up the `Simulator` that it learned on."""
+    _longest_episodes: Learned[tuple[int, ...]] = ()
+    """For each task, the steps of the longest episode that it has finished in training."""
     latest_by_task: Learned[list[Latest]]
+    input_scalings: Learned[tuple[Scaling, ...]] = ()
+    """Those that `scaler` gave in `attach`, in order."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -98,7 +111,11 @@ class Agent(Configurable, ABC):
 
     def make_encoder(self, observations: Space[Any]) -> Callable[[Any], Any]:
         """How observations become states: by default, flat float32 arrays with discrete parts one-hot."""
-        return ArrayEncoder(observations, stretch=False, compact=False)
+        return ArrayEncoder(observations, compact=False)
+
+    def score_module(self) -> "nn.Module | None":
+        """For `as_module`, where `greedy` is your own: from a batch of states to a score for each action."""
+        return None
 
     # For users
 
@@ -132,15 +149,30 @@ class Agent(Configurable, ABC):
         return int(self.rng.random() * count)
 
     def predict(
-        self, observation: Any, task: int = 0, *, action_mask: Any = None, info: Mapping[str, Any] | None = None
+        self,
+        observation: Any,
+        task: int | None = None,
+        *,
+        action_mask: Any = None,
+        info: Mapping[str, Any] | None = None,
     ) -> Any:
         """The greedy action, in the env's own values. Hooks read `info`, and a mask in it holds too."""
-        self.require_trained()
-        self.task = task
+        self.task = task = self.checked_task(task)
         if action_mask is None and info is None:
             return self.env_action(observation)
         with self.with_mask_and_info(task, action_mask, info):
             return self.env_action(observation)
+
+    def encode(self, observation: Any, task: int | None = None) -> Any:
+        """The state that hooks get for one of the env's observations."""
+        task = self.checked_task(task)
+        return self.encoders[task](observation)
+
+    def as_module(self, task: int | None = None) -> "nn.Module":
+        """The greedy policy as a module of its own, from a batch of the env's observations to their actions."""
+        from rlsandbox.agents.exporting.policy import as_module
+
+        return as_module(self, self.checked_task(task))
 
     def replace(self, **settings: Any) -> Self:
         """An untrained agent like this one, with some settings changed."""
@@ -176,8 +208,8 @@ class Agent(Configurable, ABC):
 
     # For loops and studies
 
-    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
-        """Fit an untrained agent to its envs."""
+    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator, scaler: Scaler | None = None) -> None:
+        """Fit an untrained agent to its envs. An agent that scales its inputs has them scaled by `scaler`."""
         if len(spaces) > 1 and not self.multi_task:
             raise InputError(f"{self.name} learns one env at a time. To share a trunk between envs, use DQN.")
         try:
@@ -187,7 +219,11 @@ class Agent(Configurable, ABC):
             self.latest_by_task = [Latest() for _ in spaces]
             copy_state_from_class(self)
             self.follow_schedules()
-            self.encoders = [self.make_encoder(task.observations) for task in spaces]
+            self.encoders = []
+            for index, task in enumerate(spaces):
+                self.task = index
+                self.encoders.append(self.make_encoder(task.observations))
+            self.task = 0
             self.setup()
             note_what_setup_made(self)
         except InputError as error:
@@ -273,6 +309,10 @@ class Agent(Configurable, ABC):
     def start_training(self) -> None:
         """Get ready to train, from a new episode."""
 
+    def replay_of(self, task: int) -> "Replay | None":
+        """The steps that it has stored from that task's env, if it stores any."""
+        return None
+
     def adopt_changes(self) -> None:
         """What the loop calls after a periodic method, which may have replaced anything."""
 
@@ -293,6 +333,16 @@ class Agent(Configurable, ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         restore_state(self, state)
+
+    def checked_task(self, task: int | None) -> int:
+        """The task that a user means. Among several, a guess would play with the wrong head."""
+        self.require_trained()
+        count = len(self.spaces)
+        if task is None and count > 1:
+            raise InputError(f"this {self.name} has learned {count} tasks. Say which one, from task=0 to {count - 1}.")
+        if task is not None and not 0 <= task < count:
+            raise InputError(f"no task {task}: this {self.name} has tasks 0 to {count - 1}.")
+        return task or 0
 
     def require_trained(self) -> None:
         if not self.spaces:

@@ -6,6 +6,8 @@ from rlsandbox.agents.base import Agent
 from rlsandbox.agents.readings import Reading
 from rlsandbox.agents.settings import settings_of
 from rlsandbox.agents.tabular.table import TabularAgent
+from rlsandbox.envs.encoders import ArrayEncoder
+from rlsandbox.envs.scaling import Scaling
 from rlsandbox.records.snapshots import capture, restore
 
 
@@ -13,6 +15,23 @@ def settings_from_format_1(settings: dict[str, Any], kind: type[Agent]) -> dict[
     """Its network was built for the states of that time."""
     has_a_network = "detect_images" in settings_of(kind)
     return {"detect_images": False} | settings if has_a_network else settings
+
+
+def settings_from_format_2(settings: dict[str, Any], kind: type[Agent]) -> dict[str, Any]:
+    """No stock trunk had a LayerNorm."""
+    return {"layer_norms": 0} | settings if "layer_norms" in settings_of(kind) else settings
+
+
+def scaling_of_format_2(encoder: ArrayEncoder, *_: object) -> Scaling:
+    """Formats 1 and 2 stretched each float dimension narrower than 2 to [-1, 1], except in a lone image."""
+    scaling = Scaling.none(encoder.size)
+    for piece, place in zip(encoder.pieces, encoder.places, strict=True):
+        if not piece.part.is_whole and len(encoder.shape) == 1:
+            low, high = piece.part.low, piece.part.high
+            narrow = (low < high) & (high < low + 2)
+            scaling.centre[place][narrow] = (high[narrow] + low[narrow]) / 2
+            scaling.scale[place][narrow] = 2 / (high[narrow] - low[narrow])
+    return scaling
 
 
 def from_format_1(state: dict[str, Any], agent: Agent) -> dict[str, Any]:

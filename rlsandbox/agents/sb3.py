@@ -14,6 +14,7 @@ from pydantic import Field
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.her import HerReplayBuffer
+from torch import nn
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.deep.replay import Replay
@@ -28,6 +29,7 @@ from rlsandbox.records.snapshots import capture, restore
 
 _SET_BY_US = {"env", "seed", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"}
 _READ_BY_US = ("action_masks", "detect_images")
+_FROM_THE_LOOP = ("observation_statistics", "world_seeds", "_longest_episodes")
 _TAKE_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf"}
 _HOLD_STEPS = {"buffer_size": "a replay buffer", "n_steps": "a rollout", "batch_size": "a batch"}
 _BOUNDS: dict[str, Any] = {
@@ -157,6 +159,12 @@ class SB3(Agent):
         action, self.memory = self.model.predict(state, self.memory, deterministic=True, **mask)
         return self.to_env_action(action)
 
+    def as_module(self, task: int | None = None) -> nn.Module:
+        from rlsandbox.agents.exporting.sb3 import as_module
+
+        self.checked_task(task)
+        return as_module(self)
+
     def with_mask_and_info(self, task: int, action_mask: Any, info: Mapping[str, Any] | None) -> Any:
         if action_mask is not None:
             self._require_maskable()
@@ -204,12 +212,12 @@ class SB3(Agent):
         model = self.model
         tensors = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
         state = {"parameters": model.get_parameters(), "tensors": tensors} | ({"memory": self.memory} if exact else {})
-        state["observation_statistics"] = self.observation_statistics
+        state |= {name: getattr(self, name) for name in _FROM_THE_LOOP}
         return {name: capture(value, self.name) for name, value in state.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._was_loaded = True
-        self.observation_statistics = restore(state.get("observation_statistics", ()))
+        vars(self).update({name: restore(state.get(name, ())) for name in _FROM_THE_LOOP})
         self._model.set_parameters(restore(state["parameters"]), device=self._model.device)
         for name, tensor in restore(state["tensors"]).items():
             if tensor is not None:
@@ -226,7 +234,7 @@ class SB3(Agent):
 
     def _validate(self, name: str, value: Any) -> Any:
         default = self._defaults[name]
-        hint = _BOUNDS.get(name) or (type(default) if isinstance(default, bool | int | float) else None)
+        hint = _BOUNDS.get(name) or _kind_of(self._algorithm, name, default)
         if name == "train_freq" and isinstance(value, list | tuple):  # such as (1, "episode")
             return tuple(value)
         if name == "policy_kwargs" and isinstance(value, dict):
@@ -268,6 +276,14 @@ def _defaults_of(algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
         "policy": None,
         "device": "cpu",
     }
+
+
+def _kind_of(algorithm: type[BaseAlgorithm], name: str, default: Any) -> type | None:
+    """That of its default, unless it is declared a float and its default is written as a whole number."""
+    declared = [inspect.signature(base).parameters.get(name) for base in algorithm.__mro__]
+    if any(each and each.annotation in (float, "float") for each in declared):
+        return float
+    return type(default) if isinstance(default, bool | int | float) else None
 
 
 def _widths(net_arch: Any) -> list[Any]:

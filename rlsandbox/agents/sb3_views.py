@@ -23,7 +23,7 @@ def suits_cnn(space: Space[Any]) -> bool:
 
 class ArrayView(ArrayEncoder):
     def __init__(self, space: Space[Any], *, codes: bool, has_cnn: bool) -> None:
-        super().__init__(space, stretch=False, codes=codes)
+        super().__init__(space, codes=codes)
         is_pixels = len(self.shape) == 3 and is_image_space(space)
         self.space = space if is_pixels else spaces.Box(-np.inf, np.inf, self.shape, np.float32)
         self._reader = "a CNN" if has_cnn else "an MLP"
@@ -51,7 +51,7 @@ class DictView:
             if is_known and not is_small_image:
                 self._readers[key], self.space[key] = _Checked(Part(inner, (key,))), inner
             elif parts_of(inner):
-                self._readers[key] = flat = ArrayEncoder(spaces.Dict({key: inner}), stretch=False, codes=True)
+                self._readers[key] = flat = ArrayEncoder(spaces.Dict({key: inner}), codes=True)
                 self.space[key] = spaces.Box(-np.inf, np.inf, flat.shape, np.float32)
 
     def __call__(self, observation: Any) -> dict[str, np.ndarray]:

@@ -8,11 +8,20 @@ import numpy as np
 
 from rlsandbox import agents
 from rlsandbox.agents.base import Agent, TaskSpaces
-from rlsandbox.agents.migrations import from_format_1, from_format_2, settings_from_format_1
+from rlsandbox.agents.migrations import (
+    from_format_1,
+    from_format_2,
+    scaling_of_format_2,
+    settings_from_format_1,
+    settings_from_format_2,
+)
+from rlsandbox.agents.scalers import Scaler
 from rlsandbox.agents.schedules import Schedule
 from rlsandbox.core.errors import InputError
 from rlsandbox.core.plain import as_plain, concealed, holds_object
 from rlsandbox.core.randomness import GlobalRandomness
+from rlsandbox.envs.encoders import ArrayEncoder
+from rlsandbox.envs.scaling import Scaling
 from rlsandbox.envs.spaces import space_from_tree, space_to_tree
 from rlsandbox.records.archive import read_with_version, write_archive
 
@@ -30,6 +39,7 @@ def save_agent(agent: Agent, path: Path) -> None:
         "built_in": type(agent).__name__ in agents.__all__ and getattr(agents, type(agent).__name__) is type(agent),
         "settings": plain_settings(agent),
         "spaces": [[space_to_tree(space) for space in task] for task in agent.spaces],
+        "input_scalings": [list(scaling) for scaling in agent.input_scalings],
         "state": agent.state_dict(),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +65,8 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
             chosen[name] = at_hand[name]
         elif name not in settings and {name: value} != concealed({name: as_plain(getattr(kind, name, None))}):
             raise InputError(f"{path} cannot hold the setting {name!r}. Pass it: load_agent(path, {name}=...).")
-    chosen = (settings_from_format_1(chosen, kind) if version == 1 else chosen) | settings
+    chosen = settings_from_format_1(chosen, kind) if version == 1 else chosen
+    chosen = (settings_from_format_2(chosen, kind) if version < 3 else chosen) | settings
     agent = kind(**chosen)
     try:
         return _filled(agent, path, content, version, settings)
@@ -74,7 +85,8 @@ def load_agent(path: str | Path, agent_class: type[Agent] | Agent | None = None,
 def _filled(agent: Agent, path: str | Path, content: dict[str, Any], version: int, settings: dict[str, Any]) -> Agent:
     spaces = [TaskSpaces(*map(space_from_tree, task)) for task in content["spaces"]]
     with GlobalRandomness(0):
-        agent.attach(spaces, np.random.default_rng(0))
+        scaler = _saved_scaler(content["input_scalings"]) if version > 2 else scaling_of_format_2
+        agent.attach(spaces, np.random.default_rng(0), scaler)
     state = from_format_1(content["state"], agent) if version == 1 else content["state"]
     state = from_format_2(state) if version < 3 else state
     if settings.keys() & agent.fixed_after_setup - {"device"}:
@@ -85,6 +97,17 @@ def _filled(agent: Agent, path: str | Path, content: dict[str, Any], version: in
         raise InputError(f"{path} does not fit the network that {agent.name} builds now: {error}") from error
     agent.follow_schedules()
     return agent
+
+
+def _saved_scaler(saved: list[list[np.ndarray]]) -> Scaler:
+    left = iter(saved)
+
+    def scaler(encoder: ArrayEncoder, *_: object) -> Scaling:
+        if (arrays := next(left, None)) is None or len(arrays[0]) != encoder.size:
+            raise InputError("it was saved with other inputs. Load it with the same settings and class.")
+        return Scaling(*arrays)
+
+    return scaler
 
 
 def _class_for(path: str | Path, content: dict[str, Any], given: type[Agent] | Agent | None) -> type[Agent]:

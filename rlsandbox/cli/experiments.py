@@ -30,8 +30,12 @@ def run(
     evaluations: Annotated[str, typer.Option(metavar="N", help="Evaluations after the first.")] = "20",
     eval_episodes: options.EvalEpisodes = None,
     eval_cap: Annotated[
-        str, typer.Option(metavar="N", help="Steps in an evaluation episode without a time limit.")
-    ] = "1000",
+        str | None,
+        typer.Option(
+            metavar="N",
+            help="Steps in an evaluation episode without a time limit. Default: 1000, or twice training's longest.",
+        ),
+    ] = None,
     eval_env: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Evaluate on this env. Give one, or one for each --env.")
     ] = None,
@@ -76,7 +80,7 @@ def run(
         engine=engine,  # type: ignore[arg-type]
         evaluations=options.value_of(evaluations),
         eval_episodes=options.count("--eval-episodes", eval_episodes),
-        eval_cap=options.value_of(eval_cap),
+        eval_cap=None if eval_cap is None else options.value_of(eval_cap),
         eval_env=eval_sources,
         keep=keep,  # type: ignore[arg-type]
     )

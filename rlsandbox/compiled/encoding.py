@@ -18,6 +18,7 @@ from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.encoders import ArrayEncoder, IndexEncoder
 from rlsandbox.envs.parts import parts_of
+from rlsandbox.envs.scaling import Scaling
 from rlsandbox.envs.tiles import TileEncoder
 
 
@@ -128,8 +129,8 @@ class _Tiles(_OfValues):
 class _Inputs(_OfValues):
     def __init__(self, encoder: ArrayEncoder, space: Space[Any], state: np.ndarray) -> None:
         super().__init__(space, state)
-        self.hot_places, (centre, scale) = encoder.hot_places, encoder.stretch
-        self.centre, self.scale = centre.reshape(-1), scale.reshape(-1)
+        self.hot_places = encoder.hot_places
+        self.centre, self.scale, self.limit = encoder.scaling or Scaling.none(encoder.size)
 
     def encode(self, observation: Any) -> None:
         self.read(observation)
@@ -139,8 +140,10 @@ class _Inputs(_OfValues):
                 self.state[self.hot_places[index] + int(value)] = 1
         else:
             for index, value in enumerate(self.values):
-                self.state[index] = value  # first, so that it is rounded as the state is
-                self.state[index] = (self.state[index] - self.centre[index]) * self.scale[index]
+                scaled, limit = (value - self.centre[index]) * self.scale[index], self.limit[index]
+                if abs(scaled) > limit:
+                    scaled = math.copysign(limit + math.log1p(abs(scaled) - limit), scaled)
+                self.state[index] = scaled
 
 
 _MIRRORS: dict[type, Any] = {IndexEncoder: _Bins, TileEncoder: _Tiles, ArrayEncoder: _Inputs}

@@ -73,6 +73,6 @@ def _driver(agent: Agent, source: EnvSource, task: int, stack: contextlib.ExitSt
 
 def _say_why_in_python(source: EnvSource, reason: str | None) -> None:
     """Only of a `Simulator`, which its writer expects to compile."""
-    if reason and source.core_digest and reason not in source.announced:
+    if reason and source.is_simulator and reason not in source.announced:
         source.announced.add(reason)
         notices.warning("%s is stepped in Python: %s.", source.name, reason)

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from rlsandbox.core.sources_on_disk import file_digest, is_library_file
 
 _MOST_FILES = 200
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 _OWN_BUSINESS = ("importlib", "rlsandbox.compiled", "rlsandbox.core", "rlsandbox.records", "rlsandbox.runner")
 """What these open is code, caches and results."""
 _listeners: dict[int, dict[str, bool]] = {}
@@ -47,7 +49,10 @@ def _record_info(event: str, arguments: tuple[Any, ...]) -> None:
         return
     file, flags = arguments[0], arguments[2] if event == "open" else os.O_RDONLY
     if isinstance(file, str | bytes | os.PathLike) and not _reader().startswith(_OWN_BUSINESS):
-        path = os.path.abspath(os.fsdecode(file))  # noqa: PTH100 (it also takes out "..", and touches no disk)
+        name = os.fsdecode(file)
+        if event == "sqlite3.connect" and name.startswith("file:"):
+            name = url2pathname(urlsplit(name).path)
+        path = os.path.abspath(name)  # noqa: PTH100 (it also takes out "..", and touches no disk)
         opened[path] = opened.get(path, True) and not flags & (os.O_WRONLY | os.O_RDWR)
 
 

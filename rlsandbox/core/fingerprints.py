@@ -4,10 +4,12 @@ The user's code is followed from the live objects, which works in a notebook too
 closure and helper that it mentions. Comments, docstrings, line numbers and the names of locals do not count.
 """
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import itertools
+import os
 import random
 import sys
 import types
@@ -28,7 +30,7 @@ from rlsandbox.core.definitions import (
     module_of,
 )
 from rlsandbox.core.privacy import is_long_secret
-from rlsandbox.core.sources_on_disk import package_digests
+from rlsandbox.core.sources_on_disk import file_digest, home_of_dependency, package_digests
 from rlsandbox.core.tensors import as_array
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, Path, np.generic, np.dtype)
@@ -47,12 +49,18 @@ class Fingerprint(NamedTuple):
     digest: str
     secrets: set[str]
     """Those met with on the way, which a stored message must not repeat."""
+    own: str
+    """Of the user's code alone, so that an upgrade of a library leaves it as it is. Empty where there is none."""
 
 
 def fingerprint(*values: Any) -> Fingerprint:
     """Like `digest`, but it errs toward "differs": whole packages, patches and seeded generators count too."""
     walk = _Walk(values, is_thorough=True)
-    return Fingerprint(digest(walk.hash.digest(), package_digests(walk.imported)), walk.secrets)
+    packages, variables = package_digests(walk.imported), walk.variables()
+    whole = digest(walk.hash.digest(), packages, *variables)
+    own_packages = {name: found for name, found in packages.items() if home_of_dependency(name) is None}
+    own = digest(walk.own_hash.digest(), own_packages, *variables) if walk.has_own_code or own_packages else ""
+    return Fingerprint(whole, walk.secrets, own)
 
 
 def state_digest(*values: Any) -> str:
@@ -75,13 +83,17 @@ class _Walk:
         self.imported: set[str] = set()
         """The modules that are not followed object by object: libraries, and those that a function imports."""
         self.secrets: set[str] = set()
-        self.hash = hashlib.sha256()
+        self.hash, self.own_hash = hashlib.sha256(), hashlib.sha256()
+        self.has_own_code = self._is_in_own_code = self._reads_variables = False
+        self._texts: set[str] = set()
         self.user_modules: dict[types.ModuleType, None] = {}
         self._open: list[int] = []
         self._numbers: dict[int, int] = {}
         self._queue: list[Any] = []
         self._visit(root)
         for value in self._queue:  # it grows on the way
+            self._is_in_own_code = is_thorough and _is_own(value)
+            self.has_own_code |= self._is_in_own_code
             if isinstance(value, types.FunctionType | type):
                 self._visit_definition(value)
             elif isinstance(value, types.ModuleType):
@@ -89,12 +101,23 @@ class _Walk:
             else:
                 self._visit_object(value)
 
+    def variables(self) -> list[tuple[str, str]]:
+        """Those of the environment that are named anywhere, if any of the user's code reads such variables."""
+        named = sorted(item for item in os.environ.items() if item[0] in self._texts) if self._reads_variables else []
+        for name, value in named:
+            self._look_for_secret(name, value)
+        return named
+
     def _note(self, *facts: Any) -> None:
-        self.hash.update(repr(facts).encode())
+        self.hash.update(text := repr(facts).encode())
+        if self._is_in_own_code:
+            self.own_hash.update(text)
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, _PLAIN):
             self._note(value)
+            if self._is_thorough and isinstance(value, str):
+                self._texts.add(value)
         elif id(value) in self._open:
             self._note("cycle")
         else:
@@ -166,6 +189,9 @@ class _Walk:
         elif isinstance(value, np.random.Generator):
             seed = getattr(value.bit_generator.seed_seq, "entropy", None)
             self._visit("unseeded" if isinstance(seed, int) and seed.bit_length() > 100 else seed)
+        elif self._is_thorough and package == "sqlite3" and hasattr(value, "backup"):  # a connection made at import
+            with contextlib.suppress(value.Error):
+                self._visit([file_digest(Path(file)) for *_, file in value.execute("PRAGMA database_list") if file])
         elif package in _BY_VALUE:
             self._note(getattr(value, "pattern", value))
         # Loggers, locks and files change from launch to launch without changing a result.
@@ -197,6 +223,8 @@ class _Walk:
     def _visit_function(self, function: types.FunctionType) -> None:
         self._visit(function.__code__)
         names, namespace = mentioned_names(function.__code__), function.__globals__
+        self._reads_variables |= not names.isdisjoint({"environ", "getenv"})
+        self._texts |= {each.argval for each in instructions(function.__code__) if isinstance(each.argval, str)}
         for instruction, following in itertools.pairwise(instructions(function.__code__)):
             if instruction.opname == "IMPORT_NAME":  # a relative import leads into its own package
                 self.imported |= {instruction.argval, namespace.get("__package__") or ""} - {""}
@@ -243,6 +271,13 @@ class _Walk:
     def _remember(self, module: types.ModuleType | None) -> None:
         if module is not None and module.__name__ != "__main__" and module.__name__ in sys.modules:
             self.user_modules[module] = None
+
+
+def _is_own(value: object) -> bool:
+    """Whether it is the user's module, function or class, or an object of such a class."""
+    if isinstance(value, types.ModuleType):
+        return True  # only the user's are visited
+    return not is_library_code(value if isinstance(value, types.FunctionType | type) else type(value))
 
 
 def _hides_its_seed(value: object) -> bool:

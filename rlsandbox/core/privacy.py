@@ -13,9 +13,21 @@ from typing import Any, TypeVar, cast
 HIDDEN = "<hidden>"
 Tree = TypeVar("Tree")
 
-# api_key and authToken, but neither keyboard nor tokenizer.
-_SECRET_NAME = re.compile(r"(?i:secret|passw(or)?d)|(?i:keys?|tokens?)(?![a-z])")
-_SECRET_IN_ADDRESS = re.compile(r"://[^/\s]*:[^/\s]+@|://\S*[?&]\w*(key|token|secret|password)=", re.IGNORECASE)
+# api_key and authToken, but neither keyboard, tokenizer nor author.
+_SECRET_NAME = re.compile(
+    r"(?i:secret|passw(or)?d|passphrase|passcode|credentials?|authori[sz]ation|authentication)"
+    r"|(?i:keys?|tokens?|auth|pwd|creds|cookie)(?![a-z])"
+)
+# reward_key names an entry of a dict, and pad_token a word. Any key that is not listed here stays hidden.
+_KEY_OF_DATA = re.compile(
+    r"(?<![a-z])(action|column|cost|done|feature|goal|group|image|info|input|label|mask|metric|obs|observation|output"
+    r"|pixel|reward|score|sort|state|success|target|task)s?[_-]?keys?$|(?<![a-z])(bos|eos|mask|pad|stop)[_-]?tokens?$",
+    re.IGNORECASE,
+)
+_SECRET_IN_TEXT = re.compile(
+    r"://[^/\s]*:[^/\s]+@|://\S*[?&]\w*(key|token|secret|password)=|^bearer \S+$|(^|[\s;])(password|pwd)\s*=",
+    re.IGNORECASE,
+)
 _ASSIGNMENT = re.compile(r"""([\w.-]+)(['"]?\s*[=:]\s*)""")
 _QUOTED_OR_REST = re.compile(r"""'[^']*'|"[^"]*"|.*""", re.DOTALL)
 _SHORTEST_SECRET = 4
@@ -23,10 +35,10 @@ _SHORTEST_SECRET = 4
 
 
 def is_secret(name: str, value: Any) -> bool:
-    """By its name, or as an address with a password. A number counts only if it could be a PIN."""
-    if isinstance(value, str) and _SECRET_IN_ADDRESS.search(value):
+    """By its name, or as a text with a password in it. A number counts only if it could be a PIN."""
+    if not isinstance(value, Mapping) and any(map(_SECRET_IN_TEXT.search, _texts(value))):
         return True
-    if not (names := list(_SECRET_NAME.finditer(name))):
+    if not (names := list(_SECRET_NAME.finditer(_KEY_OF_DATA.sub("", name)))):
         return False
     if isinstance(value, int):
         return names[-1].end() == len(name) and len(str(value)) >= _SHORTEST_SECRET and not isinstance(value, bool)

@@ -14,9 +14,14 @@ from rlsandbox.core.definitions import contents
 _HOLD_NOTHING = (bool, int, float, str, bytes, type(None), np.generic, type, types.ModuleType)
 
 
-def held_by(root: object, skipping: Iterable[str] = ()) -> Iterator[Any]:
-    """`root` and all that its attributes, containers and closures lead to, once each and in a fixed order."""
-    found, seen, skipped = [root], {id(root)}, frozenset(skipping)
+def held_by(root: object, skipping: Iterable[str] = (), until: Iterable[int] = ()) -> Iterator[Any]:
+    """`root` and all that its attributes, containers and closures lead to, once each and in a fixed order.
+
+    It leaves out the attributes named in `skipping`, and the objects whose ids are in `until`.
+    """
+    seen, skipped = set(until), frozenset(skipping)
+    found = [] if id(root) in seen else [root]
+    seen.add(id(root))
     for value in found:  # it grows on the way
         yield value
         for part in _parts(value, skipped):

@@ -29,6 +29,8 @@ def file_digest(path: Path) -> str:
         status = path.stat()
         stamp = sorted(each.name for each in path.iterdir()) if path.is_dir() else (status.st_size, status.st_mtime_ns)
         content = path.read_bytes() if path.is_file() and status.st_size <= _MOST_BYTES_READ else repr(stamp).encode()
+        if (log := Path(f"{path}-wal")).is_file():  # SQLite keeps a database's newest rows there
+            content += log.read_bytes()
     except OSError:
         return "missing"
     return hashlib.sha256(content).hexdigest()[:16]

@@ -68,7 +68,7 @@ class Driver:
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         reward = checked_reward(reward)
-        self.paid = self._tap.read() if self._tap else reward
+        self.paid = self.scoring.paid(reward) if self._tap else reward
         self.score += self.paid
         self._record_info(info, terminated, truncated)
         return observation, reward, bool(terminated), bool(truncated)

@@ -3,34 +3,35 @@
 import itertools
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rlsandbox.core.errors import InputError, NonFiniteError
 from rlsandbox.envs.parts import Codes, Part, parts_of, require_finite
+from rlsandbox.envs.scaling import LARGE, UNBOUNDED, Scaling, Spread, is_scalable, is_wide, scaling_for
 
 Bins = int | Sequence[int]
 Bounds = Sequence[tuple[float, float]] | None
 
 LEFT_BOUNDS = "observations left the bounds of the env's Box, and fell into the outer bins. Set bounds."
 
-_UNBOUNDED = 1e30  # some envs write the largest float32 for infinity
 _ROUNDING = 1e-6
+_BINS, _MOST_STATES = 10, 10**6
 
 
 class IndexEncoder:
     """Observations as row numbers of a table. Each Box dimension is cut into equal bins."""
 
-    def __init__(self, space: Space[Any], bins: Bins, bounds: Bounds) -> None:
-        self._parts = parts_of(space)
+    def __init__(self, space: Space[Any], bins: Bins | Literal["auto"], bounds: Bounds) -> None:
+        self.parts = parts_of(space)
         self._plain = Part(space).plain_values if type(space) is spaces.Discrete else range(0)
-        boxes = [part for part in self._parts if isinstance(part.space, spaces.Box)]
-        box_edges = iter(_bin_edges(boxes, bins, bounds))
+        boxes = [part for part in self.parts if isinstance(part.space, spaces.Box)]
+        box_edges = iter(_bin_edges(boxes, _default_bins(self.parts) if bins == "auto" else bins, bounds))
         self.dimensions: list[tuple[Sequence[float], float, float]] = []
-        for part in self._parts:
+        for part in self.parts:
             for low, high in zip(part.low.tolist(), part.high.tolist(), strict=True):
                 edges = next(box_edges) if part in boxes else range(int(low) + 1, int(high) + 1)
                 self.dimensions.append((edges, *expected_range(low, high, bounds)))
@@ -42,7 +43,7 @@ class IndexEncoder:
     def __call__(self, observation: Any) -> int:
         if isinstance(observation, int | np.integer) and int(observation) in self._plain:
             return int(observation) - self._plain.start
-        values = [value for part in self._parts for value in part.read(observation).tolist()]
+        values = [value for part in self.parts for value in part.read(observation).tolist()]
         if not all(map(math.isfinite, values)):
             raise NonFiniteError("the observation is not finite")
         index = 0
@@ -63,6 +64,14 @@ def expected_range(low: float, high: float, bounds: Bounds) -> tuple[float, floa
     return low - slack, high + slack
 
 
+def _default_bins(parts: list[Part]) -> Bins:
+    """Whole numbers get a bin each, as two cells of a grid must not share one, unless the table would be huge."""
+    counts = {part: part.high - part.low + 1 if part.is_whole else np.full(len(part.low), _BINS) for part in parts}
+    if sum(np.log10(each).sum() for each in counts.values()) > math.log10(_MOST_STATES):
+        return _BINS
+    return [int(count) for part in parts if isinstance(part.space, spaces.Box) for count in counts[part]]
+
+
 def _bin_edges(boxes: list[Part], bins: Bins, bounds: Bounds) -> list[list[float]]:
     """The inner edges for each Box dimension. Values beyond the bounds fall into the outer bins."""
     return [np.linspace(low, high, count + 1)[1:-1].tolist() for low, high, count in cuts(boxes, "bins", bins, bounds)]
@@ -78,7 +87,7 @@ def cuts(boxes: list[Part], setting: str, pieces: Bins, bounds: Bounds) -> list[
     for name, given in ((setting, counts), ("bounds", bounds or own)):
         if len(given) != len(own):
             raise InputError(f"{name} has {len(given)} entries, but observations have {len(own)} Box dimensions.")
-    unbounded = [index for index, pair in enumerate(bounds or own) if max(map(abs, pair)) >= _UNBOUNDED]
+    unbounded = [index for index, pair in enumerate(bounds or own) if max(map(abs, pair)) >= UNBOUNDED]
     if unbounded:
         example = ",".join(
             "[-3,3]" if index in unbounded else f"[{low:.3g},{high:.3g}]" for index, (low, high) in enumerate(own)
@@ -107,101 +116,93 @@ class Image(NamedTuple):
 class ArrayEncoder:
     """Observations as arrays for a network.
 
-    A lone image keeps its shape and dtype. All else becomes one vector, with discrete parts one-hot. With `stretch`,
-    dimensions narrower than [-1, 1] are stretched to it, or a network would barely see them. With `codes`, a grid of
+    A lone image keeps its shape. All else becomes one vector, with discrete parts one-hot. With `codes`, a grid of
     codes is one-hot too. With `images`, the attribute of that name says where the vector holds any. With `compact`,
     a vector of bytes stays one, for a replay's sake; a difference of two would wrap around.
     """
 
-    def __init__(
-        self, space: Space[Any], *, stretch: bool, codes: bool = False, images: bool = False, compact: bool = True
-    ) -> None:
-        self._pieces = pieces = [_piece_for(part, codes=codes, images=images) for part in parts_of(space)]
+    scaling: Scaling | None = None
+
+    def __init__(self, space: Space[Any], *, codes: bool = False, images: bool = False, compact: bool = True) -> None:
+        self.pieces = pieces = [_piece_for(part, codes=codes, images=images) for part in parts_of(space)]
         if not pieces:
             raise InputError(f"there is nothing to observe in {space}.")
-        *starts, size = itertools.accumulate((piece.size for piece in pieces), initial=0)
+        *starts, self.size = itertools.accumulate((piece.size for piece in pieces), initial=0)
+        self.places = [slice(start, start + piece.size) for piece, start in zip(pieces, starts, strict=True)]
         self.images = [
             Image(start, piece.part.shape, brightest(piece.part))
             for piece, start in zip(pieces, starts, strict=True)
             if piece.is_image
         ]
         self.is_plain = not isinstance(space, spaces.Dict) and all(len(piece.part.shape) < 2 for piece in pieces)
-        boxes = [each.part for each in pieces if type(each) is _AsItIs and isinstance(each.part.space, spaces.Box)]
+        self._boxes = [each for each in pieces if type(each) is AsItIs and isinstance(each.part.space, spaces.Box)]
+        boxes = [each.part for each in self._boxes]
         self._lone = boxes[0] if boxes and not boxes[0].path else None
-        self._scale: np.ndarray | None = None
-        self._centre: np.ndarray | None = None
         self.shape: tuple[int, ...]
         if self._lone and len(self._lone.shape) == 3:
             self.shape, self.dtype = self._lone.shape, self._lone.dtype
             return
         are_bytes = all(box.dtype in (np.uint8, np.bool_) for box in boxes)
         is_compact = compact and are_bytes and (self._lone or self.images or not boxes)
-        self.shape, self.dtype = (size,), np.dtype(np.uint8 if is_compact else np.float32)
-        if stretch:
-            self._plan_stretch()
+        self.shape, self.dtype = (self.size,), np.dtype(np.uint8 if is_compact else np.float32)
 
-    def _plan_stretch(self) -> None:
-        scales, centres = [], []
-        for piece in self._pieces:
-            if piece.part.is_whole:
-                scales += [1.0] * piece.size
-                centres += [0.0] * piece.size
-                continue
-            for low, high in zip(piece.part.low.tolist(), piece.part.high.tolist(), strict=True):
-                narrow = 0 < high - low < 2
-                scales.append(2 / (high - low) if narrow else 1.0)
-                centres.append((high + low) / 2 if narrow else 0.0)
-        if set(scales) != {1.0}:
-            self._scale = np.array(scales, dtype=np.float32)
-            self._centre = np.array(centres, dtype=np.float32) if any(centres) else None
+    def fitting_scaling(self, spreads: Callable[[], Mapping[Any, Spread]], like: Scaling | None = None) -> Scaling:
+        """`spreads` gives those of the wide parts, by their paths. See `scaling_for`."""
+        whole, like = Scaling.none(self.size), like if like and len(like.scale) == self.size else None
+        for piece, place in zip(self.pieces, self.places, strict=True):
+            if piece in self._boxes and is_scalable(part := piece.part):
+                spread = spreads().get(part.path) if is_wide(part) else None
+                own = scaling_for(part, spread, (like or whole).within(place))
+                whole.centre[place], whole.scale[place], whole.limit[place] = own
+        return whole
 
-    @property
-    def float_vector(self) -> Part | None:
-        """The observation's one part, where a state is no more than its floats, stretched."""
-        return self._lone if self._lone and not (self._lone.is_whole or self.images) else None
-
-    @property
-    def stretch(self) -> tuple[np.ndarray, np.ndarray]:
-        """What is subtracted from each dimension, and what it is then multiplied by."""
-        centre = np.zeros(self.shape, np.float32) if self._centre is None else self._centre
-        return centre, np.ones(self.shape, np.float32) if self._scale is None else self._scale
+    def scale_by(self, scaling: Scaling) -> None:
+        self._shifts, self._has_limits = bool(scaling.centre.any()), bool(np.isfinite(scaling.limit).any())
+        if scaling.changes.any() or self._has_limits:
+            self.scaling, self.dtype = scaling, np.dtype(np.float32)
+            self.is_plain &= not scaling.standardises.any()
 
     @property
     def hot_places(self) -> np.ndarray:
         """For each discrete dimension, the input that stands for its value 0."""
-        starts = itertools.accumulate((piece.size for piece in self._pieces), initial=0)
-        hot = [
-            start + piece.offsets
-            for piece, start in zip(self._pieces, starts, strict=False)
-            if isinstance(piece, _OneHot)
-        ]
+        pieces = zip(self.pieces, self.places, strict=True)
+        hot = [place.start + piece.offsets for piece, place in pieces if isinstance(piece, OneHot)]
         return np.concatenate([np.zeros(0, np.int64), *hot])
 
     def batch(self, observations: np.ndarray) -> np.ndarray:
-        if self.float_vector and self._scale is None:
+        if self._lone and not (self._lone.is_whole or self.images or self.scaling):
             return observations.astype(self.dtype).reshape(-1, *self.shape)
         return np.array([self(observation) for observation in observations])
 
     def __call__(self, observation: Any) -> np.ndarray:
+        # Scaling comes before rounding, as float32 could not tell 1e9 from 1e9 + 1.
+        scaling = self.scaling
+        dtype = float if scaling else self.dtype
         if self._lone:
-            state = self._lone.read(observation).astype(self.dtype).reshape(self.shape)  # a copy: envs reuse arrays
+            inputs = self._lone.read(observation).astype(dtype)  # a copy: envs reuse arrays
         else:
-            state = np.concatenate([piece(observation) for piece in self._pieces], dtype=self.dtype, casting="unsafe")
-        if self._scale is not None:
-            if self._centre is not None:
-                state -= self._centre
-            state *= self._scale
-        if self.dtype.kind == "f":
-            require_finite(state)
-        return state
+            inputs = np.concatenate([piece(observation) for piece in self.pieces], dtype=dtype, casting="unsafe")
+        if scaling:
+            if self._shifts:
+                inputs -= scaling.centre
+            inputs *= scaling.scale
+        # One quick test tells that the inputs are finite, and that none has reached a limit.
+        if inputs.dtype.kind == "f" and not (size := math.hypot(*inputs.tolist())) <= LARGE:
+            if not math.isfinite(size):
+                require_finite(inputs)
+            if scaling and self._has_limits:
+                inputs = scaling.limited(inputs)
+        return inputs.astype(self.dtype, copy=False).reshape(self.shape)
 
     def __str__(self) -> str:
-        names = (".".join(map(str, piece.part.path)) for piece in self._pieces)
-        described = "; ".join(f"{name}: {piece}" for name, piece in zip(names, self._pieces, strict=True))
-        return f"parts ({described})" if self._pieces[0].part.path else str(self._pieces[0])
+        scaling = self.scaling or Scaling.none(self.size)
+        described = [f"{piece}{scaling.within(place)}" for piece, place in zip(self.pieces, self.places, strict=True)]
+        names = (".".join(map(str, piece.part.path)) for piece in self.pieces)
+        parts = "; ".join(f"{name}: {each}" for name, each in zip(names, described, strict=True))
+        return f"parts ({parts})" if self.pieces[0].part.path else described[0]
 
 
-class _AsItIs:
+class AsItIs:
     def __init__(self, part: Part, *, is_image: bool) -> None:
         self.part, self.size, self.is_image = part, len(part.low), is_image
 
@@ -217,7 +218,7 @@ class _AsItIs:
         return what if (most := brightest(self.part)) == 1 else f"{what}, divided by {most:g}"
 
 
-class _OneHot:
+class OneHot:
     is_image = False
 
     def __init__(self, part: Part) -> None:
@@ -240,13 +241,13 @@ class _OneHot:
         return f"{what}{self.size:,} one-hot inputs"
 
 
-def _piece_for(part: Part, *, codes: bool, images: bool) -> _AsItIs | _OneHot:
+def _piece_for(part: Part, *, codes: bool, images: bool) -> AsItIs | OneHot:
     if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete) or (codes and isinstance(part.space, Codes)):
-        return _OneHot(part)
+        return OneHot(part)
     is_box, dimensions = isinstance(part.space, spaces.Box), len(part.shape)
     is_lone_image = dimensions == 3 and not part.path
     is_other_image = images and dimensions in (3, 4) and sorted(part.shape[-3:])[1] >= 3
-    return _AsItIs(part, is_image=is_box and (is_lone_image or is_other_image))
+    return AsItIs(part, is_image=is_box and (is_lone_image or is_other_image))
 
 
 def brightest(image: Part | spaces.Box) -> float:

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlsandbox.core.fingerprints import digest, state_digest
 from rlsandbox.core.randomness import Stream, derive_env_seed
 from rlsandbox.core.reach import held_by
 from rlsandbox.envs.trust import Env
@@ -19,12 +20,30 @@ _GLOBAL = (random.random.__self__, np.random.random.__self__)  # type: ignore[at
 @contextlib.contextmanager
 def generators_seeded(env: Env, seed: int) -> Iterator[None]:
     """Afterwards each is as it was."""
-    spaces = [env.unwrapped.observation_space, env.unwrapped.action_space]  # they may be its class's
-    found = held_by([env, *spaces], skipping=("_np_random", "spec", "_cached_spec"))
     with contextlib.ExitStack() as undo:
-        for index, holder in enumerate(filter(_is_random, found)):
+        for index, holder in enumerate(_holders(env)):
             _seed(holder, derive_env_seed(seed, Stream.HELD_BY_ENV, index), undo)
         yield
+
+
+def generator_states(env: Env) -> list[tuple[str, str]]:
+    """Each generator that it may draw from: a name for messages, and a digest of where it stands."""
+    states = [
+        ("NumPy's global generator", digest(np.random.get_state())),
+        ("Python's random", digest(random.getstate())),
+    ]
+    if torch := sys.modules.get("torch"):
+        states.append(("torch's global generator", digest(torch.get_rng_state())))
+    for holder in _holders(env):
+        name = "self.np_random" if holder is env.unwrapped else f"a {type(holder).__name__} that it holds"
+        generator = getattr(holder, "_np_random", holder)
+        states.append((name, state_digest(generator.get_state() if hasattr(generator, "manual_seed") else generator)))
+    return states
+
+
+def _holders(env: Env) -> list[Any]:
+    spaces = [env.unwrapped.observation_space, env.unwrapped.action_space]  # they may be its class's
+    return list(filter(_is_random, held_by([env, *spaces], skipping=("_np_random", "spec", "_cached_spec"))))
 
 
 def _is_random(value: object) -> bool:

@@ -127,10 +127,10 @@ def _attributes(simulator: Simulator) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def held_still(simulator: Simulator, like: Simulator) -> Iterator[None]:
-    """For a block it is a copy of `like` as that is now, whose world neither drifts nor is set up anew."""
+def held_still(simulator: Simulator) -> Iterator[None]:
+    """For a block its world neither drifts nor is set up anew. Afterwards it is as it was."""
     own = dict(vars(simulator))
-    vars(simulator).update(copy.deepcopy(_attributes(like), {id(like): simulator}), _is_held_still=True)
+    vars(simulator).update(copy.deepcopy(_attributes(simulator), {id(simulator): simulator}), _is_held_still=True)
     try:
         yield
     finally:

@@ -10,8 +10,8 @@ import cloudpickle
 import gymnasium
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
-from gymnasium.wrappers import PassiveEnvChecker
 
+from rlsandbox.core.definitions import is_library_code, module_of
 from rlsandbox.core.errors import InputError, notices
 from rlsandbox.core.files_read import noting_files_read
 from rlsandbox.core.fingerprints import digest
@@ -20,12 +20,14 @@ from rlsandbox.core.plain import as_plain
 from rlsandbox.core.privacy import without_home
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs import masks, trust
+from rlsandbox.envs.attributes import Digests, digest_of_env, digests_by_layer, physics_of
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.generators import generators_seeded
 from rlsandbox.envs.ids import find_spec, missing_dependency, specs_of_others
 from rlsandbox.envs.minigrid import described_space
 from rlsandbox.envs.protocol import checked_env, name_of, try_out
-from rlsandbox.envs.scoring import keeps_records
+from rlsandbox.envs.random_play import Spreads, spreads_in_play
+from rlsandbox.envs.seeding import Seeding, seeding_of
 from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.trust import Env
 
@@ -69,8 +71,11 @@ class EnvSource:
         self.table = trust.transition_table(self.original)
         self.grid = trust.grid_layout(self.original)
         self._masks_by_default = masks.holds_by_default(self.original)
-        self.core_digest = _digest_of(core) if isinstance(core := self.original.unwrapped, Simulator) else ""
-        """Of a `Simulator` as it was built, without its wrappers."""
+        self.is_simulator = isinstance(self.original.unwrapped, Simulator)
+        self.is_known = self.is_as_shipped and module_of(type(self.original.unwrapped)).startswith(
+            ("gymnasium.", "rlsandbox.")
+        )
+        """Whether it is all Gymnasium's or rlsandbox's, whose envs follow their seed and keep nothing over a reset."""
         self.announced: set[str] = set()
         """What the user has been told of it."""
 
@@ -102,6 +107,40 @@ class EnvSource:
         self.prepare_copies()
         return self._digest, self._as_built[1], self.code, self.arguments
 
+    @functools.cached_property
+    def spreads(self) -> Spreads:
+        """Of its wide observations in random play, on a copy where one can be made."""
+        with contextlib.ExitStack() as stack:
+            try:
+                env = stack.enter_context(contextlib.closing(self.spare_copy()))
+            except Exception:
+                env = stack.enter_context(contextlib.closing(self._construct())) if self._maker else self.original
+            return spreads_in_play(env, self.observation_space)
+
+    @functools.cached_property
+    def seeding(self) -> Seeding:
+        is_fixed_on_purpose = any(getattr(each, "__name__", "") == "ReseedWrapper" for each in self.code)  # MiniGrid's
+        return Seeding() if self.is_known or is_fixed_on_purpose else seeding_of(self.make)
+
+    @functools.cached_property
+    def attributes_as_built(self) -> list[Digests]:
+        with contextlib.closing(self.make()) as env:
+            return digests_by_layer(env)
+
+    def lasting_attributes(self, played: Env) -> list[str]:
+        """The user's own in which a copy that was played on still differs from a new one, after the same reset."""
+        if self.is_known or all(is_library_code(type(layer)) for layer in trust.layers(played)):
+            return []
+        with contextlib.closing(self.make() if self._digest else self._construct()) as new:
+            if not (reset_alike(played) and reset_alike(new)):
+                return []
+            return [
+                f"{type(layer).__name__}.{name}"
+                for layer, own, anew in zip(trust.layers(played), *map(digests_by_layer, (played, new)), strict=True)
+                for name in own
+                if own[name] != anew.get(name) and not is_library_code(type(layer))
+            ]
+
     def may_give_masks(self, action_masks: bool | None) -> bool:
         """Masks that hold for an agent with this setting, that is. Only a table tells for sure."""
         is_heeded = self._masks_by_default if action_masks is None else action_masks
@@ -117,7 +156,7 @@ class EnvSource:
 
     @functools.cached_property
     def _as_built(self) -> tuple[str, str]:
-        return _digest_of(self.original), _physics(self.original)
+        return digest_of_env(self.original), physics_of(self.original)
 
     def prepare_copies(self) -> None:
         """Make sure that all copies will be one and the same env, which speaks Gymnasium's protocol."""
@@ -146,7 +185,7 @@ class EnvSource:
             return built
         spares.callback(self.original.close)
         spares.callback(second.close)
-        if _digest_of(second) == built:
+        if digest_of_env(second) == built:
             return built
         self._frozen = self._freeze("Seed whatever its constructor draws.")
         if settled := _after_reset(thawed(), second):
@@ -165,7 +204,7 @@ class EnvSource:
         except Exception as error:
             raise InputError(f"{self.name} cannot be copied ({error}). {remedy}") from error
         with contextlib.closing(thawed):
-            if (_digest_of(thawed), _physics(thawed)) != self._as_built:
+            if (digest_of_env(thawed), physics_of(thawed)) != self._as_built:
                 raise InputError(f"{self.name} would not survive copying: its copy loses edits or attributes. {remedy}")
         return frozen
 
@@ -234,28 +273,15 @@ def _draws_a_map(arguments: dict[str, Any]) -> bool:
 
 def _after_reset(one: Env, other: Env) -> str | None:
     """The digest that a seeded reset leaves in both, or None if they still differ."""
-    try:
-        for env in (one, other):
-            with GlobalRandomness(0), generators_seeded(env, 0):
-                env.reset(seed=0)
-    except Exception:  # for the run to report, with its traceback
+    if not (reset_alike(one) and reset_alike(other)):
         return None
-    return found if (found := _digest_of(one)) == _digest_of(other) else None
+    return found if (found := digest_of_env(one)) == digest_of_env(other) else None
 
 
-def _digest_of(env: Env) -> str:
-    bookkeeping = ("env", "spec", "_cached_spec", "_np_random", "_np_random_seed")
-
-    def attributes(layer: Any) -> dict[str, Any]:
-        own = {} if keeps_records(layer) else vars(layer)  # they hold the time of day
-        return {name: value for name, value in own.items() if name not in bookkeeping}
-
-    # The checker keeps the first data that it saw.
-    return digest([(type(each), attributes(each)) for each in trust.layers(env) if type(each) is not PassiveEnvChecker])
-
-
-def _physics(env: Env) -> str:
-    """MuJoCo and Box2D keep their settings in C, where attributes do not show them."""
-    held = {type(value).__name__: value for value in vars(env.unwrapped).values()}
-    model, world = held.get("MjModel"), held.get("b2World")
-    return digest(model and model.__getstate__(), world and tuple(world.gravity))
+def reset_alike(env: Env) -> bool:
+    try:
+        with GlobalRandomness(0), generators_seeded(env, 0):
+            env.reset(seed=0)
+    except Exception:  # for the run to report, with its traceback
+        return False
+    return True

@@ -19,10 +19,10 @@ class TileEncoder:
     dtype = np.dtype(np.int64)
 
     def __init__(self, space: Space[Any], tilings: int, tiles: Bins, bounds: Bounds) -> None:
-        self._parts = parts_of(space)
-        boxes = [part for part in self._parts if isinstance(part.space, spaces.Box)]
+        self.parts = parts_of(space)
+        boxes = [part for part in self.parts if isinstance(part.space, spaces.Box)]
         box_cuts, rows = iter(cuts(boxes, "tiles", tiles, bounds)), []
-        for part in self._parts:
+        for part in self.parts:
             for low, high in zip(part.low.tolist(), part.high.tolist(), strict=True):
                 cut = next(box_cuts) if part in boxes else (low, high, high - low)
                 rows.append((*cut, *expected_range(low, high, bounds), part in boxes))
@@ -39,16 +39,16 @@ class TileEncoder:
         else:
             self.strides = np.tile(np.cumprod([1, *self._sides[:-1]]), (tilings, 1))
         self.shape, self.size = (tilings,), tilings * self.tiling_size
-        self._firsts = np.arange(tilings) * self.tiling_size
+        self.firsts = np.arange(tilings) * self.tiling_size
         self.is_plain, self.note = not (boxes or self.is_hashed), ""
 
     def __call__(self, observation: Any) -> np.ndarray:
-        values = np.concatenate([part.read(observation) for part in self._parts], dtype=float)
+        values = np.concatenate([part.read(observation) for part in self.parts], dtype=float)
         require_finite(values)
         if (values < self.lowest).any() or (values > self.highest).any():
             self.note = LEFT_BOUNDS
         cells = ((values.clip(self.low, self.high) - self.low) * self.scale + self.offsets).astype(np.int64)
-        return np.asarray(self._firsts + (cells * self.strides).sum(axis=1) % self.tiling_size)
+        return np.asarray(self.firsts + (cells * self.strides).sum(axis=1) % self.tiling_size)
 
     def __str__(self) -> str:
         grid = f"{self.shape[0]} tilings of {' x '.join(map(str, self._sides))} tiles"

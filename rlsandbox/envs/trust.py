@@ -51,7 +51,7 @@ def time_limit(env: Env) -> int:
         limits.append(whole_number("time_limit", env.unwrapped.time_limit))
     if is_minigrid(env):
         limits.append(env.unwrapped.max_steps)  # type: ignore[attr-defined]
-    return min(limits, default=0)
+    return min(filter(None, limits), default=0)  # BabyAI's levels choose theirs at each reset
 
 
 def why_no_table(env: Env) -> str | None:

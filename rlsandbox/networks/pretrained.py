@@ -52,21 +52,23 @@ class Trunk:
         return [f"trunk.{name}" for name, _ in network.trunk.named_parameters() if name in weights]
 
     def _aligned_with(self, trunk: MLP) -> dict[str, np.ndarray]:
-        """Layers are matched from the top. The lowest stays new where the inputs differ in size."""
+        """Layers are matched from the top. The lowest, with its LayerNorm, stays new for inputs of another size."""
         ours, theirs = list(self.weights.values()), trunk.state_dict()
-        if abs(len(ours) - len(theirs)) > 2:
-            raise self._misfit(trunk)
+        layers = [sum(each.ndim > 1 for each in side) for side in (ours, theirs.values())]
         matched = dict(zip(reversed(theirs), reversed(ours), strict=False))
+        if abs(layers[0] - layers[1]) > 1 or any(value.ndim != theirs[name].ndim for name, value in matched.items()):
+            raise self._misfit(trunk)
         if "0.weight" in matched and matched["0.weight"].shape[1:] != theirs["0.weight"].shape[1:]:
-            matched.pop("0.weight")
-            matched.pop("0.bias")
+            matched = {name: value for name, value in matched.items() if not name.startswith(("0.", "1."))}
         if not matched:
             raise self._misfit(trunk)
         return matched
 
     def _misfit(self, trunk: nn.Module) -> CannotShareError:
-        ours = [list(value.shape) for value in self.weights.values() if value.ndim > 1]
-        theirs = [list(value.shape) for value in trunk.state_dict().values() if value.ndim > 1]
+        ours, theirs = (
+            [list(value.shape) for name, value in weights.items() if value.ndim > 1 or name.endswith("weight")]
+            for weights in (self.weights, trunk.state_dict())
+        )
         return CannotShareError(
             f"the pretrained trunk has layers {ours}, which do not fit {theirs}. "
             "Use the settings and the trunk module that it was trained with. Only a plain MLP with two or more "

@@ -17,19 +17,34 @@ MakeHead = Callable[[int, int], nn.Module]
 
 
 class MLP(nn.Sequential):
-    """Linear layers of these widths, each followed by a ReLU."""
+    """Linear layers of these widths, each followed by a ReLU. The first `layer_norms` have a LayerNorm before that."""
 
-    def __init__(self, *widths: int) -> None:
+    def __init__(self, *widths: int, layer_norms: int = 0) -> None:
         size = sum(4 * 5 * math.prod(pair) for pair in pairwise(widths))  # with target, gradient and Adam's moments
         require_memory(size, f"a network with layers of {list(widths)}", "Lower hidden.")
         super().__init__(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())))
+        self.normalise(layer_norms)
+
+    def normalise(self, count: int) -> None:
+        """Give the first `count` layers a LayerNorm."""
+        for layer in [each for each in self if isinstance(each, nn.Linear)][: max(count, 0)]:
+            # Beneath a LayerNorm, the weights' size only decides how far a step turns them. PyTorch's default size
+            # falls with the number of inputs, and a layer with a thousand would be overturned within a few steps.
+            nn.init.uniform_(layer.weight, -0.5, 0.5)
+            self.insert(list(self).index(layer) + 1, nn.LayerNorm(layer.out_features))
 
 
 class ConvTrunk(nn.Module):
     """For images. Small ones get MinAtar's one convolution, larger ones the three of Mnih et al. (2015)."""
 
     def __init__(
-        self, shape: Shape, hidden: Sequence[int], brightest: float, *, channels_last: bool | None = None
+        self,
+        shape: Shape,
+        hidden: Sequence[int],
+        brightest: float,
+        *,
+        channels_last: bool | None = None,
+        layer_norms: int = 0,
     ) -> None:
         super().__init__()
         self.channels_last = shape[2] <= shape[0] if channels_last is None else channels_last
@@ -40,7 +55,7 @@ class ConvTrunk(nn.Module):
         for filters, kernel, stride in plan:
             self.convolutions.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
             channels, size = filters, [(side - kernel) // stride + 1 for side in size]
-        self.dense = MLP(channels * math.prod(size), *hidden)
+        self.dense = MLP(channels * math.prod(size), *hidden, layer_norms=layer_norms)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:
@@ -52,7 +67,9 @@ class ConvTrunk(nn.Module):
 class MixedTrunk(nn.Module):
     """For flat states that hold images, each given as (start, shape, brightest). Stacked frames become channels."""
 
-    def __init__(self, size: int, images: Sequence[tuple[int, Shape, float]], hidden: Sequence[int]) -> None:
+    def __init__(
+        self, size: int, images: Sequence[tuple[int, Shape, float]], hidden: Sequence[int], *, layer_norms: int = 0
+    ) -> None:
         super().__init__()
         self.places = [(start, start + math.prod(shape), shape) for start, shape, _ in images]
         self.eyes = nn.ModuleList(
@@ -60,7 +77,7 @@ class MixedTrunk(nn.Module):
             for _, shape, brightest in images
         )
         with torch.no_grad():
-            self.dense = MLP(self._features(torch.zeros(1, size)).shape[1], *hidden)
+            self.dense = MLP(self._features(torch.zeros(1, size)).shape[1], *hidden, layer_norms=layer_norms)
 
     def forward(self, states: Tensor) -> Tensor:
         features: Tensor = self.dense(self._features(states))
@@ -233,9 +250,10 @@ class TaskPath(nn.Sequential):
         return outputs
 
 
-def mlp_trunk(shape: Shape, hidden: Sequence[int], task_shapes: Sequence[Shape]) -> MLP:
+def mlp_trunk(shape: Shape, hidden: Sequence[int], task_shapes: Sequence[Shape], *, layer_norms: int = 0) -> MLP:
     """Where the tasks have input layers of their own, those take the place of the first hidden layer."""
-    return MLP(shape[0], *(hidden[1:] if needs_input_layers(task_shapes) else hidden))
+    taken = int(needs_input_layers(task_shapes))
+    return MLP(shape[0], *hidden[taken:], layer_norms=layer_norms - taken)
 
 
 def needs_input_layers(shapes: Sequence[Shape]) -> bool:

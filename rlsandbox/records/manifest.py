@@ -64,7 +64,9 @@ class Group(BaseModel):
     inferred: list[str] = []
     """The names in it that were left to rlsandbox, such as an engine. These count as fingerprints do."""
     fingerprints: dict[str, str] = {}
-    """Of all else that may decide the results. Where one differs, a stored seed is rerun to see if it matters."""
+    """Of all else that may decide the results. Where one differs, stored seeds are rerun to see if it matters."""
+    own_code: str = ""
+    """A digest of the user's code among that, which tells an edit from an upgrade that came with it."""
     files_read: dict[str, str] = {}
     """A digest for each data file that its runs read. They count as fingerprints do."""
     changes: list[Change] = []
@@ -79,6 +81,8 @@ class Group(BaseModel):
     """Where a problem's learners are not all compared with one another: the name of those that this one is."""
     bounds: dict[str, tuple[float | None, float | None]] = {}
     """The least and the most that a tag's expected value can be, where the study knows."""
+    has_fixed_luck: bool = False
+    """Whether its problem gives every seed the same draws. Its seeds then give no interval and no test."""
     search: bool = False
     """Whether it only serves to choose settings. Such runs may fail, and are never reported as results."""
     starts_from: tuple[str, str] | None = None

@@ -3,7 +3,7 @@
 import math
 
 from rlsandbox.records.manifest import Group
-from rlsandbox.reports.statistics import UNBOUNDED, Bounds
+from rlsandbox.reports.statistics import NO_INTERVAL, UNBOUNDED, Bounds
 
 _SHARE, _SIZE = (0.0, 1.0), (0.0, math.inf)
 _BY_MEANING = {
@@ -24,6 +24,8 @@ _BY_MEANING = {
 
 def bounds_of(group: Group, tag: str) -> Bounds:
     """The study's own, or else those that follow from what the tag means."""
+    if group.has_fixed_luck:
+        return NO_INTERVAL
     if tag not in group.bounds:
         return _BY_MEANING.get(tag.split("/")[:2][-1], UNBOUNDED)
     low, high = group.bounds[tag]

@@ -113,7 +113,7 @@ class Curves:
 
     def _band(self, values: np.ndarray, bounds: statistics.Bounds) -> statistics.Band:
         match self.band:
-            case "bootstrap":
+            case "bootstrap" if bounds is not statistics.NO_INTERVAL:
                 return statistics.bootstrap_intervals(values)
             case "quartiles":
                 return statistics.quartiles(values)

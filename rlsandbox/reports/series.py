@@ -93,15 +93,17 @@ def _caveats(group: Group) -> list[str]:
 
 
 def _host_for(new: Series, namesakes: list[Series], titles: dict[Path, str], accept_changes: bool) -> Series | None:
-    """Nothing can be run here. A seed that both have finished stands for the rerun, and else fingerprints decide."""
+    """Nothing can be run here. The seeds that both have finished stand for a rerun, and else fingerprints decide."""
     doubted = []
     for series in namesakes:
         stated, doubts = differences(series.group, new.group)
         if stated:
             continue
         if twins := _finished_by_both(series, new):
-            name = first_difference(*(of_finished_run(run.folder) for run in twins))
-            doubts = [*doubts, f"seed {twins[0].seed} differs in {name}"] if name else []
+            names = (
+                (one.seed, first_difference(*map(of_finished_run, (one.folder, other.folder)))) for one, other in twins
+            )
+            doubts = next(([*doubts, f"seed {seed} differs in {name}"] for seed, name in names if name), [])
         if not doubts:
             return series
         doubted.append((series, f"in {titles[series.root]} and in {titles[new.root]}", listed(doubts)))
@@ -113,9 +115,9 @@ def _host_for(new: Series, namesakes: list[Series], titles: dict[Path, str], acc
     return None
 
 
-def _finished_by_both(one: Series, other: Series) -> tuple[RunRecord, RunRecord] | None:
+def _finished_by_both(one: Series, other: Series) -> list[tuple[RunRecord, RunRecord]]:
     runs = {run.seed: run for run in one.having("finished")}
-    return next(((runs[run.seed], run) for run in other.having("finished") if run.seed in runs), None)
+    return [(runs[run.seed], run) for run in other.having("finished") if run.seed in runs]
 
 
 def _pool(host: Series, new: Series) -> None:

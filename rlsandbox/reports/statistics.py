@@ -19,6 +19,8 @@ _ROUGH_BELOW = 10
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
+NO_INTERVAL: Bounds = (math.nan, math.nan)
+"""In place of bounds, for seeds that are no independent observations."""
 Band = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each point on a curve: the estimate, and the low and the high end around it."""
 
@@ -65,7 +67,7 @@ def t_intervals(values: np.ndarray, bounds: Bounds = UNBOUNDED) -> Band:
         mean = lowest + np.nanmean(values - lowest, axis=0)
         margin = stdtrit(count - 1, (1 + LEVEL) / 2) * np.nanstd(values - lowest, axis=0, ddof=1) / np.sqrt(count)
         # Seeds that lie beyond a bound, by luck or as it was not true of them, are believed.
-        floor, ceiling = np.fmin(bounds[0], lowest), np.fmax(bounds[1], np.nanmax(values, axis=0))
+        floor, ceiling = np.minimum(bounds[0], lowest), np.maximum(bounds[1], np.nanmax(values, axis=0))
     return mean, np.maximum(mean - margin, floor), np.minimum(mean + margin, ceiling)
 
 

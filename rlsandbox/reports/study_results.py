@@ -170,7 +170,7 @@ def _described(series: Series) -> str:
     facts |= {"observations": seen} if (seen := series.group.details.get("encoding")) else {}
     facts |= {"seeds": span, **identity.get("env", {}).get("arguments", {}), **identity.get("settings", {})}
     harmless = [
-        f". On {change.launch[:10]} a rerun seed came out the same after this: {change.what}"
+        f". On {change.launch[:10]} a rerun came out the same after this: {change.what}"
         for change in series.group.changes
         if change.kind == "harmless"
     ]

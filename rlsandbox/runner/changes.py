@@ -2,10 +2,10 @@
 
 1. Other settings, another budget or another evaluation are a change.
 2. The opening of one stored seed is repeated. A mismatch is a change, whatever its cause.
-3. Where a fingerprint differs, that seed is rerun whole. The same bits make the edit harmless.
+3. Where a fingerprint differs, every stored seed is rerun whole, or after an upgrade just that one. The same bits make
+   the edit harmless. An edit that would take long to check counts as a change.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +16,7 @@ from rlsandbox.records.checksums import is_diagnostic
 from rlsandbox.records.identity import differences
 from rlsandbox.records.manifest import Group
 from rlsandbox.records.run_folder import RunRecord
+from rlsandbox.runner.fingerprinting import is_only_an_upgrade
 from rlsandbox.runner.job import Attempt, Job
 from rlsandbox.runner.repeat import Extent
 from rlsandbox.runner.workers import Pending
@@ -23,6 +24,7 @@ from rlsandbox.runner.workers import Pending
 _OPENING_SECONDS = 0.5
 _MANY_JOBS, _OPENING_SHARE = 20, 0.01
 """Among so many jobs, each opening gets at most this share of the time that the job's runs took."""
+_MOST_RERUN_SECONDS = 60.0
 _FURTHER_REPEATS = 2
 """After a mismatch, to tell a change from a job that never comes out the same."""
 
@@ -41,21 +43,39 @@ class Check:
     extent: Extent = field(default_factory=Extent)
     repeat: Attempt = field(default_factory=Attempt)
     """How the `run_to_repeat` came out."""
+    run_to_repeat: RunRecord | None = field(init=False)
     unrepeatable: str = ""
+    rerun_seconds: float = 0.0
+    """Set where the launch's reruns would take too long to try."""
     follows: "Check | None" = None
     """The check of the job that this one starts from."""
 
     def __post_init__(self) -> None:
         self.stated, self.suspected = differences(self.stored, self.job.group)
+        self.run_to_repeat = self._most_telling_run()
 
     @property
     def finished(self) -> list[int]:
         return [run.seed for run in self.runs if run.status == "finished"]
 
-    @functools.cached_property
-    def run_to_repeat(self) -> RunRecord | None:
-        """The run to repeat: of the latest code, one that an edit of a file would touch, and else the most eventful."""
-        outdated = {seed for change in self.stored.changes if change.kind == "accepted" for seed in change.seeds}
+    @property
+    def outdated(self) -> set[int]:
+        """The seeds from before an accepted change. They are known to differ, and the verdict says so."""
+        return {seed for change in self.stored.changes if change.kind == "accepted" for seed in change.seeds}
+
+    @property
+    def is_only_an_upgrade(self) -> bool:
+        return is_only_an_upgrade(self.stored, self.job.group)
+
+    @property
+    def runs_that_must_repeat(self) -> list[RunRecord]:
+        """After an edit, as it may touch only what some seeds meet."""
+        outdated = self.outdated
+        return [run for run in self.runs if run.status == "finished" and run.seed not in outdated]
+
+    def _most_telling_run(self) -> RunRecord | None:
+        """Of the latest code, one that an edit of a file would touch, and else the most eventful."""
+        outdated = self.outdated
         edited = {Path(path).name for path, _ in self.stored.files_read.items() - self.job.group.files_read.items()}
         return min(
             (run for run in self.runs if run.status == "finished" or run.opening),
@@ -98,6 +118,12 @@ class Check:
         if self.unrepeatable:
             why = f"it never repeats in {self.unrepeatable}, so no rerun can show that to be harmless"
             return [*self.suspected, why] if self.suspected else []
+        if self.rerun_seconds:
+            minutes = math.ceil(self.rerun_seconds / 60)
+            return [
+                *self.suspected,
+                f"only a rerun of every stored seed, about {minutes} minutes in all, could clear it",
+            ]
         seed, mismatch = self.run_to_repeat and self.run_to_repeat.seed, self.repeat.mismatch
         if self.repeat.error:
             return [*self.suspected, f"seed {seed} now fails: {self.repeat.error.rstrip('.')}"]
@@ -124,11 +150,28 @@ def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
                 check.unrepeatable = name
 
 
+def rule_out_long_reruns(checks: Sequence[Check], workers: int) -> None:
+    edited = [check for check in checks if check.looks_harmless and not check.is_only_an_upgrade]
+    times = [run.seconds for check in edited for run in check.runs_that_must_repeat]
+    if (seconds := max([sum(times) / workers, *times])) > _MOST_RERUN_SECONDS:
+        for check in edited:
+            check.rerun_seconds = seconds
+
+
 def rerun_suspects(checks: Sequence[Check], repeater: Repeater) -> None:
     """A checkpoint is not worth this: it is dropped, as its state might not fit the edited code."""
-    suspects = [check for check in checks if check.looks_harmless]
-    for check, attempt in _repeats(suspects, repeater, is_whole=True, seconds=math.inf, max_eval_seconds=math.inf):
-        check.repeat = attempt
+    _rerun([(check, check.run_to_repeat) for check in checks if check.looks_harmless and check.run_to_repeat], repeater)
+    # The first seeds come before the rest, as a real change mostly shows in any seed.
+    edited = [check for check in checks if check.looks_harmless and not check.is_only_an_upgrade]
+    _rerun([(c, run) for c in edited for run in c.runs_that_must_repeat if run is not c.run_to_repeat], repeater)
+
+
+def _rerun(runs: Sequence[tuple[Check, RunRecord]], repeater: Repeater) -> None:
+    whole: dict[str, Any] = {"is_whole": True, "seconds": math.inf, "max_eval_seconds": math.inf}
+    for (check, run), attempt in zip(runs, repeater([_pending(*each, **whole) for each in runs]), strict=True):
+        if check.looks_harmless:  # or else an earlier seed has already told
+            attempt.files_read |= check.repeat.files_read
+            check.run_to_repeat, check.repeat = run, attempt
 
 
 def _erratic(checks: Sequence[Check], repeater: Repeater) -> list[tuple[Check, str]]:
@@ -148,12 +191,13 @@ def _erratic(checks: Sequence[Check], repeater: Repeater) -> list[tuple[Check, s
 
 
 def _repeats(checks: Sequence[Check], repeater: Repeater, **extent: Any) -> list[tuple[Check, Attempt]]:
-    runs = []
-    for check in checks:
-        assert check.run_to_repeat
-        job = replace(check.job, group=check.job.group.model_copy(update={"folder": check.stored.folder}))
-        runs.append(Pending(job, check.run_to_repeat.seed, check.run_to_repeat.folder, check.extent._replace(**extent)))
+    runs = [_pending(check, check.run_to_repeat, **extent) for check in checks if check.run_to_repeat]
     return list(zip(checks, repeater(runs), strict=True))
+
+
+def _pending(check: Check, run: RunRecord, **extent: Any) -> Pending:
+    job = replace(check.job, group=check.job.group.model_copy(update={"folder": check.stored.folder}))
+    return Pending(job, run.seed, run.folder, check.extent._replace(**extent))
 
 
 def _variety(run: RunRecord) -> int:

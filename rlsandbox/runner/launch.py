@@ -68,7 +68,15 @@ class Launch:
             self._workers = stack.enter_context(contextlib.closing(self._make_workers()))
             claim = claimed(self._out, self._study, self._name, self._csv_names)
             self.folder, manifest = stack.enter_context(claim)
-            self.ledger = Ledger(self.folder, manifest, self._csv_names, _command(), self._repeat, **self._on_change)
+            self.ledger = Ledger(
+                self.folder,
+                manifest,
+                self._csv_names,
+                _command(),
+                self._repeat,
+                workers=self._worker_count,
+                **self._on_change,
+            )
             stack.callback(self._workers.close)  # they must have stopped before the lock is given up
             self._workers.check_folder(self.folder)
             self._cleanup = stack.pop_all()

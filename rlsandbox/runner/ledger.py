@@ -12,7 +12,7 @@ from rlsandbox.records.open_boards import make_way_for_new_events
 from rlsandbox.records.replaced import move_aside
 from rlsandbox.records.run_folder import RunFolder, RunRecord, mean_folder
 from rlsandbox.reports.formatting import listed
-from rlsandbox.runner.changes import Check, Repeater, repeat_openings, rerun_suspects
+from rlsandbox.runner.changes import Check, Repeater, repeat_openings, rerun_suspects, rule_out_long_reruns
 from rlsandbox.runner.fingerprinting import Fingerprinter, by_portable_name
 from rlsandbox.runner.job import Job
 
@@ -36,12 +36,13 @@ class Ledger:
         command: Sequence[str],
         repeater: Repeater,
         *,
+        workers: int,
         overwrite: bool,
         accept_changes: bool,
     ) -> None:
         self.root, self.manifest = root, manifest
         self._csv_names, self._command, self._repeater = csv_names, command, repeater
-        self._overwrite, self._accept_changes = overwrite, accept_changes
+        self._workers, self._overwrite, self._accept_changes = workers, overwrite, accept_changes
         self._entry = LaunchEntry.now("")
         manifest.launches.append(self._entry)
         self._fingerprinter = Fingerprinter()
@@ -71,9 +72,11 @@ class Ledger:
                 self._checks[stored.label] = check
         for check in checks:
             check.follows = check.stored.starts_from and self._checks.get(check.stored.starts_from)
-        for learn_more in (repeat_openings, rerun_suspects):
-            self._refuse_changed(checks)
-            learn_more(checks, self._repeater)
+        self._refuse_changed(checks)
+        repeat_openings(checks, self._repeater)
+        rule_out_long_reruns(checks, self._workers)
+        self._refuse_changed(checks)
+        rerun_suspects(checks, self._repeater)
         self._refuse_changed(checks)
 
     def enter(self, jobs: Sequence[Job]) -> list[Group]:
@@ -148,7 +151,8 @@ class Ledger:
         if harmless := [check for check in staying if check.looks_harmless]:
             what = listed(list(dict.fromkeys(each.removesuffix(" changed") for c in harmless for each in c.suspected)))
             jobs = harmless[0].stored.title if len(harmless) == 1 else f"each of {len(harmless)} jobs"
-            self._news.append(f"Changed: {what}. A seed of {jobs} was rerun and came out the same, so the runs stay.")
+            seeds = "A seed" if any(check.is_only_an_upgrade for check in harmless) else "Every seed"
+            self._news.append(f"Changed: {what}. {seeds} of {jobs} was rerun and came out the same, so the runs stay.")
 
     def _go_on_with(self, check: Check) -> None:
         stored, wanted = check.stored, check.job.group

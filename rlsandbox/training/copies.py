@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from rlsandbox.agents.base import Agent, AgentT, TaskSpaces
+from rlsandbox.agents.scalers import by_random_play
 from rlsandbox.agents.state import copy_state_from_class
 from rlsandbox.core.definitions import contents, copy_of_function
 from rlsandbox.core.errors import InputError
@@ -32,7 +33,8 @@ def attached_copy(agent: AgentT, sources: Sequence[EnvSource], seed: int, first_
     rng = np.random.default_rng(derive_seed(seed, Stream.AGENT, first_task))
     agent.progress = 0.0
     if not agent.spaces:
-        agent.attach([TaskSpaces(source.observation_space, source.action_space) for source in sources], rng)
+        spaces = [TaskSpaces(source.observation_space, source.action_space) for source in sources]
+        agent.attach(spaces, rng, by_random_play(sources))
         return agent
     if len(sources) != len(agent.spaces):
         raise InputError(f"this {agent.name} was trained on {len(agent.spaces)} envs, and is given {len(sources)}.")
@@ -44,9 +46,6 @@ def attached_copy(agent: AgentT, sources: Sequence[EnvSource], seed: int, first_
 
 
 def require_fit(agent: Agent, source: EnvSource, task: int) -> None:
-    agent.require_trained()
-    if not 0 <= task < len(agent.spaces):
-        raise InputError(f"no task {task}: this {agent.name} has tasks 0 to {len(agent.spaces) - 1}.")
     if misfit := first_misfit(agent.spaces[task], source):
         raise InputError(f"this {agent.name} was trained on {misfit[0]}, but {source.name} has {misfit[1]}.")
 

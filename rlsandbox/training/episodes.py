@@ -31,15 +31,19 @@ class Episode:
 EvalMetrics = Callable[[Episode], Mapping[str, Any]]
 
 
-def success_in(info: Mapping[str, Any]) -> float | None:
-    """NaN where it is there, but not as one number."""
+def success_after(info: Mapping[str, Any], so_far: float | None) -> float | None:
+    """`is_success` goes by its last value, and `success` by its highest, as Meta-World's does.
+
+    NaN where it is there, but not as one number.
+    """
     for key in ("is_success", "success"):
         if info.get(key) is not None:
             try:
-                return as_number(info[key], key)
+                now = as_number(info[key], key)
             except EnvError:
                 return math.nan
-    return None
+            return now if key == "is_success" or so_far is None else max(so_far, now)
+    return so_far
 
 
 def checked_eval_metrics(given: Any) -> EvalMetrics | None:

@@ -18,6 +18,7 @@ from rlsandbox.core.randomness import GlobalRandomness, Stream, derive_env_seed,
 from rlsandbox.core.stock import is_stock
 from rlsandbox.core.traced import run_by
 from rlsandbox.envs import exact, normalisation
+from rlsandbox.envs.carrying import carry_over
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.generators import generators_seeded
 from rlsandbox.envs.resumable import StoredEnv
@@ -31,7 +32,7 @@ from rlsandbox.training.loop import Loop
 from rlsandbox.training.playing import Game, Played
 
 EPISODE_CAP = 1_000
-"""Where an env declares no time limit, an evaluation episode is cut off after this many steps."""
+"""The default cap on an evaluation episode's steps, unless training episodes have lasted over half as long."""
 MISSES_DRIFT = "its world drifts in training, but is played as it is before any step."
 _PREDICT = ("Agent.predict", "Agent.env_action")
 _AT_RANDOM = ("RandomAgent.greedy", "RandomAgent.choose", "TDAgent._random_legal_action", "Agent.random_index")
@@ -42,12 +43,16 @@ class EvaluationPlan(NamedTuple):
 
     evaluations: int
     episodes: int | None
-    cap: int
+    cap: int | None
 
     @classmethod
-    def of(cls, evaluations: int, episodes: int | None, cap: int = EPISODE_CAP) -> "EvaluationPlan":
+    def of(cls, evaluations: int, episodes: int | None, cap: int | None = None) -> "EvaluationPlan":
         count = None if episodes is None else whole_number("eval_episodes", episodes)
-        return cls(whole_number("evaluations", evaluations, least=0), count, whole_number("eval_cap", cap))
+        cap = None if cap is None else whole_number("eval_cap", cap)
+        return cls(whole_number("evaluations", evaluations, least=0), count, cap)
+
+    def identity(self) -> dict[str, Any]:
+        return self._asdict() | {"cap": self.cap or EPISODE_CAP}
 
     def episodes_at(self, *, is_last: bool) -> int:
         return self.episodes or (100 if is_last else 10)
@@ -79,14 +84,15 @@ def evaluate(
     episodes: int | None = None,
     *,
     seed: int = 0,
-    task: int = 0,
-    cap: int = EPISODE_CAP,
+    task: int | None = None,
+    cap: int | None = None,
     eval_metrics: EvalMetrics | None = None,
     engine: Literal["auto", "reference"] = "auto",
 ) -> Evaluation:
     """Play `episodes` greedily. Without that number: the exact expectation where it is known, or else 100."""
     count = 100 if episodes is None else whole_number("episodes", episodes, most=LIMITS["eval_episodes"])
-    seed, cap = whole_number("seed", seed, least=0), whole_number("cap", cap, most=LIMITS["eval_cap"])
+    seed, task = whole_number("seed", seed, least=0), agent.checked_task(task)
+    cap = None if cap is None else whole_number("cap", cap, most=LIMITS["eval_cap"])
     if engine not in ("auto", "reference"):
         raise InputError(f'an evaluation\'s engine is "auto" or "reference", not {engine!r}.')
     with opened(env) as (source, played_on), repeatable(seed):
@@ -103,41 +109,69 @@ def evaluate(
         except EnginesDisagreeError:
             evaluator.may_compile = False
             result = play()
+        if played_on is not env and not result.exact:
+            result.notes.extend(unlike_training(source, played_on))
     for note in result.notes:
         notices.warning("%s: %s", source.name, note)
     if result.capped:
-        notices.warning("%s: %s of the episodes were capped at %s steps.", source.name, f"{result.capped:.0%}", cap)
+        share = f"{result.capped:.0%}"
+        notices.warning("%s: %s of the episodes were capped at %s steps.", source.name, share, evaluator.cap)
     return result
+
+
+def unlike_training(source: EnvSource, played_on: Env) -> list[str]:
+    """A note, where an env that was built only to be played on holds something that training may have had otherwise."""
+    if source.is_simulator and source.is_as_shipped:  # it declares what lasts, through `setup` and `drift`
+        return []
+    if not (lasting := source.lasting_attributes(played_on)):
+        return []
+    return [
+        f"it was built anew, so what outlasts a reset is not as training left it: {', '.join(lasting[:3])}. "
+        "To keep that, pass the instance that train used, or run an Experiment."
+    ]
 
 
 class Evaluator:
     """Evaluates on one env. Every call meets the same episodes, whatever came before it."""
 
     def __init__(
-        self, source: EnvSource, seed: int, cap: int, stream: int = 0, eval_metrics: EvalMetrics | None = None
+        self,
+        source: EnvSource,
+        seed: int,
+        cap: int | None = None,
+        stream: int = 0,
+        eval_metrics: EvalMetrics | None = None,
     ) -> None:
         self.source, self._eval_metrics = source, eval_metrics
-        self.horizon = source.time_limit or cap
-        self._most_steps = max(source.time_limit, cap)  # under wrappers, a time limit may hold for each life or trial
+        self._given_cap, self.cap = cap, cap or EPISODE_CAP
+        """Without a given cap, each evaluation sets it for its agent."""
+        self._optima: dict[int, float] = {}
         self._env_seed = derive_env_seed(seed, Stream.EVALUATION, 2 * stream)
         self._agent_seed = derive_seed(seed, Stream.EVALUATION, 2 * stream + 1)
         self.watch: Callable[[], None] | None = None
         """Is called after each reset and each step."""
         self.may_compile = self._has_had_a_player = False
         self._world_seed = derive_env_seed(seed, Stream.TRAINING_ENV, stream)
-        self._trained_on: Env | None = None
+        self._training: tuple[Env, EnvSource] | None = None
 
-    def follow(self, loop: Loop, env: int | None) -> None:
-        """Use the engine of this loop. With the number of one of its envs, meet that one's world as it is now."""
+    def follow(self, loop: Loop, index: int, source: EnvSource) -> None:
+        """Use this loop's engine, and meet the world of its env `index`, which `source` made, as it is by then."""
         self.may_compile = loop.is_compiled
-        self._trained_on = None if env is None else loop.envs[env].env
+        self._training = None if source.is_known else (loop.envs[index].env, source)
 
-    @functools.cached_property
+    @property
+    def horizon(self) -> int:
+        return self.source.time_limit or self.cap
+
+    @property
     def optimum(self) -> float | None:
-        return exact.optimal_return(self.source.table, self.horizon) if self.source.table else None
+        if self.source.table and self.horizon not in self._optima:
+            self._optima[self.horizon] = exact.optimal_return(self.source.table, self.horizon)
+        return self._optima.get(self.horizon)
 
     def __call__(self, agent: Agent, task: int, episodes: int, env: Env | None = None) -> Evaluation:
         """Where the return is exact, episodes are played only for the user's own measures."""
+        self._set_cap(agent, task)
         result = self._exactly(agent, task)
         if result and self._eval_metrics is None:
             return result
@@ -146,12 +180,14 @@ class Evaluator:
         return replace(result, metrics=played.metrics) if result else played
 
     def by_playing(self, agent: Agent, task: int, episodes: int, env: Env) -> Evaluation:
-        statistics = agent.statistics_for(task)
+        self._set_cap(agent, task)
+        with GlobalRandomness(self._agent_seed):
+            notes = self._carry_training_over(env)
         world = agent.world_seeds[task] if agent.world_seeds else self._world_seed
         with (
-            self._world(env, world) as notes,
+            _held_still(env, world, notes),
             GlobalRandomness(self._agent_seed),
-            normalisation.frozen(env, statistics) as seen,
+            normalisation.frozen(env, agent.statistics_for(task)) as seen,
         ):
             played = self._play(agent, task, episodes, seen, notes)
         scores, were_capped, measures = zip(*played, strict=True)
@@ -170,8 +206,9 @@ class Evaluator:
         compiled = None if needs_python else accelerator()
         kind = functools.partial(StoredEnv, table=self.source.table) if compiled else Driver
         driver = kind(env, self._env_seed, player.latest_by_task[task], masks=masks)
+        most_steps = max(self.horizon, self.cap)  # under wrappers, a time limit may hold for each life or trial
         # A look-up's copy shares all that it never reads with the agent, so no other hook may run on it.
-        game = Game(player, task, driver, self._most_steps, not _looks_up(agent), self._eval_metrics, self.watch)
+        game = Game(player, task, driver, most_steps, not _looks_up(agent), self._eval_metrics, self.watch)
         with driver, run_by(methods := self.methods_of(player)):
             first = driver.start()
             played = compiled.play_compiled(game, methods, first, episodes) if compiled else None
@@ -179,20 +216,16 @@ class Evaluator:
         notes += driver.scoring.notes()
         return played
 
-    @contextlib.contextmanager
-    def _world(self, env: Env, seed: int) -> Iterator[list[str]]:
-        """Holds a `Simulator` still, as training has left it, or else as `seed` begins it. Gives notes on that."""
-        if not isinstance(core := env.unwrapped, Simulator):
-            yield []
-            return
-        trained_on: Any = self._trained_on.unwrapped if self._trained_on else core
-        with held_still(core, like=trained_on):
-            is_new = not trained_on._is_set_up
-            if is_new:
-                with generators_seeded(env, seed):
-                    core.reset(seed=seed)
-            misses_drift = is_new and not is_stock(core, "Simulator.drift")
-            yield [MISSES_DRIFT] if misses_drift else []
+    def _set_cap(self, agent: Agent, task: int) -> None:
+        longest = agent._longest_episodes[task] if agent._longest_episodes else 0
+        self.cap = self._given_cap or max(EPISODE_CAP, 2 * longest)
+
+    def _carry_training_over(self, env: Env) -> list[str]:
+        if self._training is None:
+            return []
+        trained_on, source = self._training
+        lost = carry_over(trained_on, source.attributes_as_built, env)
+        return [f"{name} cannot be copied, so evaluation has it anew, and not as training left it." for name in lost]
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table
@@ -242,6 +275,20 @@ class Evaluator:
         player = working_copy(agent, self._agent_seed, sharing=agent.untouched_by_acting() if _looks_up(agent) else ())
         player.stop_training()
         return player
+
+
+@contextlib.contextmanager
+def _held_still(env: Env, seed: int, notes: list[str]) -> Iterator[None]:
+    """A `Simulator` keeps the world that it has, or else gets the one that `seed` begins."""
+    if not isinstance(core := env.unwrapped, Simulator):
+        yield
+        return
+    with held_still(core):
+        if not core._is_set_up:
+            with generators_seeded(env, seed):
+                core.reset(seed=seed)
+            notes += [] if is_stock(core, "Simulator.drift") else [MISSES_DRIFT]
+        yield
 
 
 def _looks_up(agent: Agent) -> bool:

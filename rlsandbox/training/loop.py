@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.driver import Driver
 from rlsandbox.envs.masks import doubts_about_masks
 from rlsandbox.envs.normalisation import statistics_of
+from rlsandbox.envs.trust import time_limit
 from rlsandbox.training.budget import Budget, Stop
 from rlsandbox.training.episode_log import EpisodeLog
 
@@ -22,6 +25,8 @@ class Loop(ABC):
         self.episode = 0
         self.episodes = EpisodeLog()
         self.envs: list[Driver] = []
+        self.first_notes: list[str] = []
+        """From before its first step."""
         self._first_weights = agent.weights_before_any_update()
 
     @property
@@ -64,6 +69,11 @@ class Loop(ABC):
         """Before the agent is evaluated or saved."""
         if any(statistics := tuple(statistics_of(env.env) for env in self.envs)):
             self.agent.observation_statistics = statistics
+        if not all(map(time_limit, (env.env for env in self.envs))):
+            episodes, longest = self.episodes.since(), np.zeros(len(self.envs), np.int32)
+            longest[:] = self.agent._longest_episodes or 0
+            np.maximum.at(longest, episodes["task"], episodes["length"])
+            self.agent._longest_episodes = tuple(longest.tolist())
 
     @property
     def never_updated(self) -> bool:
@@ -78,7 +88,7 @@ class Loop(ABC):
         from rlsandbox.training.unused import mask_caveat  # a rehearsal runs in a loop
 
         agent = self.agent
-        notes = [getattr(encoder, "note", "") for encoder in agent.encoders]
+        notes = [*self.first_notes, *(getattr(encoder, "note", "") for encoder in agent.encoders)]
         if any(env.has_masks for env in self.envs) or (self.met_masks and agent.action_masks):
             notes.append(mask_caveat(agent, self.envs))
         for env in self.envs if agent.action_masks is not False else ():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rlsandbox.agents.base import Agent
 from rlsandbox.envs.driver import Driver
-from rlsandbox.training.episodes import Episode, EvalMetrics, measure, success_in
+from rlsandbox.training.episodes import Episode, EvalMetrics, measure, success_after
 
 
 class Played(NamedTuple):
@@ -39,8 +39,7 @@ class Game:
             episode.actions.append(action)
             episode.rewards.append(env.paid)
             self._see(observation, episode)
-            if (reported := success_in(env.latest.info)) is not None:
-                success = reported
+            success = success_after(env.latest.info, success)
             if episode.terminated or episode.truncated:
                 observation = env.next_life()
                 if has_ended := observation is None:

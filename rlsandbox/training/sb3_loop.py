@@ -62,16 +62,19 @@ class _PausingEnv(SpacesOnly):
         self._loop, (self._env,), (self._encode,) = loop, loop.envs, loop.agent.encoders
         super().__init__(self._encode, loop.agent.spaces[0].actions)
         self._stops, self._stop = stops, Stop(0)
-        self._has_started, self._length = False, 0
+        self._has_started, self._has_ended, self._length = False, False, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """The env gets the run's seed, as it would with any other agent, and not the library's."""
         loop = self._loop
-        observation, score = self._env.reset() if self._has_started else (self._env.start(), None)
-        self._has_started = True
-        if score is not None:
-            loop.episodes.add(0, loop.step, score, self._length)
-            loop.episode, self._length = loop.episode + 1, 0
+        if self._has_ended:
+            observation, score = self._env.reset()
+            if score is not None:
+                loop.episodes.add(0, loop.step, score, self._length)
+                loop.episode, self._length = loop.episode + 1, 0
+        else:  # ARS resets before each of its trials, which ends no episode
+            observation, self._length = self._env.restart() if self._has_started else self._env.start(), 0
+        self._has_started, self._has_ended = True, False
         return self._encode(observation), dict(self._env.latest.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -85,7 +88,7 @@ class _PausingEnv(SpacesOnly):
         state = self._encode(observation)
         loop.step += 1
         loop.agent.progress = loop.step / loop.budget.total
-        self._length += 1
+        self._length, self._has_ended = self._length + 1, terminated or truncated
         # The library keeps its own record of episodes under that name.
         info = {name: value for name, value in self._env.latest.info.items() if name != "episode"}
         return state, reward, terminated, truncated, info

@@ -16,6 +16,7 @@ from rlsandbox.envs.trust import Env, why_no_simulator
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.python_loop import PythonLoop
+from rlsandbox.training.same_env import drop_foreign_replay, noting_env_constants
 
 
 @contextlib.contextmanager
@@ -36,13 +37,18 @@ def started_loop(
     agent.start_training()
     seeds = [derive_env_seed(seed, Stream.TRAINING_ENV, first_task + task) for task in range(len(sources))]
 
-    if any(source.core_digest for source in sources):
+    if any(source.is_simulator for source in sources):
         agent.world_seeds = tuple(seeds)
+
+    notes: list[str] = []
 
     def drive(task: int) -> Driver:
         source = sources[task]
         env = envs[task] if envs else afterwards.enter_context(contextlib.closing(source.make()))
         env = go_on_from(env, agent.statistics_for(task))
+        notes.extend(filter(None, [drop_foreign_replay(agent, task, env, seeds[task])]))
+        if envs:  # a study saves its agents without their replays
+            afterwards.enter_context(noting_env_constants(agent, task, env, seeds[task]))
         kind: Callable[..., Driver] = Driver if envs or agent.trained_by else ReplayedEnv
         if not agent.trained_by and _is_stored(env, source, engine):
             kind = functools.partial(StoredEnv, table=source.table)
@@ -53,14 +59,18 @@ def started_loop(
         return list(map(drive, range(len(sources))))
 
     with contextlib.ExitStack() as afterwards:
+        for latest in agent.latest_by_task:  # or `predict` would go by the last mask of training
+            afterwards.callback(latest.clear)
         if engine == "stable-baselines3":
             from rlsandbox.training.sb3_loop import SB3Loop
 
-            yield SB3Loop(agent, drive(0), budget)  # type: ignore[arg-type]
+            loop: Loop = SB3Loop(agent, drive(0), budget)  # type: ignore[arg-type]
         elif engine == "compiled" and (compiled := accelerator()):
-            yield compiled.start_loop(agent, sources, seeds, drivers, budget)
+            loop = compiled.start_loop(agent, sources, seeds, drivers, budget)
         else:
-            yield PythonLoop(agent, drivers(), budget)
+            loop = PythonLoop(agent, drivers(), budget)
+        loop.first_notes = notes
+        yield loop
 
 
 def _is_stored(env: Env, source: EnvSource, engine: str) -> bool:

@@ -117,6 +117,13 @@ def test_secrets_are_found_wherever_they_are_given(home, monkeypatch):
     assert results.agent("lake", "Calling").api_key == KEY
 
 
+def test_a_report_hides_credentials_and_shows_the_key_of_a_reward(home):
+    arguments = {"headers": {"Authorization": f"Bearer {KEY}"}, "auth": ("me", KEY), "dsn": f"host=h password={KEY}"}
+    env = EnvSource(Refused, **arguments, reward_key="dense")
+    report = Experiment(env, "sarsa", steps=9, seeds=1, eval_episodes=1).run(home / "out", **QUIET).report()
+    assert (leaks(home / "out", KEY), "reward_key=dense" in report.read_text()) == ([], True)
+
+
 def test_an_eval_env_is_named_without_its_secrets_whatever_else_it_takes(home):
     eval_env = EnvSource(Refused, size=3, password=1234, rewards={1: 2.0})
     study = Experiment(Refused, "sarsa", steps=9, seeds=1, eval_episodes=1, eval_env=eval_env)
@@ -142,6 +149,19 @@ def test_a_new_key_continues_a_folder(home):
         ("has_key", True, False),
         ("tokenizer", "x", False),
         ("api_key", None, False),
+        ("Authorization", "x", True),
+        ("auth", ("me", "x"), True),
+        ("credentials", {"user": "x"}, True),
+        ("pwd", "x", True),
+        ("passphrase", "x", True),
+        ("dsn", "host=h password=x", True),
+        ("headers", [("X-Thing", "Bearer x")], True),
+        ("wandb_key", "dense", True),
+        ("secret_reward_key", "dense", True),
+        ("reward_key", "dense", False),
+        ("obsKeys", ["image"], False),
+        ("pad_token", "<pad>", False),
+        ("author", "x", False),
     ],
 )
 def test_a_secret_is_told_by_its_name(name, value, expected):

@@ -15,7 +15,7 @@ from rlsandbox.agents import DQN, SB3, QLearning, RandomAgent, Sarsa
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.randomness import Stream, derive_seed
 from rlsandbox.envs import EnvSource, FiniteMDP, GridWorld, exact
-from rlsandbox.envs.encoders import ArrayEncoder, IndexEncoder
+from rlsandbox.envs.encoders import IndexEncoder
 
 LEARNERS = [QLearning(), Sarsa(), DQN(**SMALL_DQN), SB3("DQN", learning_starts=10, buffer_size=100)]
 EVERY_LEARNER = pytest.mark.parametrize("agent", LEARNERS, ids=lambda agent: agent.name)
@@ -165,11 +165,6 @@ def test_each_discrete_observation_has_a_row_of_its_own(parts):
 def test_a_box_is_binned_and_its_outliers_go_to_the_outer_bins():
     encoder = IndexEncoder(spaces.Box(-np.inf, np.inf, (2,)), bins=(2, 4), bounds=[(-1, 1), (0, 4)])
     assert [encoder(np.array(point)) for point in ([-0.5, 0.5], [0.5, 2.5], [-9, 99])] == [0, 6, 3]
-
-
-def test_only_narrow_dimensions_are_stretched():
-    encoder = ArrayEncoder(spaces.Box(np.float32([0, -28]), np.float32([0.1, 28])), stretch=True)
-    assert encoder(np.array([0.1, 28])) == pytest.approx([1, 28])
 
 
 @EVERY_LEARNER

@@ -75,7 +75,7 @@ LEAVES = st.sampled_from(
 def test_a_state_is_what_gymnasium_flattens_an_observation_to(space, seed):
     space.seed(seed)
     observation = space.sample()
-    assert ArrayEncoder(space, stretch=False)(observation).tolist() == spaces.flatten(space, observation).tolist()
+    assert ArrayEncoder(space)(observation).tolist() == spaces.flatten(space, observation).tolist()
 
 
 def test_an_agent_is_refused_where_values_mean_something_else():

@@ -1,5 +1,7 @@
 """What a reported return means under wrappers, on another env, and beside the user's own measures."""
 
+import types
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from gymnasium import wrappers
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
 from stable_baselines3.common.monitor import Monitor
 
 from rlsandbox import Experiment, InputError, evaluate, load_agent, load_results, train
@@ -343,3 +346,65 @@ def test_a_hook_that_reads_info_is_neither_compiled_nor_evaluated_exactly(caplog
     owner = train(Owns(**SMALL_DQN), Thirty, 40)
     assert owner.info == "mine"
     assert np.array_equal(weights(owner), weights(train(DQN(**SMALL_DQN), Thirty, 40)))
+
+
+class Telling(Thirty):
+    def __init__(self, key):
+        super().__init__()
+        self.key = key
+
+    def step(self, action):
+        return *super().step(action)[:4], {self.key: self.time == 2}
+
+
+@pytest.mark.parametrize(("key", "expected"), [("success", 1), ("is_success", 0)])
+def test_success_counts_at_any_step_and_is_success_at_the_last(key, expected):
+    assert evaluate(train(RandomAgent(), Thirty, 1), Telling(key), 2).metrics == {"success": expected}
+
+
+class Arcade(Thirty):
+    """It pays 5 for each step, and loses one of three lives after every tenth."""
+
+    def __init__(self):
+        super().__init__()
+        self.ale = types.SimpleNamespace(lives=lambda: 3 - self.time // 10)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 5.0, *rest
+
+
+@pytest.mark.parametrize(
+    "wrap", [ClipRewardEnv, EpisodicLifeEnv, lambda env: ClipRewardEnv(EpisodicLifeEnv(env))], ids=["a", "b", "both"]
+)
+def test_an_atari_game_is_scored_whole_and_unclipped_without_a_monitor(wrap, tmp_path):
+    results = Experiment(lambda: wrap(Arcade()), "random", steps=70, **ONCE).run(tmp_path, **QUIET)
+    assert results.summary()[["mean", "train_return"]].values.tolist() == [[150, 150]]
+
+
+class TwoGoals(Thirty):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.array([1.0, 3.0]), *rest
+
+
+def summed(env):
+    return wrappers.TransformReward(env, lambda rewards: float(rewards.sum()))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "expected"),
+    [
+        (summed, 120),
+        (lambda env: wrappers.NormalizeReward(summed(env)), 120),
+        (lambda env: wrappers.NormalizeReward(summed(wrappers.ClipReward(env, 0, 2))), 90),
+    ],
+)
+def test_a_vector_of_rewards_is_scored_once_a_wrapper_has_made_it_one_number(wrap, expected, tmp_path):
+    results = Experiment(lambda: wrap(TwoGoals()), "random", steps=60, **ONCE).run(tmp_path, **QUIET)
+    assert results.summary()[["mean", "train_return"]].values.tolist() == [[expected, expected]]
+
+
+def test_the_extra_resets_of_ars_are_no_episodes(tmp_path):
+    results = Experiment(Thirty, SB3("ARS", alive_bonus_offset=-0.5), steps=130, **ONCE).run(tmp_path, **QUIET)
+    assert results.episodes()["return"].tolist() == [30] * 4

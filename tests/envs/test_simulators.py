@@ -74,7 +74,8 @@ def test_numpy_agents_compile_with_it_for_training_and_evaluation(agent, env, mo
     assert weights(compiled) == pytest.approx(weights(reference), abs=1e-9)
     assert weights(compiled).any()
     expected, steps = evaluate(reference, env, 30, cap=40, engine="reference"), []
-    monkeypatch.setattr("rlsandbox.training.playing.success_in", steps.append)  # Python calls it in each step
+    # Python calls it in each step.
+    monkeypatch.setattr("rlsandbox.training.playing.success_after", lambda info, _: steps.append(info))
     played = evaluate(reference, env, 30, cap=40)
     assert (played.returns, played.capped) == (pytest.approx(expected.returns), expected.capped)
     assert 0 < len(steps) <= 20

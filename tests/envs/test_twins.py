@@ -83,7 +83,7 @@ def test_a_step_from_any_state_is_the_real_envs(name, options, constants, seed):
 @EVERY_CASE
 def test_whole_compiled_episodes_from_one_seed_are_the_real_envs(name, options, constants):
     driver = StoredEnv(env := made(name, options, constants), 7, Latest(), masks=False, table=None)
-    encoder = ArrayEncoder(env.observation_space, stretch=False)
+    encoder = ArrayEncoder(env.observation_space)
     compiled = LaneForPython(TaskInProgress(0, driver, encoder, 0, env.action_space.n, encoder(driver.start())))
     real = Driver(made(name, options, constants), 7, Latest(), masks=False)
     real.start()

@@ -19,19 +19,24 @@ from rlsandbox.runner import changes, fingerprinting, workers
 from rlsandbox.studies.exploration import methods
 
 
+def unseen():
+    """No fingerprint follows a name that is put together at run time."""
+    return float(os.environ.get("unseen".upper(), 0))
+
+
 class Unseen(Sarsa):
     def next_value(self, state, action):
-        return self.q[state, action] + float(os.environ.get("UNSEEN", 0))
+        return self.q[state, action] + unseen()
 
 
 class UnseenLoss(DQN):
     def td_loss(self, values, targets):
-        return (values - targets - float(os.environ.get("UNSEEN", 0))).square()
+        return (values - targets - unseen()).square()
 
 
 class UnseenRidge(Ridge):
     def predict(self, rows):
-        return super().predict(rows) + float(os.environ.get("UNSEEN", 0))
+        return super().predict(rows) + unseen()
 
 
 class UnseenReward(gymnasium.RewardWrapper):
@@ -39,7 +44,7 @@ class UnseenReward(gymnasium.RewardWrapper):
         super().__init__(gymnasium.make("CartPole-v1"))
 
     def reward(self, reward):
-        return reward + float(os.environ.get("UNSEEN", 0))
+        return reward + unseen()
 
 
 def table(rows):
@@ -178,7 +183,7 @@ class Timed(Sarsa):
         return {"fps": time.perf_counter()}
 
     def next_value(self, state, action):
-        return self.q[state, action] + float(os.environ.get("UNSEEN", 0))
+        return self.q[state, action] + unseen()
 
 
 def test_a_clock_in_an_agent_hides_no_change_and_is_none(tmp_path, monkeypatch):

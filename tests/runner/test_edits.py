@@ -1,8 +1,10 @@
 """A project's files are edited between launches, as a researcher would edit them."""
 
+import contextlib
 import importlib
 import json
 import shutil
+import sqlite3
 import sys
 import textwrap
 
@@ -12,6 +14,7 @@ from doubles import QUIET, contents
 from rlsandbox import Experiment, InputError, load_results
 from rlsandbox.core.randomness import Stream, derive_env_seed
 from rlsandbox.envs import EnvSource
+from rlsandbox.runner import changes, fingerprinting
 
 # Every value here acts only from step 2,800 on, which is past the opening. So a fingerprint must lead to it.
 PROJECT = {
@@ -151,6 +154,70 @@ def test_a_harmless_edit_continues_and_is_looked_into_once(project, repeats, old
     assert results.curves().equals(project.run(seeds=2, out="fresh").curves())
 
 
+@pytest.mark.parametrize("faulty", range(3))
+def test_a_mend_that_only_one_seed_meets_is_refused(project, faulty):
+    project.edit("config.py", "BONUS = 0.0", f"BONUS = 0.0\nFAULTY = {derive_env_seed(faulty, Stream.TRAINING_ENV)}")
+    project.edit("lab.py", "+ self.prize", "+ self.prize + 100 * (self.np_random_seed == self.config.FAULTY)")
+    project.run(seeds=3)
+    project.edit("config.py", "FAULTY = ", "FAULTY = -")
+    with pytest.raises(InputError, match=f"the env changed; seed {faulty} now differs"):
+        project.run(seeds=3)
+
+
+def test_every_seed_is_rerun_after_an_edit_and_one_after_an_upgrade(project, repeats, monkeypatch):
+    project.run(seeds=3)
+    for version, edit, reruns in [(None, "a stroll", 3), ("2", None, 1), ("3", "a hike", 3)]:
+        repeats.clear()
+        if version:
+            monkeypatch.setattr(fingerprinting, "own_source_digest", lambda version=version: version)
+        if edit:
+            project.edit("lab.py", 'return "a', f'return "{edit} or a')
+        project.run(seeds=3)
+        assert repeats.count(True) == reruns
+
+
+def test_an_edit_that_would_take_long_to_clear_is_refused_at_once(project, repeats, monkeypatch):
+    project.run(seeds=2)
+    monkeypatch.setattr(changes, "_MOST_RERUN_SECONDS", 0.0)
+    project.edit("lab.py", "a walk", "a stroll")
+    with pytest.raises(InputError, match=r"(?s)a rerun of every stored seed.*label.*--overwrite.*--accept-changes"):
+        project.run(seeds=2)
+    assert "before a change were accepted" in str(project.run(seeds=2, accept_changes=True))
+    assert not any(repeats)
+
+
+@pytest.mark.parametrize("reading", ["os.environ.get('LAB_BONUS', 0)", "os.getenv(NAME) or 0"])
+def test_a_variable_of_the_environment_that_the_code_names_is_a_change(project, repeats, monkeypatch, reading):
+    project.edit("lab.py", "NOISE =", "import os\nNAME = 'LAB_BONUS'\nNOISE =")
+    project.edit("lab.py", "+ self.prize", f"+ float({reading})")
+    project.run()
+    monkeypatch.setenv("UNNAMED", "1")
+    project.run()
+    assert not any(repeats)
+    monkeypatch.setenv("LAB_BONUS", "0.5")
+    with pytest.raises(InputError, match="the env changed; seed 0 now differs"):
+        project.run()
+
+
+@pytest.mark.parametrize(
+    ("mode", "connection"),
+    [
+        ("delete", "sqlite3.connect('rows.db')"),
+        ("wal", "sqlite3.connect('file:rows.db?mode=ro', uri=True)"),
+        ("delete", "OPEN"),
+    ],
+)
+def test_new_rows_in_a_database_are_a_change(project, mode, connection):
+    project.edit("lab.py", "NOISE =", "import sqlite3\nOPEN = sqlite3.connect('rows.db')\nNOISE =")
+    project.edit("lab.py", "float(file.read())", f"{connection}.execute('SELECT COUNT(*) FROM prizes').fetchone()[0]")
+    with contextlib.closing(sqlite3.connect("rows.db", isolation_level=None)) as database:
+        database.executescript(f"PRAGMA journal_mode={mode}; CREATE TABLE prizes (value)")
+        project.run()
+        database.execute("INSERT INTO prizes VALUES (1)")
+        with pytest.raises(InputError, match="changed; seed 0 now differs"):
+            project.run()
+
+
 def test_a_moved_project_continues(project):
     project.run()
     project.open(shutil.move(project.root, project.root.with_name("moved")))
@@ -190,7 +257,7 @@ def test_a_study_that_is_run_again_in_a_notebook_sees_an_edit(project, monkeypat
 
 def test_the_seed_that_read_an_edited_file_is_the_one_that_is_rerun(project):
     project.edit(
-        "lab.py", "open(self.level)", "open(f'{self.np_random_seed}.txt' if self.steps > 2800 else self.level)"
+        "lab.py", "open(self.level)", "open(f'{self.np_random_seed}.txt' if 2800 < self.steps < 3000 else self.level)"
     )
     for seed in range(3):
         (last := project.root / f"{derive_env_seed(seed, Stream.TRAINING_ENV)}.txt").write_text("0.0")

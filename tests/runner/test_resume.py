@@ -119,7 +119,7 @@ class Troubled(Scripted):
 
     def step(self, action):
         observation, reward, *rest = super().step(action)
-        trouble = os.environ.get("TROUBLE", "")
+        trouble = os.environ.get("trouble".upper(), "")  # or it would count as an edit
         if len(self.received) == 60 and trouble == "interrupt":
             raise KeyboardInterrupt
         if len(self.received) == 60 and trouble == "nan":

@@ -309,6 +309,9 @@ class DQN(QNetworkAgent):
     def diagnostics(self) -> dict[str, float]:
         return {"epsilon": self.epsilon, "learning_rate": self.learning_rate} | self._tally.take_means()
 
+    def replay_of(self, task: int) -> Replay:
+        return self.replays[task]
+
     def without_replay(self) -> Self:
         view = copy.copy(self)
         del view.replays
@@ -316,12 +319,13 @@ class DQN(QNetworkAgent):
 
 
 class DQNPlus(DQN):
-    """DQN with the defaults that learn most reliably, among them double Q-learning and 5-step returns."""
+    """DQN with the defaults that learn most reliably: double Q-learning, 2-step returns and a LayerNorm."""
 
     double = True
-    n_steps = 5
-    gamma = 0.995
+    n_steps = 2  # longer returns take in what exploring costs, which drowns a dense reward
+    layer_norms = 1  # on the last layer too, it would keep the values from growing large
     learning_rate = Linear(4e-3, 0.0)
+    epsilon = Linear(1.0, 0.05, fraction=0.3)
     buffer_size = 100_000  # it keeps the early failures, without which a solved task is unlearned
-    target_update_interval = 500
+    target_update_interval = 300
     max_grad_norm = 10.0

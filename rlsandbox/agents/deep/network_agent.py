@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,15 +15,18 @@ from torch import Tensor, nn
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.own_code import leaving_no_mark, own_code
-from rlsandbox.agents.settings import Learned, Positive, Size
+from rlsandbox.agents.scalers import Scaler, by_bounds
+from rlsandbox.agents.settings import CountFromZero, Learned, Positive, Size
 from rlsandbox.agents.state import learned_attributes, note_what_setup_made
 from rlsandbox.core.errors import InputError
 from rlsandbox.envs.encoders import ArrayEncoder, brightest
+from rlsandbox.envs.scaling import Scaling
 from rlsandbox.networks.balancing import hides_state
 from rlsandbox.networks.devices import require_device
 from rlsandbox.networks.learner import Learner, adam
 from rlsandbox.networks.pretrained import Trunk, freeze
 from rlsandbox.networks.shared_trunk import (
+    MLP,
     ConvTrunk,
     DuelingHead,
     MixedTrunk,
@@ -46,11 +50,13 @@ class _StockTrunkReached(BaseException):
 
 class QNetworkAgent(Agent):
     hidden: tuple[Size, ...] = (64, 64)
+    layer_norms: CountFromZero = 0
+    """So many of the trunk's `hidden` layers, from the first, have a LayerNorm before their ReLU (Ba et al., 2016)."""
     dueling: bool = False
     head_scale: Positive = 1.0
     """Multiplies the heads' initial weights."""
     stretch_inputs: bool = True
-    """Stretch observation dimensions that are narrower than [-1, 1] to that range."""
+    """Scale narrow, wide, offset and unbounded observations to about [-1, 1]."""
     detect_images: bool = True
     """Give stacked frames and images inside a Dict or a Tuple convolutions, and make MiniGrid's codes one-hot."""
     sharing: str | Callable[..., nn.Module] = "trunk"
@@ -63,12 +69,13 @@ class QNetworkAgent(Agent):
     multi_task = True
     fixed_after_setup = frozenset(
         {"hidden", "dueling", "head_scale", "stretch_inputs", "detect_images", "balance", "device"}
-    ) | {"sharing", "shared_layers"}
+    ) | {"sharing", "shared_layers", "layer_norms"}
     not_saved = Agent.not_saved | {"_online_paths", "_target_paths", "_pretrained", "_has_stock_trunk"}
 
     network: Learned[nn.Module]
     _pretrained: tuple[Trunk, bool] | None = None
     _is_probe = False
+    _scaler: Scaler | None = None
 
     # Hooks
 
@@ -76,7 +83,10 @@ class QNetworkAgent(Agent):
         """The whole network, for each task's states and actions. With several, it is called as `network(obs, task)`."""
         # Only the trunk, or a scheme of the user's, gives these two effect, so a rehearsal must not see them read here.
         hidden, shared = self.hidden if callable(self.sharing) else vars(self)["hidden"], vars(self)["shared_layers"]
-        return build_network(self.sharing, shapes, actions, self.make_trunk, self.make_head, hidden, shared)
+        network = build_network(self.sharing, shapes, actions, self.make_trunk, self.make_head, hidden, shared)
+        for first_layer in network.inputs if isinstance(network, SharedTrunk) else ():
+            cast(MLP, first_layer).normalise(self.layer_norms)
+        return network
 
     def make_trunk(self, shape: Shape) -> nn.Module:
         """A module from [batch, *shape] to [batch, features]."""
@@ -85,13 +95,13 @@ class QNetworkAgent(Agent):
         space, hidden = self.spaces[0].observations, self.hidden[: self.shared_layers]
         if isinstance(space, Box) and len(shape) == 3:
             channels_last = has_channels_last(shape) if self.detect_images else None
-            return ConvTrunk(shape, hidden, brightest(space), channels_last=channels_last)
+            return ConvTrunk(shape, hidden, brightest(space), channels_last=channels_last, layer_norms=self.layer_norms)
         images = [getattr(encoder, "images", []) for encoder in self.encoders]
         if any(images):
             if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:
                 raise InputError("tasks with image inputs must all have one layout. Or set detect_images=False.")
-            return MixedTrunk(shape[0], images[0], hidden)
-        return mlp_trunk(shape, hidden, self._task_shapes())
+            return MixedTrunk(shape[0], images[0], hidden, layer_norms=self.layer_norms)
+        return mlp_trunk(shape, hidden, self._task_shapes(), layer_norms=self.layer_norms)
 
     def make_head(self, features: int, actions: int) -> nn.Module:
         head = DuelingHead(features, actions) if self.dueling else nn.Linear(features, actions)
@@ -130,7 +140,10 @@ class QNetworkAgent(Agent):
 
     def trunk(self) -> Trunk:
         self.require_trained()
-        return Trunk.of(self._shared_trunk())
+        trunk, scaling = Trunk.of(self._shared_trunk()), self.input_scalings[0] if self.input_scalings else None
+        if scaling is None or not scaling.standardises.any():
+            return trunk
+        return dataclasses.replace(trunk, input_scaling=np.stack([scaling.centre, 1 / scaling.scale]))
 
     def with_trunk(self, trunk: Trunk, *, frozen: bool = False) -> Self:
         """An untrained agent like this one that starts from `trunk`, with new heads and a new optimizer."""
@@ -149,10 +162,21 @@ class QNetworkAgent(Agent):
         def encoder(detect: bool) -> ArrayEncoder:
             # An own trunk gets a lone grid in its shape, as it may well begin with a convolution.
             codes = detect or (self.detect_images and not isinstance(observations, Box))
-            return ArrayEncoder(observations, stretch=self.stretch_inputs, codes=codes, images=detect)
+            return ArrayEncoder(observations, codes=codes, images=detect)
 
         for_stock, for_own = encoder(self.detect_images), encoder(False)
-        return for_stock if str(for_stock) == str(for_own) or self._has_stock_trunk else for_own
+        chosen = for_stock if str(for_stock) == str(for_own) or self._has_stock_trunk else for_own
+        if self.stretch_inputs and not self._is_probe:
+            scaling = (self._scaler or by_bounds)(chosen, observations, self.task, self._trunks_scaling())
+            self.input_scalings += (scaling,)
+            chosen.scale_by(scaling)
+        return chosen
+
+    def _trunks_scaling(self) -> Scaling | None:
+        """The trunk should get like states for like observations, whichever task they come from."""
+        if self._pretrained and (known := self._pretrained[0].input_scaling) is not None:
+            return Scaling.none(known.shape[1])._replace(centre=known[0], scale=1 / known[1])
+        return self.input_scalings[0] if self.input_scalings else None
 
     @functools.cached_property
     def _has_stock_trunk(self) -> bool:
@@ -183,8 +207,10 @@ class QNetworkAgent(Agent):
             loaded = trunk.put_into(self._shared_trunk())
             freeze(self.network, loaded if frozen else ())
 
-    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
+    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator, scaler: Scaler | None = None) -> None:
+        self._scaler = scaler
         super().attach(spaces, rng)
+        del self._scaler  # it holds the envs
         self.network.to(self.device).eval()
         _ = self.target_network, self.learner
         note_what_setup_made(self)

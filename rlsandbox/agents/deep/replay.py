@@ -14,6 +14,7 @@ from torch import Tensor
 from rlsandbox.agents.base import Agent
 from rlsandbox.agents.deep.priorities import importance_weights, prioritize, rows_by_priority
 from rlsandbox.core.errors import InputError
+from rlsandbox.envs.attributes import Digests
 from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
@@ -105,6 +106,8 @@ class Replay:
     """[capacity, 2, actions]: of the state and of the next one."""
     latest: "LatestStep | None" = None
     """While an env gives masks."""
+    env_constants: Digests | None = None
+    """Tells the env that its rows came from, once `train` has finished."""
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.capacity = capacity
@@ -192,6 +195,9 @@ class Replay:
             fields |= {"action_mask": _take(self.masks, rows)[:, 0], "next_action_mask": _take(self.masks, last)[:, 1]}
         return fields
 
+    def clear(self) -> None:
+        self.added = 0
+
     def close_episode(self) -> None:
         """Keep n-step returns from running on from the newest row, as the next one will not follow from it."""
         if self.added > 0 and self.endings[self.next_row - 1] == RUNNING:
@@ -264,6 +270,10 @@ class PrioritizedReplay(Replay):
 
     def report_errors(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
         self.highest = max(self.highest, prioritize(self.priorities, self.block_sums, rows, errors, exponent))
+
+    def clear(self) -> None:
+        super().clear()
+        self.priorities[:], self.block_sums[:], self.highest = 0, 0, 1.0
 
 
 def _take(array: np.ndarray, rows: Tensor) -> Tensor:

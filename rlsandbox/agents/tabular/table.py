@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium import Space
@@ -17,8 +17,8 @@ from rlsandbox.envs.encoders import IndexEncoder
 class TabularAgent(TDAgent):
     """Moves `q[state, action]` toward `reward + gamma * next_value(...)` after every step."""
 
-    bins: Size | tuple[Size, ...] = 10
-    """For Box observations: how many bins in every dimension, or in each."""
+    bins: Size | tuple[Size, ...] | Literal["auto"] = "auto"
+    """For Box observations: how many bins in every dimension, or in each. "auto" is 10, or one per whole number."""
     bounds: tuple[tuple[float, float], ...] | None = None
     """For Box observations: a (low, high) for each dimension, in place of the env's own."""
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.readings import Fixed, Reading
+from rlsandbox.agents.scalers import Scaler
 from rlsandbox.agents.schedules import Linear
 from rlsandbox.agents.settings import Learned, Probability
 from rlsandbox.core.errors import InputError, NonFiniteError
@@ -165,8 +166,8 @@ class TDAgent(Agent):
         self.rng, self._imagining_rng = self._imagining_rng, self.rng
         return action
 
-    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator) -> None:
-        super().attach(spaces, rng)
+    def attach(self, spaces: Sequence[TaskSpaces], rng: np.random.Generator, scaler: Scaler | None = None) -> None:
+        super().attach(spaces, rng, scaler)
         self._legal = np.ones((1, self.n_actions), bool)
 
     def mask_caveat(self, reads: Collection[str]) -> str:

@@ -27,15 +27,17 @@ from rlsandbox.records.files import write_whole
 from rlsandbox.records.manifest import MANIFEST, Group, Manifest
 from rlsandbox.records.run_folder import RunFolder
 from rlsandbox.training.copies import require_fit
-from rlsandbox.training.evaluation import EPISODE_CAP, MISSES_DRIFT, Evaluator
+from rlsandbox.training.evaluation import MISSES_DRIFT, Evaluator, unlike_training
 
 _MOST_FRAMES = 300
 _SHORTEST_SIDE, _LONGEST_SIDE = 200, 480
 
 
-def play(agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed: int = 0, task: int = 0) -> Path:
+def play(
+    agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed: int = 0, task: int | None = None
+) -> Path:
     """Write greedy episodes as a GIF."""
-    seed = whole_number("seed", seed, least=0)
+    seed, task = whole_number("seed", seed, least=0), agent.checked_task(task)
     episodes = whole_number("episodes", episodes, most=LIMITS["eval_episodes"])
     if isinstance(env, str) and ".py:" not in env:
         env = EnvSource(env, render_mode="rgb_array")
@@ -51,11 +53,11 @@ def play(agent: Agent, env: EnvLike, out: str | Path, *, episodes: int = 1, seed
 
     with opened(env) as (source, shown), _rendering(shown, source.name) as fps:
         require_fit(agent, source, task)
-        evaluator = Evaluator(source, seed, EPISODE_CAP)
+        evaluator = Evaluator(source, seed)
         evaluator.watch = draw
-        for note in evaluator.by_playing(agent, task, episodes, shown).notes:
-            if note == MISSES_DRIFT:
-                notices.warning("%s: %s", source.name, note)
+        notes = [note for note in evaluator.by_playing(agent, task, episodes, shown).notes if note == MISSES_DRIFT]
+        for note in notes if shown is env else notes + unlike_training(source, shown):
+            notices.warning("%s: %s", source.name, note)
     buffer = io.BytesIO()
     durations = [max(20, 1000 * stride // fps)] * (len(frames) - 1) + [1000]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
@@ -70,17 +72,38 @@ def _rendering(env: Env, name: str) -> Iterator[int]:
     core = env.unwrapped
     if core.render_mode not in (None, "rgb_array") or "rgb_array" not in env.metadata.get("render_modes", ()):
         raise InputError(f'{name} gives no images. It needs render_mode="rgb_array".')
-    for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-        os.environ.setdefault(variable, "dummy")
-    if "mujoco" in sys.modules and sys.platform == "linux" and "DISPLAY" not in os.environ:
-        os.environ.setdefault("MUJOCO_GL", "egl")
     fps = int(env.metadata.get("render_fps") or 10)
     try:
         # Some envs sleep to keep their frame rate.
-        with mock.patch.multiple(core, render_mode="rgb_array", metadata=core.metadata | {"render_fps": 10**6}):
+        unhurried = core.metadata | {"render_fps": 10**6}
+        with _without_a_screen(), mock.patch.multiple(core, render_mode="rgb_array", metadata=unhurried):
             yield fps
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("render", f"Rendering {name}") from error
+
+
+@contextlib.contextmanager
+def _without_a_screen() -> Iterator[None]:
+    """Afterwards, an env that renders for a human gets its window again."""
+    drivers = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    if "mujoco" in sys.modules and sys.platform == "linux" and "DISPLAY" not in os.environ:
+        drivers["MUJOCO_GL"] = "egl"
+    ours = {name: driver for name, driver in drivers.items() if name not in os.environ}
+    os.environ.update(ours)
+    try:
+        yield
+    finally:
+        for name in ours:
+            os.environ.pop(name, None)
+        # SDL keeps the driver that it has started.
+        pygame = sys.modules.get("pygame")
+        if (
+            "SDL_VIDEODRIVER" in ours
+            and pygame
+            and pygame.display.get_init()
+            and pygame.display.get_driver() == "dummy"
+        ):
+            pygame.display.quit()
 
 
 def play_run(

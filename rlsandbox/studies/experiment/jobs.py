@@ -16,6 +16,7 @@ from rlsandbox.core.errors import InputError
 from rlsandbox.core.fingerprints import digest
 from rlsandbox.core.plain import concealed
 from rlsandbox.envs.normalisation import statistics_of, with_normalisers
+from rlsandbox.envs.seeding import Seeding
 from rlsandbox.envs.sources import EnvSource
 from rlsandbox.records.manifest import Conditions, Details, Group
 from rlsandbox.runner import Job, Run
@@ -32,7 +33,7 @@ from rlsandbox.training.budget import Budget
 from rlsandbox.training.copies import attached_copy, first_misfit, private_copy
 from rlsandbox.training.engines import choose_engine
 from rlsandbox.training.episodes import EvalMetrics, checked_eval_metrics
-from rlsandbox.training.evaluation import EvaluationPlan, Evaluator
+from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan, Evaluator
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.starting import started_loop
 
@@ -40,6 +41,10 @@ Keep = Literal["last", "all"]
 
 _TYPICAL_EPISODE = 50
 _SECONDS_PER_STEP = {"compiled": 5e-5, "reference": 2e-4, "stable-baselines3": 6e-4}
+_ONE_START = (
+    "it was trained before, and all seeds go on from that one start. So its interval leaves out the luck of that "
+    "training, and its steps leave out those that it took."
+)
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,10 @@ class Setup:
             with_normalisers(eval_env, statistics_of(env))
 
     @property
-    def evaluates_where_it_trains(self) -> bool:
-        """Wrappers aside. It matters only for a `Simulator`."""
-        return (self.eval_source or self.source).core_digest == self.source.core_digest
+    def seeding(self) -> Seeding:
+        """Of the env that the score comes from, or else of the one that is trained on."""
+        scored = (self.eval_source or self.source).seeding
+        return scored if scored.fault else self.source.seeding._replace(has_fixed_luck=False)
 
     @functools.cached_property
     def bounds(self) -> dict[str, tuple[float | None, float | None]]:
@@ -89,24 +95,25 @@ def agent_job(
     agent, source, budget = private_copy(agent), setup.source, setup.budget
     envs = {"env": source} | ({"eval_env": setup.eval_source} if setup.eval_source else {})
     shared = {f"the {name}": env.made_of for name, env in envs.items()}
-    made_of = agent_parts(agent) | shared | {"eval_metrics": setup.eval_metrics}
+    made_of = agent_parts(agent) | shared | {"eval_metrics": setup.eval_metrics, "eval_cap": setup.plan.cap}
     chosen, encoding = choose_engine(agent, [source], budget, engine, labels[1])
     identity = agent_identity(agent) | {
         **{name: env.identity() for name, env in envs.items()},
         "budget": str(budget),
-        "evaluation": setup.plan._asdict(),
+        "evaluation": setup.plan.identity(),
         "engine": chosen,
         **({"keep": setup.keep} if setup.keep != "last" else {}),
     }
-    inputs = {"env": digest(*(env.as_made() for env in envs.values()), setup.plan.cap)}
+    inputs = {"env": digest(*(env.as_made() for env in envs.values()), setup.plan.cap or EPISODE_CAP)}
     group = Group(
         problem=labels[0],
         learner=labels[1],
         identity=identity,
-        inferred=["engine"] if engine == "auto" else [],
+        inferred=[name for name, value in (identity["settings"] | {"engine": engine}).items() if value == "auto"],
         protocol=Conditions(budget=str(budget), inputs=inputs),
         files_read={path: found for env in envs.values() for path, found in env.files_read.items()},
         bounds=setup.bounds,
+        has_fixed_luck=setup.seeding.has_fixed_luck,
         unit=budget.unit,
         search=search,
         details=details.model_dump() | {"encoding": encoding, "evaluated_on": _title(setup.eval_source)},
@@ -137,7 +144,7 @@ class _AgentRun:
         def evaluate(loop: Loop) -> dict[str, float]:
             if self.setup.keep == "all" and loop.position < budget.total:
                 save_agents(run, loop, loop.step)
-            evaluator.follow(loop, 0 if self.setup.evaluates_where_it_trains else None)
+            evaluator.follow(loop, 0, source)
             result = evaluator(loop.agent, 0, plan.episodes_at(is_last=loop.position == budget.total))
             run.notes += result.notes
             measures = {"return": result.mean, "regret": result.regret, **result.metrics}
@@ -148,7 +155,8 @@ class _AgentRun:
             loop, outputs = train_and_record(run, start, self.engine, evaluate, plan.evaluations)
         if self.setup.eval_source is None:
             run.notes += [note for env in loop.envs for note in env.scoring.notes()]
-        own = AgentOutputs(optimum=evaluator.optimum)
+        run.notes += filter(None, [self.setup.seeding.fault, _ONE_START if self.agent.spaces else ""])
+        own = AgentOutputs(optimum=evaluator.optimum, cap=evaluator.cap)
         # A map would show the best of all actions, which under a mask is not the policy.
         if source.grid and not loop.met_masks and (q := _action_values(loop.agent, source)) is not None:
             own.value_map = ValueMap(**source.grid, q=q)

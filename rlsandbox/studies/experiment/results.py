@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from rlsandbox.core.errors import InputError
 from rlsandbox.reports import formatting, statistics
 from rlsandbox.reports.bounds import bounds_of
-from rlsandbox.reports.learning_results import LearningResults, TrainingOutputs, final_scores
+from rlsandbox.reports.learning_results import LearningResults, TrainingOutputs, final_scores, last
 from rlsandbox.reports.report import Chart, ReportTable
 from rlsandbox.reports.series import Series
 from rlsandbox.reports.statistics import ALPHA, Bounds, Difference
@@ -43,6 +43,7 @@ class Results(LearningResults):
         rows = [
             (env, *pair, "differ" if pair.p_value < ALPHA else "not distinguishable")
             for env, scores in self._scores().items()
+            if env not in self._envs_with_fixed_luck()
             for pair in statistics.pairwise_differences(scores)
         ]
         columns = ["env", "agent", "other", "difference", "ci_low", "ci_high", "p_value", "verdict"]
@@ -62,7 +63,7 @@ class Results(LearningResults):
         for agent in self._agents_on_every_env():
             scaled = [(scores[env][agent] - low) / (high - low) for env, (low, high) in ranges.items()]
             rows.append((agent, *statistics.interquartile_mean(scaled)))
-        return pd.DataFrame(rows, columns=["agent", "iqm", "ci_low", "ci_high", "rough"])
+        return self._over_all_envs(rows, ["agent", "iqm"])
 
     def improvement(self, agent: str | None = None) -> pd.DataFrame:
         """The probability that a run of one agent beats a run of another: for all pairs, or for `agent`'s."""
@@ -72,7 +73,7 @@ class Results(LearningResults):
             (*pair, *statistics.probability_of_improvement(*([env[name] for env in by_env] for name in pair)))
             for pair in pairs
         ]
-        return pd.DataFrame(rows, columns=["agent", "other", "probability", "ci_low", "ci_high", "rough"])
+        return self._over_all_envs(rows, ["agent", "other", "probability"])
 
     def plot(self, tag: str = "eval/return", *, seconds: bool = False, **options: Unpack["CurveOptions"]) -> "Figure":
         """Curves for any logged tag, a panel for each env. `seconds` plots against training time.
@@ -116,10 +117,13 @@ class Results(LearningResults):
         if unranked := [f"{s.learner} on {s.problem}" for s in self.series if s.scored and not _has_learned(s)]:
             sentences.append(f"Not ranked, for lack of any update: {formatting.listed(unranked)}.")
         for row in self.summary().query("capped > 0").to_dict("records"):
-            cap = self.find(row["env"], row["agent"]).group.identity["evaluation"]["cap"]
+            series = self.find(row["env"], row["agent"])
+            least = series.group.identity["evaluation"]["cap"]
+            caps = sorted({AgentOutputs.of(run).cap or least for run in series.scored if last(run, "capped")})
+            cap = f"{caps[0]:,}" + (f" to {caps[-1]:,}" if len(caps) > 1 else "")
             sentences.append(
                 f"{row['agent']} on {row['env']}: {row['capped']:.0%} of the last evaluation's episodes never "
-                f"ended and were capped at {cap:,} steps, so its mean depends on that cap."
+                f"ended and were capped at {cap} steps, so its mean depends on that cap."
             )
         return sentences
 
@@ -202,6 +206,13 @@ class Results(LearningResults):
                 scores.setdefault(series.problem, {})[series.learner] = final_scores(series)
         return {env: statistics.with_ties(by_agent) for env, by_agent in scores.items()}
 
+    def _envs_with_fixed_luck(self) -> set[str]:
+        return {series.problem for series in self.series if series.group.has_fixed_luck}
+
+    def _over_all_envs(self, rows: list[Any], first_columns: list[str]) -> pd.DataFrame:
+        frame = pd.DataFrame(rows, columns=[*first_columns, "ci_low", "ci_high", "rough"])
+        return frame.assign(ci_low=np.nan, ci_high=np.nan) if self._envs_with_fixed_luck() else frame
+
     def _agents_on_every_env(self) -> list[str]:
         by_env = list(self._scores().values())
         return [agent for agent in (by_env[0] if by_env else ()) if all(agent in env for env in by_env)]
@@ -221,6 +232,8 @@ def _ranking(verb: str, scores: dict[str, np.ndarray], bounds: Bounds) -> str:
     scores = statistics.with_ties(scores)
     leader = max(scores, key=lambda name: scores[name].mean())
     opening = f"{leader} {verb} {formatting.interval(*statistics.t_interval(scores[leader], bounds)[:3])}"
+    if bounds is statistics.NO_INTERVAL:
+        return f"{opening}. There is no interval and no test, as the env ignores its seed."
     pairs = [pair for pair in statistics.pairwise_differences(scores) if leader in (pair.first, pair.second)]
 
     def others(chosen: list[Difference]) -> str:

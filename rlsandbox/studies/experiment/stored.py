@@ -38,4 +38,6 @@ class ValueMap(BaseModel, arbitrary_types_allowed=True):
 class AgentOutputs(Outputs):
     optimum: float | None
     """The best expected return on the env, where that is known."""
+    cap: int | None = None
+    """On the steps of an episode in the last evaluation."""
     value_map: ValueMap | None = None

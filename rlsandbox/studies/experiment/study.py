@@ -17,7 +17,7 @@ from rlsandbox.studies.study import Study
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.engines import Engine
 from rlsandbox.training.episodes import EvalMetrics
-from rlsandbox.training.evaluation import EPISODE_CAP, EvaluationPlan
+from rlsandbox.training.evaluation import EvaluationPlan
 
 
 class Experiment(Study[Results]):
@@ -26,7 +26,8 @@ class Experiment(Study[Results]):
     The budget is `steps` or `episodes`, and `seeds` a count or a list. The greedy policy is evaluated at the
     start and `evaluations` more times: exactly where the env's table is known, and elsewhere over
     `eval_episodes` (by default 10, and 100 the last time), each cut off at `eval_cap` steps if the env has
-    no time limit. `eval_env` is evaluated on in place of the training env: one for all, or one for each label.
+    no time limit (by default 1,000, or twice the longest training episode).
+    `eval_env` is evaluated on in place of the training env: one for all, or one for each label.
     `eval_metrics` takes an evaluation `Episode` and returns a dict of numbers. `keep="all"` saves the agent at
     each evaluation, and not only at the last.
     """
@@ -44,7 +45,7 @@ class Experiment(Study[Results]):
         engine: Engine = "auto",
         evaluations: int = 20,
         eval_episodes: int | None = None,
-        eval_cap: int = EPISODE_CAP,
+        eval_cap: int | None = None,
         eval_env: EnvLike | Mapping[str, EnvLike] | None = None,
         eval_metrics: EvalMetrics | None = None,
         keep: Keep = "last",

@@ -93,7 +93,7 @@ class EnvProtocol(Protocol):
         work = self.work(arm, rate, None)
         return agent_identity(work.agent) | {
             "budget": str(work.budget),
-            "evaluation": work.plan._asdict(),
+            "evaluation": work.plan.identity(),
             "engine": work.engine,
         }
 

@@ -58,7 +58,7 @@ class EnvArmRun:
         def score(loop: Loop, index: int) -> float:
             task, evaluator = tasks[index], evaluators[index]
             agent, head = (loop.agent, index) if self.arm.shared else (loop.agents[index], 0)
-            evaluator.follow(loop, index)
+            evaluator.follow(loop, index, task.env)
             if task.score:
                 if agent not in policies:
                     policies[agent] = _GreedyPolicy(cast(DQN, agent), evaluator)
@@ -79,6 +79,7 @@ class EnvArmRun:
         start = functools.partial(self._start, run, tasks)
         with noting_shared_state(run, type(self.agent), [task.env.code for task in tasks]):
             loop, outputs = train_and_record(run, start, self.engine, evaluate, self.plan.evaluations)
+        run.notes += filter(None, (task.env.seeding.fault for task in tasks))
         if self.arm.shared and isinstance(loop.agent, DQN) and isinstance(loop.agent.network, SharedTrunk):
             loop.agent.trunk().save(run.folder.trunk)
         outputs |= {"cosines": _mean_cosines(run, len(tasks))}
