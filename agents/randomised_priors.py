@@ -37,6 +37,10 @@ class RandomisedPriors(BootstrappedDQN):
     heads = 10
     hidden = (20,)
     epsilon = 0.0
+    learning_rate = 5e-3
+    learning_starts = target_update_interval = 100
+    batch_size = 64
+    buffer_size = 10_000
 
     def make_network(self, shapes: list[tuple[int, ...]], actions: list[int]) -> nn.Module:
         learned, prior = (Ensemble(shapes[0][0], self.hidden[0], actions[0], self.heads) for _ in range(2))

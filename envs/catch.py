@@ -9,7 +9,7 @@ ROWS, COLUMNS = 10, 5
 
 
 class Catch(Simulator):
-    """Move a paddle under a falling ball (Mnih et al., 2014). A catch pays 1, and a miss -1."""
+    """Move a paddle under a falling ball. A catch pays 1, and a miss -1."""
 
     observation_space, action_space = Box(0, 1, (ROWS, COLUMNS)), Discrete(3)
 
