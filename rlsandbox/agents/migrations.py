@@ -18,8 +18,8 @@ def settings_from_format_1(settings: dict[str, Any], kind: type[Agent]) -> dict[
 
 
 def settings_from_format_2(settings: dict[str, Any], kind: type[Agent]) -> dict[str, Any]:
-    """No stock trunk had a LayerNorm."""
-    return {"layer_norms": 0} | settings if "layer_norms" in settings_of(kind) else settings
+    """No stock trunk had a LayerNorm or a leaky ReLU."""
+    return {"layer_norms": 0, "negative_slope": 0.0} | settings if "layer_norms" in settings_of(kind) else settings
 
 
 def scaling_of_format_2(encoder: ArrayEncoder, *_: object) -> Scaling:

@@ -16,7 +16,7 @@ Tree = TypeVar("Tree")
 # api_key and authToken, but neither keyboard, tokenizer nor author.
 _SECRET_NAME = re.compile(
     r"(?i:secret|passw(or)?d|passphrase|passcode|credentials?|authori[sz]ation|authentication)"
-    r"|(?i:keys?|tokens?|auth|pwd|creds|cookie)(?![a-z])"
+    r"|(?i:keys?|tokens?|auth|pwd|creds|cookie|(db|admin|user)_?pass)(?![a-z])"
 )
 # reward_key names an entry of a dict, and pad_token a word. Any key that is not listed here stays hidden.
 _KEY_OF_DATA = re.compile(
@@ -25,9 +25,11 @@ _KEY_OF_DATA = re.compile(
     re.IGNORECASE,
 )
 _SECRET_IN_TEXT = re.compile(
-    r"://[^/\s]*:[^/\s]+@|://\S*[?&]\w*(key|token|secret|password)=|^bearer \S+$|(^|[\s;])(password|pwd)\s*=",
+    r"://[^/\s]*:[^/\s]+@|://\S*[?&]\w*(key|token|secret|password)="
+    r"""|^bearer \S+$|\b(password|pwd)['"]?\s*[=:]""",
     re.IGNORECASE,
 )
+_NAMES_THE_NEXT = re.compile(r"authorization|--(api.?key|token|password)", re.IGNORECASE)  # in a list of texts
 _ASSIGNMENT = re.compile(r"""([\w.-]+)(['"]?\s*[=:]\s*)""")
 _QUOTED_OR_REST = re.compile(r"""'[^']*'|"[^"]*"|.*""", re.DOTALL)
 _SHORTEST_SECRET = 4
@@ -37,6 +39,8 @@ _SHORTEST_SECRET = 4
 def is_secret(name: str, value: Any) -> bool:
     """By its name, or as a text with a password in it. A number counts only if it could be a PIN."""
     if not isinstance(value, Mapping) and any(map(_SECRET_IN_TEXT.search, _texts(value))):
+        return True
+    if isinstance(value, list | tuple) and any(map(_NAMES_THE_NEXT.fullmatch, _texts(value))):
         return True
     if not (names := list(_SECRET_NAME.finditer(_KEY_OF_DATA.sub("", name)))):
         return False

@@ -28,9 +28,10 @@ def attributes_of(layer: Any) -> dict[str, Any]:
     if _only_watches(layer):
         return {}
     skipped = (*_BOOKKEEPING, "env") if isinstance(layer, gymnasium.Wrapper) else _BOOKKEEPING
+    slots = {name: getattr(layer, name) for name in getattr(layer, "__slots__", ()) if hasattr(layer, name)}
     return {
         name: value
-        for name, value in vars(layer).items()
+        for name, value in (vars(layer) | slots).items()
         if name not in skipped and not isinstance(getattr(value, "__self__", None), Tap)
     }
 
@@ -47,12 +48,16 @@ def named_digests(env: Env) -> Digests:
     """Of each layer that decides what a step gives: its class, and its attributes under names such as "Maze.walls"."""
     named: Digests = {}
     for layer in layers(env):
-        if not (_only_watches(layer) or type(layer) in (OrderEnforcing, TimeLimit)):
+        if decides_steps(layer):
             name = name_of_layer(layer)
             name += "'" * sum(each.rstrip("'") == name for each in named)
             own = {f"{name}.{key}": value for key, value in digests_of(layer).items() if key not in _FOR_DRAWING}
             named |= {name: digest(type(layer)), **own}
     return named
+
+
+def decides_steps(layer: Any) -> bool:
+    return not (_only_watches(layer) or type(layer) in (OrderEnforcing, TimeLimit))
 
 
 def name_of_layer(layer: Any) -> str:

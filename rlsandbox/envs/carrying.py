@@ -1,78 +1,123 @@
 """Carries what training has changed in an env over to a newly built one, so that evaluation meets the same world.
 
-A plain copy of the training env would not do. An `EzPickle` env comes out built anew, a closure stays shared, and a
-file or a physics engine cannot be copied. So the new env keeps what it was built with, and gets copies of the rest.
+A plain copy of the training env would not do. An `EzPickle` env comes out built anew, and a file or a physics engine
+cannot be copied. So the new env keeps what it was built with, and gets copies of the rest.
 """
 
-import copy
-import types
+import io
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from gymnasium.utils import EzPickle
+import numpy as np
 
-from rlsandbox.core.definitions import contents, copy_of_function, is_library_code
+from rlsandbox.core.definitions import is_library_code
 from rlsandbox.core.reach import held_by
-from rlsandbox.envs.attributes import Digests, attributes_of, digests_of, name_of_layer
+from rlsandbox.envs.attributes import Digests, attributes_of, decides_steps, digests_of, name_of_layer
+from rlsandbox.envs.copying import deep_copy
+from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.trust import Env, layers
 
 
-def carry_over(trained: Env, as_built: list[Digests], new: Env) -> list[str]:
-    """`as_built` is of `trained` before its first reset. Returns the user's attributes that could not be copied.
+class _Pair(NamedTuple):
+    trained: Any
+    new: Any
+    changed: list[str]
+    """The attributes to carry over."""
 
-    Where `new` is another env, each wrapper takes from one of its class what both were built with alike. The env
-    itself takes nothing, unless it was built just as the trained one was.
+
+def carry_over(trained: Env, as_built: list[Digests], new: Env) -> list[str]:
+    """`as_built` is of `trained` before its first reset. Returns a note for each thing that stays behind.
+
+    Each layer of `new` takes from a layer of `trained` that was built just as it was.
     """
-    pairs = list(_pairs(trained, as_built, new))
-    # What all builds share, such as a table of data, stays shared.
-    copies: dict[int, Any] = {id(each): each for each in held_by(new)}
-    changes = []
-    for old, built, layer in pairs:
-        copies[id(old)], now, own = layer, digests_of(old), digests_of(layer)
-        for name, value in attributes_of(old).items():
-            if built.get(name) != own.get(name):
-                continue
-            if now[name] != built.get(name):
-                changes.append((layer, name, value))
-            else:  # a copy that refers to it must get the new env's own
-                copies[id(value)] = vars(layer)[name]
+    pairs, strangers = _pairs(trained, as_built, new)
+    if not isinstance(new.unwrapped, Simulator):  # it declares that its world is its own
+        pairs = _without_what_wrappers_did(pairs, trained, new)
+    names = {name_of_layer(layer) for layer in layers(trained)}
+    notes = [
+        f"the eval_env's {name_of_layer(layer)} is built otherwise than in training, so it takes over no state."
+        for layer in strangers
+        if layer is not new.unwrapped and name_of_layer(layer) in names and not is_library_code(type(layer))
+    ]
+    lost = _copy_over(pairs, new)
+    return notes + [
+        f"{name} cannot be copied, so evaluation has it anew, and not as training left it." for name in lost
+    ]
+
+
+def _pairs(trained: Env, as_built: list[Digests], new: Env) -> tuple[list[_Pair], list[Any]]:
+    """From the inside out. Also gives the layers of `new` that have no like."""
+    left, pairs, strangers = list(zip(layers(trained), as_built, strict=True)), [], []
+    for layer in reversed(list(layers(new))):
+        own = name_of_layer(layer), digests_of(layer)
+        if alike := [index for index, (old, built) in enumerate(left) if (name_of_layer(old), built) == own]:
+            old, built = left.pop(alike[-1])
+            pairs.append(_Pair(old, layer, _changed(old, built)))
+        else:
+            strangers.append(layer)
+    return pairs, strangers
+
+
+def _changed(layer: Any, built: Digests) -> list[str]:
+    now, attributes = digests_of(layer), attributes_of(layer)
+    changed = {id(value) for name, value in attributes.items() if now[name] != built.get(name) and _can_change(value)}
+
+    def moves_unseen(held: Any) -> bool:
+        """No digest tells where an iterator stands, or that a view or a bound method belongs to what has changed."""
+        is_read = isinstance(held, Iterator) and not (isinstance(held, io.IOBase) and (held.closed or held.writable()))
+        return is_read or id(held.base if isinstance(held, np.ndarray) else held) in changed
+
+    return [
+        name
+        for name, value in attributes.items()
+        if now[name] != built.get(name) or any(map(moves_unseen, held_by(value, until=[id(layer)])))
+    ]
+
+
+def _can_change(value: object) -> bool:
+    return not isinstance(value, int | float | str | tuple | np.generic | None)
+
+
+def _without_what_wrappers_did(pairs: list[_Pair], trained: Env, new: Env) -> list[_Pair]:
+    """Wrappers may edit the env beneath them, as by drawing its gravity. An `eval_env` without them must not get that.
+
+    Where it only lacks some, the env takes over what its own first reset would set. Under other wrappers, nothing.
+    """
+    if not pairs or (core := pairs[0]).new is not new.unwrapped:
+        return pairs
+    paired = {id(layer) for pair in pairs for layer in pair[:2]}
+    extra, lacking = (
+        any(decides_steps(each) and id(each) not in paired for each in layers(env)) for env in (new, trained)
+    )
+    if extra:
+        return pairs[1:]
+    if lacking:
+        built = digests_of(core.new)
+        new.reset(seed=0)
+        core = core._replace(changed=[name for name in _changed(core.new, built) if name in core.changed])
+    return [core, *pairs[1:]]
+
+
+def _copy_over(pairs: list[_Pair], new: Env) -> list[str]:
+    """Returns the user's attributes that cannot be copied."""
+    copies: dict[int, Any] = {id(each): each for each in held_by(new)}  # what all builds share stays shared
+    for trained, layer, changed in pairs:
+        copies[id(trained)], own = layer, attributes_of(layer)
+        # A copy that refers to something unchanged must get the new env's own.
+        kept = {name: value for name, value in attributes_of(trained).items() if name in own and name not in changed}
+        copies |= {id(value): own[name] for name, value in kept.items() if _can_change(value)}
     found, lost = [], []
-    for layer, name, value in changes:
-        try:
-            found.append((layer, name, _copy(value, trial := dict(copies))))
-            copies = trial
-        except Exception:
-            lost.append((layer, name))
+    for trained, layer, changed in pairs:
+        for name in changed:
+            try:
+                found.append(
+                    (layer, name, deep_copy(getattr(trained, name), more := dict(copies), past_ez_pickle=True))
+                )
+                copies = more
+            except Exception:
+                lost.append((layer, name))
     if lost:
         new.reset(seed=0)  # so that it has its own of whatever a first reset opens
     for layer, name, value in found:
-        vars(layer)[name] = value
+        object.__setattr__(layer, name, value)
     return [f"{name_of_layer(layer)}.{name}" for layer, name in lost if not is_library_code(type(layer))]
-
-
-def _pairs(trained: Env, as_built: list[Digests], new: Env) -> Iterator[tuple[Any, Digests, Any]]:
-    *wrappers, (core, built) = zip(layers(trained), as_built, strict=True)
-    if name_of_layer(core) == name_of_layer(new.unwrapped) and built == digests_of(new.unwrapped):
-        yield core, built, new.unwrapped
-    for layer in reversed(list(layers(new))[:-1]):
-        alike = [index for index, (old, _) in enumerate(wrappers) if name_of_layer(old) == name_of_layer(layer)]
-        if alike:
-            yield *wrappers.pop(alike[-1]), layer
-
-
-def _copy(value: Any, copies: dict[int, Any]) -> Any:
-    """A deep copy that also reaches into closures and `EzPickle` objects."""
-    closures, pickled_by_arguments = [], []
-    for held in held_by(value, until=copies):
-        if isinstance(held, EzPickle):
-            pickled_by_arguments.append(held)
-            copies[id(held)] = object.__new__(type(held))
-        elif isinstance(held, types.FunctionType) and held.__closure__ and not is_library_code(held):
-            closures.append(held)
-            cells = (copies.setdefault(id(cell), types.CellType()) for cell in held.__closure__)
-            copies[id(held)] = copy_of_function(held, tuple(cells))
-    for held in pickled_by_arguments:
-        vars(copies[id(held)]).update({name: copy.deepcopy(each, copies) for name, each in vars(held).items()})
-    for cell in (cell for function in closures for cell in function.__closure__ or ()):
-        copies[id(cell)].cell_contents = copy.deepcopy(contents(cell), copies)
-    return copy.deepcopy(value, copies)

@@ -156,6 +156,15 @@ class ArrayEncoder:
                 whole.centre[place], whole.scale[place], whole.limit[place] = own
         return whole
 
+    def misses(self, spreads: Callable[[], Mapping[Any, Spread]]) -> bool:
+        """Whether its scaling leaves the mean of any wide number beyond the limit."""
+        for piece, place in zip(self.pieces, self.places, strict=True):
+            if self.scaling and is_wide(piece.part) and (seen := spreads().get(piece.part.path)):
+                centre, scale, limit = self.scaling.within(place)
+                if len(seen.mean) in (1, len(limit)) and (abs(seen.mean - centre) * scale > limit).any():
+                    return True
+        return False
+
     def scale_by(self, scaling: Scaling) -> None:
         self._shifts, self._has_limits = bool(scaling.centre.any()), bool(np.isfinite(scaling.limit).any())
         if scaling.changes.any() or self._has_limits:

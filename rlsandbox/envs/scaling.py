@@ -11,8 +11,6 @@ LARGE = 10.0
 """Bounds beyond it are wide. An input that no bounds hold in grows only logarithmically beyond it."""
 UNBOUNDED = 1e30  # some envs write the largest float32 for infinity
 
-_LOOSE = 10
-"""Bounds that are so many times wider than what play covers say little about the numbers."""
 _ORDINARY = 0.1, 3.0
 """The standard deviations at which numbers need no scaling. The second is also the largest mean."""
 
@@ -22,13 +20,12 @@ class Spread(NamedTuple):
 
     mean: np.ndarray
     deviation: np.ndarray
-    width: np.ndarray
     is_binary: np.ndarray
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "Spread":
         is_binary = np.asarray(np.isin(rows, (0, 1)).all(axis=0))
-        return cls(rows.mean(axis=0), rows.std(axis=0), np.ptp(rows, axis=0), is_binary)
+        return cls(rows.mean(axis=0), rows.std(axis=0), is_binary)
 
 
 class Scaling(NamedTuple):
@@ -81,15 +78,18 @@ def is_wide(part: Part) -> bool:
 
 
 def scaling_for(part: Part, seen: Spread | None, like: Scaling) -> Scaling:
-    """By its bounds, unless what was `seen` shows them to be loose. There the scaling `like` is kept if it suits."""
+    """Under wide bounds it goes by what was `seen`: `like` if that suits, or else the bounds, or else the spread."""
     low, high = part.low, part.high
     if has_pixels(part):
         low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
     scaling = _by_bounds(low, high)
     if seen is None:
         return scaling
-    is_loose = (np.maximum(-low, high) > LARGE) & (high / _LOOSE - low / _LOOSE > seen.width)
-    return Scaling(*np.where(is_loose, _by_spread(seen, like, part.dtype), scaling))
+    size = np.maximum(-low, high)
+    fills_bounds = (size < UNBOUNDED) & (seen.deviation * scaling.scale >= _ORDINARY[0])
+    measured, is_kept = _by_spread(seen, like, part.dtype)
+    measured.limit[(size <= LARGE**2) & ~measured.changes] = math.inf  # such bounds hold it in well enough
+    return Scaling(*np.where((size <= LARGE) | (fills_bounds & ~is_kept), scaling, measured))
 
 
 def _by_bounds(low: np.ndarray, high: np.ndarray) -> Scaling:
@@ -104,7 +104,8 @@ def _by_bounds(low: np.ndarray, high: np.ndarray) -> Scaling:
     return Scaling(centre, scale.astype(float), np.full(len(low), math.inf))
 
 
-def _by_spread(seen: Spread, like: Scaling, dtype: np.dtype) -> Scaling:
+def _by_spread(seen: Spread, like: Scaling, dtype: np.dtype) -> tuple[Scaling, np.ndarray]:
+    """Also tells where `like` is kept."""
     rounding = 1e-6 if dtype in (np.float16, np.float32) else 1e-13
     is_constant = seen.deviation <= rounding * np.abs(seen.mean)
     mean, deviation = (seen.mean - like.centre) * like.scale, seen.deviation * like.scale
@@ -112,4 +113,4 @@ def _by_spread(seen: Spread, like: Scaling, dtype: np.dtype) -> Scaling:
     is_ordinary = (np.abs(mean) <= most) & (is_constant | ((least <= deviation) & (deviation <= most)))
     centre = np.where(is_ordinary, like.centre, np.where(seen.is_binary, 0, seen.mean))
     scale = np.where(is_ordinary, like.scale, 1 / np.where(is_constant | seen.is_binary, 1, seen.deviation))
-    return Scaling(centre, scale, np.full(len(centre), LARGE))
+    return Scaling(centre, scale, np.full(len(centre), LARGE)), is_ordinary | seen.is_binary

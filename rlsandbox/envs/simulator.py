@@ -1,7 +1,6 @@
 """An env whose dynamics are a few NumPy methods, which compile together with the agent."""
 
 import contextlib
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from rlsandbox.core.errors import EnvError, InputError
+from rlsandbox.envs.copying import deep_copy
 from rlsandbox.records.snapshots import capture_attributes, is_state, restore_attributes
 
 # Gymnasium's own, and the methods that a run may listen to.
@@ -130,7 +130,7 @@ def _attributes(simulator: Simulator) -> dict[str, Any]:
 def held_still(simulator: Simulator) -> Iterator[None]:
     """For a block its world neither drifts nor is set up anew. Afterwards it is as it was."""
     own = dict(vars(simulator))
-    vars(simulator).update(copy.deepcopy(_attributes(simulator), {id(simulator): simulator}), _is_held_still=True)
+    vars(simulator).update(deep_copy(_attributes(simulator), {id(simulator): simulator}), _is_held_still=True)
     try:
         yield
     finally:

@@ -1,7 +1,6 @@
 """From what a user calls an env (an id, a function or an instance) to checked, identical copies of it."""
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +20,7 @@ from rlsandbox.core.privacy import without_home
 from rlsandbox.core.randomness import GlobalRandomness
 from rlsandbox.envs import masks, trust
 from rlsandbox.envs.attributes import Digests, digest_of_env, digests_by_layer, physics_of
+from rlsandbox.envs.copying import deep_copy, pickled
 from rlsandbox.envs.finite import FiniteMDP
 from rlsandbox.envs.generators import generators_seeded
 from rlsandbox.envs.ids import find_spec, missing_dependency, specs_of_others
@@ -90,7 +90,7 @@ class EnvSource:
 
     def spare_copy(self) -> Env:
         """One to try things on, with none of `make`'s checks, which would close the original."""
-        return self.make() if self._digest else copy.deepcopy(self.original)
+        return self.make() if self._digest else deep_copy(self.original, {})
 
     def identity(self) -> dict[str, Any]:
         """What the user has stated of it, as plain data."""
@@ -199,7 +199,7 @@ class EnvSource:
 
     def _freeze(self, remedy: str) -> bytes:
         try:
-            frozen: bytes = cloudpickle.dumps(self.original)
+            frozen = pickled(self.original)
             thawed = cloudpickle.loads(frozen)
         except Exception as error:
             raise InputError(f"{self.name} cannot be copied ({error}). {remedy}") from error

@@ -17,34 +17,31 @@ MakeHead = Callable[[int, int], nn.Module]
 
 
 class MLP(nn.Sequential):
-    """Linear layers of these widths, each followed by a ReLU. The first `layer_norms` have a LayerNorm before that."""
+    """Linear layers of these widths, each followed by a ReLU."""
 
-    def __init__(self, *widths: int, layer_norms: int = 0) -> None:
+    def __init__(self, *widths: int) -> None:
         size = sum(4 * 5 * math.prod(pair) for pair in pairwise(widths))  # with target, gradient and Adam's moments
         require_memory(size, f"a network with layers of {list(widths)}", "Lower hidden.")
         super().__init__(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())))
-        self.normalise(layer_norms)
 
-    def normalise(self, count: int) -> None:
-        """Give the first `count` layers a LayerNorm."""
-        for layer in [each for each in self if isinstance(each, nn.Linear)][: max(count, 0)]:
-            # Beneath a LayerNorm, the weights' size only decides how far a step turns them. PyTorch's default size
-            # falls with the number of inputs, and a layer with a thousand would be overturned within a few steps.
-            nn.init.uniform_(layer.weight, -0.5, 0.5)
-            self.insert(list(self).index(layer) + 1, nn.LayerNorm(layer.out_features))
+    def keep_units_alive(self, layer_norms: int, negative_slope: float) -> None:
+        """Give the first layers a LayerNorm before their ReLU, and the other layers' ReLUs a slope below zero."""
+        for depth, layer in enumerate([each for each in self if isinstance(each, nn.Linear)]):
+            after = list(self).index(layer) + 1
+            if depth < layer_norms:
+                # Beneath a LayerNorm, the weights' size only decides how far a step turns them. PyTorch's default
+                # falls with the number of inputs, so a layer with a thousand would be overturned within a few steps.
+                nn.init.uniform_(layer.weight, -0.5, 0.5)
+                self.insert(after, nn.LayerNorm(layer.out_features))
+            elif negative_slope:
+                self[after] = nn.LeakyReLU(negative_slope)
 
 
 class ConvTrunk(nn.Module):
     """For images. Small ones get MinAtar's one convolution, larger ones the three of Mnih et al. (2015)."""
 
     def __init__(
-        self,
-        shape: Shape,
-        hidden: Sequence[int],
-        brightest: float,
-        *,
-        channels_last: bool | None = None,
-        layer_norms: int = 0,
+        self, shape: Shape, hidden: Sequence[int], brightest: float, *, channels_last: bool | None = None
     ) -> None:
         super().__init__()
         self.channels_last = shape[2] <= shape[0] if channels_last is None else channels_last
@@ -55,7 +52,7 @@ class ConvTrunk(nn.Module):
         for filters, kernel, stride in plan:
             self.convolutions.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
             channels, size = filters, [(side - kernel) // stride + 1 for side in size]
-        self.dense = MLP(channels * math.prod(size), *hidden, layer_norms=layer_norms)
+        self.dense = MLP(channels * math.prod(size), *hidden)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:
@@ -67,9 +64,7 @@ class ConvTrunk(nn.Module):
 class MixedTrunk(nn.Module):
     """For flat states that hold images, each given as (start, shape, brightest). Stacked frames become channels."""
 
-    def __init__(
-        self, size: int, images: Sequence[tuple[int, Shape, float]], hidden: Sequence[int], *, layer_norms: int = 0
-    ) -> None:
+    def __init__(self, size: int, images: Sequence[tuple[int, Shape, float]], hidden: Sequence[int]) -> None:
         super().__init__()
         self.places = [(start, start + math.prod(shape), shape) for start, shape, _ in images]
         self.eyes = nn.ModuleList(
@@ -77,7 +72,7 @@ class MixedTrunk(nn.Module):
             for _, shape, brightest in images
         )
         with torch.no_grad():
-            self.dense = MLP(self._features(torch.zeros(1, size)).shape[1], *hidden, layer_norms=layer_norms)
+            self.dense = MLP(self._features(torch.zeros(1, size)).shape[1], *hidden)
 
     def forward(self, states: Tensor) -> Tensor:
         features: Tensor = self.dense(self._features(states))
@@ -250,10 +245,9 @@ class TaskPath(nn.Sequential):
         return outputs
 
 
-def mlp_trunk(shape: Shape, hidden: Sequence[int], task_shapes: Sequence[Shape], *, layer_norms: int = 0) -> MLP:
+def mlp_trunk(shape: Shape, hidden: Sequence[int], task_shapes: Sequence[Shape]) -> MLP:
     """Where the tasks have input layers of their own, those take the place of the first hidden layer."""
-    taken = int(needs_input_layers(task_shapes))
-    return MLP(shape[0], *hidden[taken:], layer_norms=layer_norms - taken)
+    return MLP(shape[0], *(hidden[1:] if needs_input_layers(task_shapes) else hidden))
 
 
 def needs_input_layers(shapes: Sequence[Shape]) -> bool:

@@ -224,8 +224,7 @@ class Evaluator:
         if self._training is None:
             return []
         trained_on, source = self._training
-        lost = carry_over(trained_on, source.attributes_as_built, env)
-        return [f"{name} cannot be copied, so evaluation has it anew, and not as training left it." for name in lost]
+        return carry_over(trained_on, source.attributes_as_built, env)
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from rlsandbox.agents.base import Agent
 from rlsandbox.core.stock import is_stock
 from rlsandbox.envs.attributes import Digests, named_digests
+from rlsandbox.envs.encoders import ArrayEncoder
 from rlsandbox.envs.simulator import Simulator
-from rlsandbox.envs.sources import reset_alike
+from rlsandbox.envs.sources import EnvSource, reset_alike
 from rlsandbox.envs.trust import Env
 
 _WORLD = "the world that its seed draws"
@@ -26,6 +27,17 @@ def drop_foreign_replay(agent: Agent, task: int, env: Env, seed: int) -> str:
         return ""
     replay.clear()
     return f"its replay came from an env that differs in {changed[0]}, so it starts with an empty one."
+
+
+def doubt_about_scaling(agent: Agent, task: int, source: EnvSource) -> str:
+    """A trained network needs the scaling that it learned under, even on an env whose numbers lie far outside it."""
+    encoder = agent.encoders[task]
+    if isinstance(encoder, ArrayEncoder) and encoder.misses(lambda: source.spreads):
+        return (
+            "it keeps the input scaling of its earlier training, and this env's observations lie far outside that, "
+            "so it may not learn. Bring them to the same units, or start a new agent from its trunk."
+        )
+    return ""
 
 
 @contextlib.contextmanager

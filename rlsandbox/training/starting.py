@@ -16,7 +16,7 @@ from rlsandbox.envs.trust import Env, why_no_simulator
 from rlsandbox.training.budget import Budget
 from rlsandbox.training.loop import Loop
 from rlsandbox.training.python_loop import PythonLoop
-from rlsandbox.training.same_env import drop_foreign_replay, noting_env_constants
+from rlsandbox.training.same_env import doubt_about_scaling, drop_foreign_replay, noting_env_constants
 
 
 @contextlib.contextmanager
@@ -46,7 +46,9 @@ def started_loop(
         source = sources[task]
         env = envs[task] if envs else afterwards.enter_context(contextlib.closing(source.make()))
         env = go_on_from(env, agent.statistics_for(task))
-        notes.extend(filter(None, [drop_foreign_replay(agent, task, env, seeds[task])]))
+        notes.extend(
+            filter(None, [drop_foreign_replay(agent, task, env, seeds[task]), doubt_about_scaling(agent, task, source)])
+        )
         if envs:  # a study saves its agents without their replays
             afterwards.enter_context(noting_env_constants(agent, task, env, seeds[task]))
         kind: Callable[..., Driver] = Driver if envs or agent.trained_by else ReplayedEnv

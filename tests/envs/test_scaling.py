@@ -59,6 +59,7 @@ def fitted(bounds, *values, dtype=np.float64, agent=None):
         ((-3.4e38, 3.4e38), (95, 105), {110: 2}, ", standardised"),
         ((0, 1e6), (95, 105), {110: 2}, ", standardised"),  # by these bounds it would vanish
         ((-1e6, 1e6), (-1, 1), {2: 2}, ""),
+        ((-28, 28), (-2, 2), {28: 28}, ""),  # as Acrobot's velocities, which it cannot learn from when they are small
         ((0, 255), (0, 1), {0: 0, 1: 1}, ""),
         (ANY, (0,) * 999 + (1,), {0: 0, 1: 1}, ""),
         (ANY, (10_000,), {10_000: 0, 10_001: 1}, ", standardised"),
@@ -120,6 +121,13 @@ def test_statistics_are_saved_said_and_kept_in_more_training(tmp_path):
     other.action_space = Discrete(3)
     train(agent, other, steps=1).save(tmp_path / "more")
     assert np.array_equal(load_agent(tmp_path / "more").encode(observation), agent.encode(observation))
+
+
+def test_more_training_on_numbers_in_other_units_says_that_they_do_not_fit(caplog):
+    agent = fitted(ANY, 95, 105)
+    for values, is_said in (((100, 110), False), ((5_000, 5_500), True)):
+        fitted(ANY, *values, agent=agent)
+        assert ("lie far outside" in caplog.text) == is_said
 
 
 def test_tasks_and_a_reused_trunk_share_a_scaling_where_it_suits_them():

@@ -113,9 +113,68 @@ def test_a_wrapper_is_evaluated_as_training_left_it_and_stays_so(env, tmp_path):
 
 
 @pytest.mark.parametrize(("start", "expected"), [(0, 21), (100, 101)])
-def test_an_eval_env_takes_over_what_its_wrapper_was_built_with_alike(start, expected, tmp_path):
+def test_an_eval_env_takes_over_a_wrapper_that_was_built_alike(start, expected, tmp_path):
     options = {"steps": 20, "seeds": 1, "eval_episodes": 1, "eval_env": lambda: Counting(Bandit(7), start)}
-    assert last_scores(lambda: Counting(Bandit(0)), tmp_path, **options)[1] == [expected]
+    results, scores = last_scores(lambda: Counting(Bandit(0)), tmp_path, **options)
+    assert (scores, "Counting is built otherwise" in str(results)) == ([expected], start != 0)
+
+
+class Moving(gymnasium.Wrapper):
+    """Puts the best arm somewhere, at the first reset."""
+
+    def __init__(self, env, arm):
+        super().__init__(env)
+        self.arm, self.has_moved = arm, False
+
+    def reset(self, **options):
+        if not self.has_moved:
+            self.unwrapped.best, self.has_moved = self.arm, True
+        return self.env.reset(**options)
+
+
+@pytest.mark.parametrize(
+    ("env", "eval_env", "expected"),
+    [
+        (lambda: Moving(Bandit(3), 4), lambda: Bandit(3), 0),
+        (lambda: Moving(Bandit(), 4), lambda: Moving(Bandit(), 5), 0),
+        (lambda: wrappers.TransformReward(Bandit(), lambda reward: reward - 0.1), Bandit, 1),
+    ],
+)
+def test_an_eval_env_gets_the_envs_own_world_but_not_what_other_wrappers_did(env, eval_env, expected, tmp_path):
+    assert last_scores(env, tmp_path, eval_env=eval_env)[1] == [expected] * 3
+
+
+class Viewing(Bandit):
+    """Counts through a view of an array, a bound method, an iterator and a slot, and pays the least of the counts."""
+
+    __slots__ = ("slot",)
+
+    def __init__(self):
+        super().__init__(0)
+        self.state, self.items, self.counter, self.slot = np.zeros(2), [], iter(range(1, 99)), 0
+        self.first, self.add = self.state[:1], self.items.append
+
+    def step(self, action):
+        self.first += 1
+        self.slot += 1
+        self.add(action)
+        return 0, min(self.state[0], len(self.items), next(self.counter), self.slot), True, False, {}
+
+
+@pytest.mark.parametrize("env", [Viewing, Viewing()], ids=["class", "instance"])
+def test_the_parts_of_a_copy_stay_connected(env, tmp_path):
+    results, _ = last_scores(env, tmp_path, steps=20, seeds=1, eval_episodes=2)
+    assert results.curves().eval_return.tolist() == [1.5, 11.5, 21.5]
+    assert results.episodes()["return"].tolist() == list(range(1, 21))
+
+
+def test_a_generator_function_starts_anew_and_is_named(tmp_path):
+    def streaming():
+        env = Viewing()
+        env.counter = (count for count in range(1, 99))
+        return env
+
+    assert "Viewing.counter cannot be copied" in str(last_scores(streaming, tmp_path, steps=20, eval_episodes=1)[0])
 
 
 def test_an_eval_env_that_was_built_otherwise_keeps_its_own_world(tmp_path):

@@ -319,11 +319,12 @@ class DQN(QNetworkAgent):
 
 
 class DQNPlus(DQN):
-    """DQN with the defaults that learn most reliably: double Q-learning, 2-step returns and a LayerNorm."""
+    """DQN with the defaults that learn most reliably, among them double Q-learning and 2-step returns."""
 
     double = True
     n_steps = 2  # longer returns take in what exploring costs, which drowns a dense reward
     layer_norms = 1  # on the last layer too, it would keep the values from growing large
+    negative_slope = 0.1
     learning_rate = Linear(4e-3, 0.0)
     epsilon = Linear(1.0, 0.05, fraction=0.3)
     buffer_size = 100_000  # it keeps the early failures, without which a solved task is unlearned

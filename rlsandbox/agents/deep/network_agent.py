@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from rlsandbox.agents.base import Agent, TaskSpaces
 from rlsandbox.agents.own_code import leaving_no_mark, own_code
 from rlsandbox.agents.scalers import Scaler, by_bounds
-from rlsandbox.agents.settings import CountFromZero, Learned, Positive, Size
+from rlsandbox.agents.settings import CountFromZero, Learned, NonNegative, Positive, Size
 from rlsandbox.agents.state import learned_attributes, note_what_setup_made
 from rlsandbox.core.errors import InputError
 from rlsandbox.envs.encoders import ArrayEncoder, brightest
@@ -35,6 +35,7 @@ from rlsandbox.networks.shared_trunk import (
     TaskPath,
     has_channels_last,
     mlp_trunk,
+    needs_input_layers,
 )
 from rlsandbox.networks.sharing import build_network, check_sharing
 
@@ -52,6 +53,8 @@ class QNetworkAgent(Agent):
     hidden: tuple[Size, ...] = (64, 64)
     layer_norms: CountFromZero = 0
     """So many of the trunk's `hidden` layers, from the first, have a LayerNorm before their ReLU (Ba et al., 2016)."""
+    negative_slope: NonNegative = 0.0
+    """Of the ReLUs in the trunk's other layers. At 0, most of their units can die while rewards are rare."""
     dueling: bool = False
     head_scale: Positive = 1.0
     """Multiplies the heads' initial weights."""
@@ -69,7 +72,7 @@ class QNetworkAgent(Agent):
     multi_task = True
     fixed_after_setup = frozenset(
         {"hidden", "dueling", "head_scale", "stretch_inputs", "detect_images", "balance", "device"}
-    ) | {"sharing", "shared_layers", "layer_norms"}
+    ) | {"sharing", "shared_layers", "layer_norms", "negative_slope"}
     not_saved = Agent.not_saved | {"_online_paths", "_target_paths", "_pretrained", "_has_stock_trunk"}
 
     network: Learned[nn.Module]
@@ -85,23 +88,18 @@ class QNetworkAgent(Agent):
         hidden, shared = self.hidden if callable(self.sharing) else vars(self)["hidden"], vars(self)["shared_layers"]
         network = build_network(self.sharing, shapes, actions, self.make_trunk, self.make_head, hidden, shared)
         for first_layer in network.inputs if isinstance(network, SharedTrunk) else ():
-            cast(MLP, first_layer).normalise(self.layer_norms)
+            cast(MLP, first_layer).keep_units_alive(self.layer_norms, self.negative_slope)
         return network
 
     def make_trunk(self, shape: Shape) -> nn.Module:
         """A module from [batch, *shape] to [batch, features]."""
         if self._is_probe:
             raise _StockTrunkReached
-        space, hidden = self.spaces[0].observations, self.hidden[: self.shared_layers]
-        if isinstance(space, Box) and len(shape) == 3:
-            channels_last = has_channels_last(shape) if self.detect_images else None
-            return ConvTrunk(shape, hidden, brightest(space), channels_last=channels_last, layer_norms=self.layer_norms)
-        images = [getattr(encoder, "images", []) for encoder in self.encoders]
-        if any(images):
-            if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:
-                raise InputError("tasks with image inputs must all have one layout. Or set detect_images=False.")
-            return MixedTrunk(shape[0], images[0], hidden, layer_norms=self.layer_norms)
-        return mlp_trunk(shape, hidden, self._task_shapes(), layer_norms=self.layer_norms)
+        trunk = self._plain_trunk(shape)
+        below = int(needs_input_layers(self._task_shapes()))  # each task then has the first layer to itself
+        dense = trunk if isinstance(trunk, MLP) else trunk.dense
+        dense.keep_units_alive(self.layer_norms - below, self.negative_slope)
+        return trunk
 
     def make_head(self, features: int, actions: int) -> nn.Module:
         head = DuelingHead(features, actions) if self.dueling else nn.Linear(features, actions)
@@ -259,6 +257,18 @@ class QNetworkAgent(Agent):
             for hook in (parameter._backward_hooks or {}).values():  # torch's own copy of a parameter drops them
                 memo[id(parameter)].register_hook(hook)
         return duplicate
+
+    def _plain_trunk(self, shape: Shape) -> MLP | ConvTrunk | MixedTrunk:
+        space, hidden = self.spaces[0].observations, self.hidden[: self.shared_layers]
+        if isinstance(space, Box) and len(shape) == 3:
+            channels_last = has_channels_last(shape) if self.detect_images else None
+            return ConvTrunk(shape, hidden, brightest(space), channels_last=channels_last)
+        images = [getattr(encoder, "images", []) for encoder in self.encoders]
+        if any(images):
+            if any(each != images[0] for each in images) or len(set(self._task_shapes())) > 1:
+                raise InputError("tasks with image inputs must all have one layout. Or set detect_images=False.")
+            return MixedTrunk(shape[0], images[0], hidden)
+        return mlp_trunk(shape, hidden, self._task_shapes())
 
     def _own_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.optim.Optimizer)}
