@@ -25,12 +25,12 @@ class _Pair(NamedTuple):
     """The attributes to carry over."""
 
 
-def carry_over(trained: Env, as_built: list[Digests], new: Env) -> list[str]:
-    """`as_built` is of `trained` before its first reset. Returns a note for each thing that stays behind.
+def carry_over(trained: Env, as_built: list[Digests], new: Env, new_as_built: list[Digests]) -> list[str]:
+    """Each env comes with its digests from before its first reset. Returns a note for each thing that stays behind.
 
     Each layer of `new` takes from a layer of `trained` that was built just as it was.
     """
-    pairs, strangers = _pairs(trained, as_built, new)
+    pairs, strangers = _pairs(trained, as_built, new, new_as_built)
     if not isinstance(new.unwrapped, Simulator):  # it declares that its world is its own
         pairs = _without_what_wrappers_did(pairs, trained, new)
     names = {name_of_layer(layer) for layer in layers(trained)}
@@ -45,11 +45,13 @@ def carry_over(trained: Env, as_built: list[Digests], new: Env) -> list[str]:
     ]
 
 
-def _pairs(trained: Env, as_built: list[Digests], new: Env) -> tuple[list[_Pair], list[Any]]:
+def _pairs(
+    trained: Env, as_built: list[Digests], new: Env, new_as_built: list[Digests]
+) -> tuple[list[_Pair], list[Any]]:
     """From the inside out. Also gives the layers of `new` that have no like."""
     left, pairs, strangers = list(zip(layers(trained), as_built, strict=True)), [], []
-    for layer in reversed(list(layers(new))):
-        own = name_of_layer(layer), digests_of(layer)
+    for layer, digests in reversed(list(zip(layers(new), new_as_built, strict=True))):
+        own = name_of_layer(layer), digests
         if alike := [index for index, (old, built) in enumerate(left) if (name_of_layer(old), built) == own]:
             old, built = left.pop(alike[-1])
             pairs.append(_Pair(old, layer, _changed(old, built)))

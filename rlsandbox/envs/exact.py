@@ -9,6 +9,7 @@ from rlsandbox.core.errors import InputError, whole_number
 from rlsandbox.envs.table import TransitionTable
 
 _NEARLY_NONE = 2.0**-30
+_LONG_HORIZON = 1_000
 
 
 def optimal_return(table: TransitionTable, horizon: int, gamma: float = 1.0) -> float:
@@ -91,7 +92,19 @@ def _values(
     weights = gamma * chances.ravel() * ~table.terminated.ravel()
     onward = np.flatnonzero(weights)
     edges = onward // chances.shape[2], table.next_state.ravel()[onward], weights[onward]
+    if chances.shape[1] == 1 and horizon > max(_LONG_HORIZON, len(chances) ** 2 // 4):
+        return _by_squaring(rewards[:, 0], *edges, final_value, horizon)
     return _backward_induction(rewards, *edges, np.full(len(chances), final_value), horizon)
+
+
+def _by_squaring(
+    rewards: np.ndarray, states: np.ndarray, successors: np.ndarray, weights: np.ndarray, final: float, horizon: int
+) -> np.ndarray:
+    """With no choice to make, a step is a matrix. A policy that walks in circles would never settle in sweeps."""
+    step = np.zeros((len(rewards) + 1, len(rewards) + 1))
+    np.add.at(step, (states, successors), weights)
+    step[:, -1] = *rewards, 1
+    return np.asarray(np.linalg.matrix_power(step, horizon)[:-1] @ np.append(np.full(len(rewards), final), 1))
 
 
 # Each of a run's evaluations sweeps the table once for each step of the horizon. A table has checked its own indices.

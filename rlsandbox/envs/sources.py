@@ -32,6 +32,8 @@ from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.trust import Env
 
 _USE_A_FUNCTION = "Pass a function that makes the env instead."
+_known_spreads: dict[tuple[str, str], Spreads] = {}
+"""Of Gymnasium's own envs, by their digests. The play takes as long as 2,000 steps of compiled training."""
 
 
 class EnvSource:
@@ -109,7 +111,15 @@ class EnvSource:
 
     @functools.cached_property
     def spreads(self) -> Spreads:
-        """Of its wide observations in random play, on a copy where one can be made."""
+        """Of its wide observations in random play."""
+        if not (self.is_known and self.id):
+            return self._spreads_in_play()
+        if self._as_built not in _known_spreads:
+            _known_spreads[self._as_built] = self._spreads_in_play()
+        return _known_spreads[self._as_built]
+
+    def _spreads_in_play(self) -> Spreads:
+        """On a copy, where one can be made."""
         with contextlib.ExitStack() as stack:
             try:
                 env = stack.enter_context(contextlib.closing(self.spare_copy()))

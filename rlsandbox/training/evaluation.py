@@ -91,10 +91,11 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` greedily. Without that number: the exact expectation where it is known, or else 100."""
     count = 100 if episodes is None else whole_number("episodes", episodes, most=LIMITS["eval_episodes"])
-    seed, task = whole_number("seed", seed, least=0), agent.checked_task(task)
+    seed = whole_number("seed", seed, least=0)
     cap = None if cap is None else whole_number("cap", cap, most=LIMITS["eval_cap"])
     if engine not in ("auto", "reference"):
         raise InputError(f'an evaluation\'s engine is "auto" or "reference", not {engine!r}.')
+    task = agent.checked_task(task)
     with opened(env) as (source, played_on), repeatable(seed):
         require_fit(agent, source, task)
         evaluator = Evaluator(source, seed, cap, task, checked_eval_metrics(eval_metrics))
@@ -224,7 +225,7 @@ class Evaluator:
         if self._training is None:
             return []
         trained_on, source = self._training
-        return carry_over(trained_on, source.attributes_as_built, env)
+        return carry_over(trained_on, source.attributes_as_built, env, self.source.attributes_as_built)
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table

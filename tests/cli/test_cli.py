@@ -138,7 +138,7 @@ def test_each_launch_gets_a_new_folder_and_a_tabular_one_never_imports_torch(in_
 
 def test_list_shows_names_and_settings(cli):
     assert all(name in cli("list")[1] for name in ("dqn-plus", "rooms", "Taxi-v4"))
-    assert "n_steps=5" in cli("list dqn-plus")[1]
+    assert "n_steps=2" in cli("list dqn-plus")[1]
 
 
 @pytest.mark.parametrize(

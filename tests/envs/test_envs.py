@@ -1,3 +1,5 @@
+from unittest import mock
+
 import gymnasium
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from rlsandbox import Experiment, InputError, evaluate, load_agent, train
 from rlsandbox.agents import DQN, SB3, QLearning, RandomAgent, Sarsa
 from rlsandbox.core.errors import NonFiniteError
 from rlsandbox.core.randomness import Stream, derive_seed
-from rlsandbox.envs import EnvSource, FiniteMDP, GridWorld, exact
+from rlsandbox.envs import EnvSource, FiniteMDP, GridWorld, as_finite_mdp, exact
 from rlsandbox.envs.encoders import IndexEncoder
 
 LEARNERS = [QLearning(), Sarsa(), DQN(**SMALL_DQN), SB3("DQN", learning_starts=10, buffer_size=100)]
@@ -242,3 +244,13 @@ def test_an_env_on_numpys_legacy_generator_trains_repeatably():
 def test_streams_differ_from_each_other_and_from_other_seeds():
     seeds = [derive_seed(seed, stream, index) for seed in range(20) for stream in Stream for index in range(3)]
     assert len({*seeds, *range(20)}) == len(seeds) + 20
+
+
+def test_a_long_horizon_gives_what_sweeps_give():
+    table = as_finite_mdp("CliffWalking-v1").table
+    policy = np.random.default_rng(0).dirichlet(np.ones(4), 48)
+    by_squaring = [measure(table, policy, 5_000) for measure in (exact.policy_return, exact.chance_of_outlasting)]
+    with mock.patch.object(exact, "_LONG_HORIZON", 10**9):
+        by_sweeps = [measure(table, policy, 5_000) for measure in (exact.policy_return, exact.chance_of_outlasting)]
+    assert by_squaring == pytest.approx(by_sweeps, rel=1e-9)
+    assert exact.policy_return(table, np.eye(4)[[0] * 48], 5_000) == -5_000  # always up

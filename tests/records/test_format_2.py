@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import torch
 from doubles import QUIET, sampled
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
 from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
 from torch import nn
 
@@ -48,9 +50,22 @@ def lone_grid():
     return ImgObsWrapper(room())
 
 
+def in_odd_units():
+    """Numbers between 0 and 1, narrow, wide and without bounds."""
+    space = Box(np.float32([0, -0.1, -5_000, -np.inf]), np.float32([1, 0.3, 5_000, np.inf]))
+    units = np.float32([1, 1, 1_000, 1_000])
+    return TransformObservation(gymnasium.make(POLE), lambda observation: observation * units, space)
+
+
+def on_twelve_cells():
+    space = Box(0, 11, (1,), np.int64)
+    return TransformObservation(gymnasium.make("Taxi-v4"), lambda observation: np.array([observation % 12]), space)
+
+
 DQNS = {  # the class that must be passed, and the envs
     "plain": (None, POLE),
     "prioritized": (None, [POLE, "MountainCar-v0"]),
+    "plus": (None, in_odd_units),
     "masked": (None, "Taxi-v4"),
     "balanced": (None, [POLE, POLE]),
     "bootstrapped": (BootstrappedDQN, POLE),
@@ -61,6 +76,7 @@ DQNS = {  # the class that must be passed, and the envs
     "own-trunk-lone-grid": (OwnTrunk, lone_grid),
 }
 CASES = DQNS | {"reinforce": (Reinforce, POLE), "table": (None, "Taxi-v4"), "tiles": (None, POLE), "sb3": (None, POLE)}
+CASES["cells"] = None, on_twelve_cells
 
 
 def opened(name):
@@ -135,6 +151,11 @@ def test_a_replay_gives_the_batches_that_it_gave(name):
 def test_an_optimizer_keeps_its_moments(name):
     agent, released = opened(name)
     assert moments(agent) == pytest.approx(np.array(released["moments"]))
+
+
+def test_an_agent_that_is_saved_again_keeps_the_inputs_of_its_release(tmp_path):
+    opened("plus")[0].save(tmp_path / "again")
+    assert load_agent(tmp_path / "again").encode(np.float32([0, 0.3, 4_000, 900])) == pytest.approx([-1, 1, 4_000, 900])
 
 
 def test_a_table_keeps_its_values_its_masks_and_its_count():

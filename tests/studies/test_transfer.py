@@ -52,8 +52,9 @@ def test_the_floor_is_random_play(tmp_path):
 
 
 class LikeDQNPlus(DQN):
-    double, n_steps, gamma, learning_rate = True, 5, 0.995, Linear(4e-3, 0.0)
-    buffer_size, target_update_interval, max_grad_norm = 100_000, 500, 10.0
+    double, n_steps, layer_norms, negative_slope = True, 2, 1, 0.1
+    learning_rate, epsilon = Linear(4e-3, 0.0), Linear(1.0, 0.05, 0.3)
+    buffer_size, target_update_interval, max_grad_norm = 100_000, 300, 10.0
 
 
 def test_equal_agents_are_treated_equally_and_a_schedule_keeps_its_shape(tmp_path):
@@ -63,7 +64,7 @@ def test_equal_agents_are_treated_equally_and_a_schedule_keeps_its_shape(tmp_pat
 
     plus = settings("rooms", DQNPlus(), "plus")
     assert plus == settings("rooms", LikeDQNPlus(), "own")
-    assert (plus["gamma"], plus["learning_rate"]) == (0.995, "linear:0.01:0:1")
+    assert (plus["target_update_interval"], plus["learning_rate"]) == (300, "linear:0.01:0:1")
     assert settings(CORRIDORS, DQN(), "envs")["learning_rate"] == "linear:0.01:0:1"
 
 
