@@ -105,7 +105,7 @@ def _by_bounds(low: np.ndarray, high: np.ndarray) -> Scaling:
 
 
 def _by_spread(seen: Spread, like: Scaling, dtype: np.dtype) -> tuple[Scaling, np.ndarray]:
-    """Also tells where `like` is kept."""
+    """Also tells which numbers need nothing new: those that `like` suits, and zeros and ones."""
     rounding = 1e-6 if dtype in (np.float16, np.float32) else 1e-13
     is_constant = seen.deviation <= rounding * np.abs(seen.mean)
     mean, deviation = (seen.mean - like.centre) * like.scale, seen.deviation * like.scale

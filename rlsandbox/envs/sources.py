@@ -74,10 +74,9 @@ class EnvSource:
         self.grid = trust.grid_layout(self.original)
         self._masks_by_default = masks.holds_by_default(self.original)
         self.is_simulator = isinstance(self.original.unwrapped, Simulator)
-        self.is_known = self.is_as_shipped and module_of(type(self.original.unwrapped)).startswith(
-            ("gymnasium.", "rlsandbox.")
-        )
-        """Whether it is all Gymnasium's or rlsandbox's, whose envs follow their seed and keep nothing over a reset."""
+        is_library = module_of(type(self.original.unwrapped)).startswith(("gymnasium.", "rlsandbox."))
+        self.is_known = self.table is not None or (self.is_as_shipped and is_library)
+        """A table, or an env of Gymnasium's or rlsandbox's, follows its seed and keeps nothing over a reset."""
         self.announced: set[str] = set()
         """What the user has been told of it."""
 

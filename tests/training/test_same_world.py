@@ -14,6 +14,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.utils import EzPickle
 
 from envs.deep_sea import DeepSea
+from envs.dyna_maze import DynaMaze
 from rlsandbox import Experiment, evaluate, load_agent, play, train
 from rlsandbox.agents import DQN, QLearning, RandomAgent, Sarsa
 from rlsandbox.envs import EnvSource
@@ -192,6 +193,12 @@ class Connecting(Bandit):
 def test_what_cannot_be_copied_is_made_anew_and_named(tmp_path):
     results, scores = last_scores(Connecting, tmp_path)
     assert (scores, "Connecting.connection cannot be copied" in str(results)) == ([1, 1, 1], True)
+
+
+def test_a_table_of_the_users_own_is_played_after_compiled_training(tmp_path):
+    options = {"steps": 20_000, "seeds": 1, "eval_metrics": lambda episode: {"length": len(episode)}}
+    results, _ = last_scores(lambda: wrappers.TimeLimit(DynaMaze(), 500), tmp_path, **options)
+    assert results.summary()[["mean", "engine"]].values.tolist() == [[1, "compiled"]]
 
 
 def test_evaluating_on_a_new_build_says_what_it_lacks(caplog):
