@@ -14,6 +14,7 @@ from rlsandbox.core.definitions import is_library_code
 from rlsandbox.core.reach import held_by
 from rlsandbox.envs.attributes import Digests, attributes_of, decides_steps, digests_of, name_of_layer
 from rlsandbox.envs.copying import deep_copy
+from rlsandbox.envs.generators import generators_seeded
 from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.trust import Env, layers
 
@@ -25,21 +26,21 @@ class _Pair(NamedTuple):
     """The attributes to carry over."""
 
 
-def carry_over(trained: Env, as_built: list[Digests], new: Env, new_as_built: list[Digests]) -> list[str]:
+def carry_over(trained: Env, as_built: list[Digests], new: Env, new_as_built: list[Digests], seed: int) -> list[str]:
     """Each env comes with its digests from before its first reset. Returns a note for each thing that stays behind.
 
-    Each layer of `new` takes from a layer of `trained` that was built just as it was.
+    Each layer of `new` takes from a layer of `trained` that was built just as it was. `seed` is for any early reset.
     """
     pairs, strangers = _pairs(trained, as_built, new, new_as_built)
     if not isinstance(new.unwrapped, Simulator):  # it declares that its world is its own
-        pairs = _without_what_wrappers_did(pairs, trained, new)
+        pairs = _without_what_wrappers_did(pairs, trained, new, seed)
     names = {name_of_layer(layer) for layer in layers(trained)}
     notes = [
         f"the eval_env's {name_of_layer(layer)} is built otherwise than in training, so it takes over no state."
         for layer in strangers
         if layer is not new.unwrapped and name_of_layer(layer) in names and not is_library_code(type(layer))
     ]
-    lost = _copy_over(pairs, new)
+    lost = _copy_over(pairs, new, seed)
     return notes + [
         f"{name} cannot be copied, so evaluation has it anew, and not as training left it." for name in lost
     ]
@@ -80,7 +81,7 @@ def _can_change(value: object) -> bool:
     return not isinstance(value, int | float | str | tuple | np.generic | None)
 
 
-def _without_what_wrappers_did(pairs: list[_Pair], trained: Env, new: Env) -> list[_Pair]:
+def _without_what_wrappers_did(pairs: list[_Pair], trained: Env, new: Env, seed: int) -> list[_Pair]:
     """Wrappers may edit the env beneath them, as by drawing its gravity. An `eval_env` without them must not get that.
 
     Where it only lacks some, the env takes over what its own first reset would set. Under other wrappers, nothing.
@@ -95,31 +96,40 @@ def _without_what_wrappers_did(pairs: list[_Pair], trained: Env, new: Env) -> li
         return pairs[1:]
     if lacking:
         built = digests_of(core.new)
-        new.reset(seed=0)
+        _begin(new, seed)
         core = core._replace(changed=[name for name in _changed(core.new, built) if name in core.changed])
     return [core, *pairs[1:]]
 
 
-def _copy_over(pairs: list[_Pair], new: Env) -> list[str]:
+def _copy_over(pairs: list[_Pair], new: Env, seed: int) -> list[str]:
     """Returns the user's attributes that cannot be copied."""
     copies: dict[int, Any] = {id(each): each for each in held_by(new)}  # what all builds share stays shared
+    found, lost = [], []
     for trained, layer, changed in pairs:
         copies[id(trained)], own = layer, attributes_of(layer)
         # A copy that refers to something unchanged must get the new env's own.
         kept = {name: value for name, value in attributes_of(trained).items() if name in own and name not in changed}
         copies |= {id(value): own[name] for name, value in kept.items() if _can_change(value)}
-    found, lost = [], []
+        # Its plain values are put back after any early reset.
+        found += [(layer, name, own[name]) for name, value in kept.items() if not _can_change(value)]
     for trained, layer, changed in pairs:
         for name in changed:
+            more = dict(copies)  # a copy that fails must leave no half-made parts behind
             try:
-                found.append(
-                    (layer, name, deep_copy(getattr(trained, name), more := dict(copies), past_ez_pickle=True))
-                )
-                copies = more
+                value = deep_copy(getattr(trained, name), more, past_ez_pickle=True)
             except Exception:
                 lost.append((layer, name))
-    if lost:
-        new.reset(seed=0)  # so that it has its own of whatever a first reset opens
+            else:
+                found.append((layer, name, value))
+                copies = more
+    # A first reset may open what cannot be copied. And a wrapper in the middle of a game may not pass a reset on.
+    if lost or any(changed and layer is not new.unwrapped and decides_steps(layer) for _, layer, changed in pairs):
+        _begin(new, seed)
     for layer, name, value in found:
         object.__setattr__(layer, name, value)
     return [f"{name_of_layer(layer)}.{name}" for layer, name in lost if not is_library_code(type(layer))]
+
+
+def _begin(env: Env, seed: int) -> None:
+    with generators_seeded(env, seed):
+        env.reset(seed=seed)

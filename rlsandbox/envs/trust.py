@@ -49,9 +49,9 @@ def time_limit(env: Env) -> int:
         limits.append(env.unwrapped.table.time_limit)
     if isinstance(env.unwrapped, Simulator) and env.unwrapped.time_limit is not None:
         limits.append(whole_number("time_limit", env.unwrapped.time_limit))
-    if is_minigrid(env):
+    if is_minigrid(env) and getattr(env.unwrapped, "fixed_max_steps", True):  # or BabyAI sets it at each reset
         limits.append(env.unwrapped.max_steps)  # type: ignore[attr-defined]
-    return min(filter(None, limits), default=0)  # BabyAI's levels choose theirs at each reset
+    return min(limits, default=0)
 
 
 def why_no_table(env: Env) -> str | None:

@@ -225,7 +225,7 @@ class Evaluator:
         if self._training is None:
             return []
         trained_on, source = self._training
-        return carry_over(trained_on, source.attributes_as_built, env, self.source.attributes_as_built)
+        return carry_over(trained_on, source.attributes_as_built, env, self.source.attributes_as_built, self._env_seed)
 
     def _exactly(self, agent: Agent, task: int) -> Evaluation | None:
         table = self.source.table

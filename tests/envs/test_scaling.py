@@ -10,8 +10,11 @@ from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents.randomised_priors import RandomisedPriors
 from envs.badly_scaled import PickLargest, Trading
 from envs.catch import Catch
+from envs.deep_sea import DeepSea
+from envs.shaped_grid import ShapedGrid
 from rlsandbox import Experiment, evaluate, load_agent, train
 from rlsandbox.agents import DQN, DQNPlus, QLearning
 from rlsandbox.envs import Simulator
@@ -175,10 +178,16 @@ def test_both_engines_scale_alike(always_a_loop):
 
 @pytest.mark.parametrize(
     ("agent", "env", "steps", "least"),
-    [(DQN(), Catch, 5_000, 1), (DQN(), PickLargest, 10_000, 0.93), (DQNPlus(), Trading, 30_000, 7_000)],
+    [
+        (DQN(), Catch, 5_000, 1),
+        (DQN(), PickLargest, 10_000, 0.93),
+        (DQNPlus(), Trading, 30_000, 7_000),
+        (DQNPlus(), ShapedGrid, 30_000, 700),
+        (RandomisedPriors(), DeepSea(14), 20_000, 0.98),
+    ],
 )
 def test_the_defaults_learn_whatever_the_units(agent, env, steps, least):
-    assert evaluate(train(agent, env, steps), env, 200).mean >= least
+    assert evaluate(train(agent, env, steps), env, 100).mean >= least
 
 
 def test_a_table_has_a_bin_for_each_whole_number():

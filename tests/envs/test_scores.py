@@ -378,7 +378,9 @@ class Arcade(Thirty):
     "wrap", [ClipRewardEnv, EpisodicLifeEnv, lambda env: ClipRewardEnv(EpisodicLifeEnv(env))], ids=["a", "b", "both"]
 )
 def test_an_atari_game_is_scored_whole_and_unclipped_without_a_monitor(wrap, tmp_path):
-    results = Experiment(lambda: wrap(Arcade()), "random", steps=70, **ONCE).run(tmp_path, **QUIET)
+    results = Experiment(lambda: wrap(wrappers.PassiveEnvChecker(Arcade())), "random", steps=75, **ONCE).run(
+        tmp_path, **QUIET
+    )
     assert results.summary()[["mean", "train_return"]].values.tolist() == [[150, 150]]
 
 

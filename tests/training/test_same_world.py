@@ -242,6 +242,8 @@ def test_the_cap_is_twice_the_longest_training_episode(tmp_path):
 
 def test_a_babyai_level_has_the_time_limit_that_it_is_given():
     assert EnvSource("BabyAI-GoToObj-v0", max_episode_steps=7).time_limit == 7
+    (level := EnvSource("BabyAI-GoToObj-v0").make()).reset(seed=0)
+    assert EnvSource(level).time_limit == 0  # the level's own differs from mission to mission
 
 
 class Noise(gymnasium.Env):
