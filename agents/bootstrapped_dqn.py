@@ -13,7 +13,7 @@ class BootstrappedDQN(DQN):
 
     heads: Count = 5
     share: Probability = 0.8
-    epsilon = Linear(1.0, 0.01, fraction=0.02)
+    epsilon: Probability = Linear(1.0, 0.01, fraction=0.02)
 
     def make_head(self, features: int, actions: int) -> nn.Module:
         return nn.Sequential(nn.Linear(features, actions * self.heads), nn.Unflatten(1, (actions, self.heads)))

@@ -10,10 +10,11 @@ from envs.badly_scaled import PickLargest, Trading
 from envs.catch import Catch
 from envs.shaped_grid import ShapedGrid
 from rlsandbox import Experiment
+from rlsandbox.envs.sources import EnvLike
 
 SEEDS = 20  # the defaults were chosen on seeds from 100 up
 TABULAR, DEEP = ("q-learning", "sarsa"), ("dqn", "dqn-plus")
-ROWS = [
+ROWS: list[tuple[str, EnvLike, int, float, int]] = [
     *((agent, "Taxi-v4", 1_000_000, 7.93 - 0.05, SEEDS) for agent in TABULAR),
     *((agent, "FrozenLake-v1", 1_000_000, 0.72, SEEDS) for agent in TABULAR),
     ("tile-sarsa", "MountainCar-v0", 200_000, -110, SEEDS),

@@ -109,7 +109,7 @@ def agent_job(
         problem=labels[0],
         learner=labels[1],
         identity=identity,
-        inferred=[name for name, value in (identity["settings"] | {"engine": engine}).items() if value == "auto"],
+        inferred=[name for name, value in (*agent.settings().items(), ("engine", engine)) if _is_auto(value)],
         protocol=Conditions(budget=str(budget), inputs=inputs),
         files_read={path: found for env in envs.values() for path, found in env.files_read.items()},
         bounds=setup.bounds,
@@ -161,6 +161,10 @@ class _AgentRun:
         if source.grid and not loop.met_masks and (q := _action_values(loop.agent, source)) is not None:
             own.value_map = ValueMap(**source.grid, q=q)
         return outputs | own.model_dump(exclude_unset=True)
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def _title(source: EnvSource | None) -> str:
