@@ -44,7 +44,7 @@ def test_made_up_steps_end_both_ways_and_come_with_a_real_info_and_mask():
 def test_under_its_caps_a_dqn_updates_within_a_short_rehearsal_on_sane_floats():
     widest = np.finfo(np.float32).max
     sources = [EnvSource(Scripted(Dict(far=Box(-widest, widest, (2,)))))] * 2
-    cap_settings(agent := attached_copy(DQN(), sources, 0))
+    cap_settings(agent := attached_copy(DQN(stretch_inputs=False), sources, 0))
     with made_up_loop(agent, sources, SHORT) as loop:
         loop.run([Stop(SHORT)])
     assert agent.updates == 9
