@@ -14,7 +14,8 @@ Scaler = Callable[[ArrayEncoder, Space[Any], int, Scaling | None], Scaling]
 
 
 def by_bounds(encoder: ArrayEncoder, space: Space[Any], task: int, like: Scaling | None) -> Scaling:
-    return encoder.fitting_scaling(dict)
+    """For an agent that is attached with no env at hand."""
+    return encoder.fitting_scaling(lambda: {})
 
 
 def by_random_play(sources: Sequence[EnvSource]) -> Scaler:

@@ -14,7 +14,7 @@ from rlsandbox.core.definitions import is_library_code
 from rlsandbox.core.reach import held_by
 from rlsandbox.envs.attributes import Digests, attributes_of, decides_steps, digests_of, name_of_layer
 from rlsandbox.envs.copying import deep_copy
-from rlsandbox.envs.generators import generators_seeded
+from rlsandbox.envs.generators import seeded_reset
 from rlsandbox.envs.simulator import Simulator
 from rlsandbox.envs.trust import Env, layers
 
@@ -96,7 +96,7 @@ def _without_what_wrappers_did(pairs: list[_Pair], trained: Env, new: Env, seed:
         return pairs[1:]
     if lacking:
         built = digests_of(core.new)
-        _begin(new, seed)
+        seeded_reset(new, seed)
         core = core._replace(changed=[name for name in _changed(core.new, built) if name in core.changed])
     return [core, *pairs[1:]]
 
@@ -124,12 +124,7 @@ def _copy_over(pairs: list[_Pair], new: Env, seed: int) -> list[str]:
                 copies = more
     # A first reset may open what cannot be copied. And a wrapper in the middle of a game may not pass a reset on.
     if lost or any(changed and layer is not new.unwrapped and decides_steps(layer) for _, layer, changed in pairs):
-        _begin(new, seed)
+        seeded_reset(new, seed)
     for layer, name, value in found:
         object.__setattr__(layer, name, value)
     return [f"{name_of_layer(layer)}.{name}" for layer, name in lost if not is_library_code(type(layer))]
-
-
-def _begin(env: Env, seed: int) -> None:
-    with generators_seeded(env, seed):
-        env.reset(seed=seed)

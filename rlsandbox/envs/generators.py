@@ -26,6 +26,11 @@ def generators_seeded(env: Env, seed: int) -> Iterator[None]:
         yield
 
 
+def seeded_reset(env: Env, seed: int) -> None:
+    with generators_seeded(env, seed):
+        env.reset(seed=seed)
+
+
 def generator_states(env: Env) -> list[tuple[str, str]]:
     """Each generator that it may draw from: a name for messages, and a digest of where it stands."""
     states = [

@@ -22,7 +22,7 @@ from rlsandbox.envs import masks, trust
 from rlsandbox.envs.attributes import Digests, digest_of_env, digests_by_layer, physics_of
 from rlsandbox.envs.copying import deep_copy, pickled
 from rlsandbox.envs.finite import FiniteMDP
-from rlsandbox.envs.generators import generators_seeded
+from rlsandbox.envs.generators import seeded_reset
 from rlsandbox.envs.ids import find_spec, missing_dependency, specs_of_others
 from rlsandbox.envs.minigrid import described_space
 from rlsandbox.envs.protocol import checked_env, name_of, try_out
@@ -289,8 +289,8 @@ def _after_reset(one: Env, other: Env) -> str | None:
 
 def reset_alike(env: Env) -> bool:
     try:
-        with GlobalRandomness(0), generators_seeded(env, 0):
-            env.reset(seed=0)
+        with GlobalRandomness(0):
+            seeded_reset(env, 0)
     except Exception:  # for the run to report, with its traceback
         return False
     return True

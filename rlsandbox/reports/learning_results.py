@@ -88,7 +88,8 @@ class LearningResults(StudyResults):
             steps = np.array([_first_step_at(run, tag, threshold, below=below) for run in runs])
             ends = np.array([last(run, "step") for run in runs])
             mean = t_interval(np.minimum(steps, ends), (0, ends.max(initial=0)))
-            if np.isinf(steps).all() or series.group.has_fixed_luck:  # the budget would pass for an exact figure
+            is_all_censored = np.isinf(steps).all()  # the budget would then pass for an exact figure
+            if is_all_censored or series.group.has_fixed_luck:
                 mean = mean._replace(low=np.nan, high=np.nan)
             median = np.median(steps) if runs else np.nan
             rows.append((series.problem, series.learner, len(runs), int(np.isinf(steps).sum()), median, *mean[:3]))

@@ -68,8 +68,12 @@ class Check:
         return is_only_an_upgrade(self.stored, self.job.group)
 
     @property
+    def needs_every_seed(self) -> bool:
+        """An edit that looks harmless so far may touch only what other seeds meet."""
+        return self.looks_harmless and not self.is_only_an_upgrade
+
+    @property
     def runs_that_must_repeat(self) -> list[RunRecord]:
-        """After an edit, as it may touch only what some seeds meet."""
         outdated = self.outdated
         return [run for run in self.runs if run.status == "finished" and run.seed not in outdated]
 
@@ -151,7 +155,7 @@ def repeat_openings(checks: Sequence[Check], repeater: Repeater) -> None:
 
 
 def rule_out_long_reruns(checks: Sequence[Check], workers: int) -> None:
-    edited = [check for check in checks if check.looks_harmless and not check.is_only_an_upgrade]
+    edited = [check for check in checks if check.needs_every_seed]
     times = [run.seconds for check in edited for run in check.runs_that_must_repeat]
     if (seconds := max([sum(times) / workers, *times])) > _MOST_RERUN_SECONDS:
         for check in edited:
@@ -162,7 +166,7 @@ def rerun_suspects(checks: Sequence[Check], repeater: Repeater) -> None:
     """A checkpoint is not worth this: it is dropped, as its state might not fit the edited code."""
     _rerun([(check, check.run_to_repeat) for check in checks if check.looks_harmless and check.run_to_repeat], repeater)
     # The first seeds come before the rest, as a real change mostly shows in any seed.
-    edited = [check for check in checks if check.looks_harmless and not check.is_only_an_upgrade]
+    edited = [check for check in checks if check.needs_every_seed]
     _rerun([(c, run) for c in edited for run in c.runs_that_must_repeat if run is not c.run_to_repeat], repeater)
 
 
